@@ -1,0 +1,11 @@
+"""Structured selection on a chain of units, under a budget: tensors in, tensors out.
+
+A *structure* is a 0/1 vector z over a row's units with at most (or exactly) `budget` ones. Its score is
+`Σ s_i z_i + Σ r_i z_i z_{i+1}`. The three operators differ in how they summarise the structures.
+"""
+
+from lightning_rationales.solvers.decoding import budget_map
+from lightning_rationales.solvers.gibbs import gibbs_marginals
+from lightning_rationales.solvers.sparse import StepLimitWarning, sparsemap
+
+__all__ = ["StepLimitWarning", "budget_map", "gibbs_marginals", "sparsemap"]

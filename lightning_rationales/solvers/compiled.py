@@ -1,0 +1,49 @@
+"""How the loops are compiled, and the machine instructions that numba does not expose."""
+
+from typing import Any
+
+import numba
+import numpy as np
+from numba.extending import intrinsic
+
+Array = np.ndarray
+
+# numba keys a cached kernel on its own file alone: after editing a kernel that another file calls,
+# delete this folder's __pycache__.
+kernel = numba.njit(cache=True, nogil=True, error_model="numpy")
+# For sums whose order does not matter, which lets the compiler vectorise them.
+algebra_kernel = numba.njit(cache=True, nogil=True, error_model="numpy", fastmath={"reassoc", "contract"})
+
+# numba checks every signed index for wrap-around, which keeps a loop from being vectorised.
+unsigned = np.uint64
+
+
+@intrinsic
+def count_ones(_typing: Any, word: Any) -> Any:
+    """The number of set bits in an int64."""
+
+    def generate(_context: Any, builder: Any, _signature: Any, args: Any) -> Any:
+        return builder.ctpop(args[0])
+
+    return numba.int64(numba.int64), generate
+
+
+@intrinsic
+def lowest_one(_typing: Any, word: Any) -> Any:
+    """The position of the lowest set bit of an int64."""
+
+    def generate(context: Any, builder: Any, _signature: Any, args: Any) -> Any:
+        return builder.cttz(args[0], context.get_constant(numba.boolean, False))
+
+    return numba.int64(numba.int64), generate
+
+
+@intrinsic
+def take_ticket(_typing: Any, counter: Any) -> Any:
+    """Return `counter[0]` and add one to it, atomically."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        array = context.make_array(signature.args[0])(context, builder, args[0])
+        return builder.atomic_rmw("add", array.data, context.get_constant(numba.int64, 1), "monotonic")
+
+    return numba.int64(counter), generate

@@ -1,0 +1,101 @@
+"""SparseMAP as a differentiable torch operator."""
+
+import warnings
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from lightning_rationales.errors import InputError
+from lightning_rationales.solvers import active_set
+from lightning_rationales.solvers.problem import (
+    Counts,
+    Problem,
+    read_problem,
+    to_array,
+    to_tensor,
+    transition_gradient,
+)
+from lightning_rationales.solvers.threads import run_rows
+
+
+class StepLimitWarning(RuntimeWarning):
+    """`sparsemap` stopped early. Its answer keeps the budget, but is not the optimum."""
+
+
+def sparsemap(
+    scores: Tensor,
+    budget: Counts,
+    transition: float | Tensor = 0.0,
+    *,
+    lengths: Counts | None = None,
+    exact_budget: bool = False,
+    max_steps: int | None = None,
+) -> Tensor:
+    """A sparse, differentiable selection of units under a budget, with a bonus for contiguity.
+
+    Over distributions p on the 0/1 vectors z that keep the budget, it solves exactly
+
+        maximise  E_p[ Σ s_i z_i + Σ r_i z_i z_{i+1} ] − ½ ‖μ‖²,   where μ = E_p[z].
+
+    Args:
+        scores: s, [batch, length], of any float type and on any device.
+        budget: the most units to keep: one count, or one a row.
+        transition: r ≥ 0: a number, or a tensor [], [batch] or [batch, length - 1], which gets a gradient.
+        lengths: the rows' real lengths. What lies beyond them is not read, and gets 0 and no gradient.
+        exact_budget: keep exactly `budget` units, not at most.
+        max_steps: the most structures to add to a row's mixture; by default `1000 + 100 · length`.
+
+    Returns:
+        μ, [batch, length], with the type and device of `scores`. A unit that no structure of the mixture
+        keeps is exactly 0, one that all keep is exactly 1, and neither gets a gradient.
+
+    Raises:
+        InputError: for a bad argument, or a problem too big for memory.
+    """
+    problem = read_problem(scores, budget, transition, lengths, exact_budget)
+    if max_steps is None:
+        max_steps = 1000 + 100 * problem.longest
+    elif not isinstance(max_steps, int) or max_steps < 0:
+        raise InputError(f"max_steps must be an integer, 0 or more, got {max_steps!r}")
+    return _SparseMAP.apply(scores, transition, problem, min(max_steps, 2**62))
+
+
+class _SparseMAP(torch.autograd.Function):
+    @staticmethod
+    def forward(
+        ctx: Any, scores: Tensor, transition: float | Tensor, problem: Problem, max_steps: int
+    ) -> Tensor:
+        batch = len(problem.lengths)
+        # At most length + 1 structures are affinely independent; one more place holds the newcomer.
+        capacity = min(problem.longest, max_steps) + 2
+        words = (problem.longest + 63) // 64
+        threads = problem.threads(
+            bytes_each=16 * problem.cells + 8 * capacity**2, bytes_shared=8 * batch * (capacity + 1) * words
+        )
+        marginals = np.zeros(scores.shape)
+        atoms, sizes = np.empty((batch, capacity + 1, words), np.int64), np.empty(batch, np.int64)
+        unfinished = sum(
+            run_rows(active_set.solve_rows, threads, *problem, max_steps, marginals, atoms, sizes)
+        )
+        if unfinished:
+            warnings.warn(
+                f"sparsemap reached its limit of {max_steps} steps in {unfinished} of {batch} rows: their "
+                "answers keep the budget but are not optimal. Raise max_steps.",
+                StepLimitWarning,
+                stacklevel=4,
+            )
+        ctx.solution = problem.lengths, atoms, sizes
+        ctx.transition, ctx.threads = transition, threads
+        return to_tensor(marginals, scores.dtype, scores.device)
+
+    @staticmethod
+    @torch.autograd.function.once_differentiable
+    def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor | None, ...]:
+        learns_transition = ctx.needs_input_grad[1]
+        of_scores = np.zeros(upstream.shape)
+        of_bonus = np.zeros(upstream.shape if learns_transition else (0, 0))
+        run_rows(active_set.backward_rows, 1, to_array(upstream), *ctx.solution, of_scores, of_bonus)
+        of_transition = transition_gradient(of_bonus, ctx.transition) if learns_transition else None
+        return to_tensor(of_scores, upstream.dtype, upstream.device), of_transition, None, None
