@@ -1,29 +1,22 @@
 """SparseMAP by Wolfe's active-set method, and its Jacobian.
 
-The solution is a mixture of a few structures, the *atoms*. Each step asks Viterbi for the structure that
-would improve the mixture most, adds it, and finds the best weights again, dropping atoms that lose theirs.
-
-An atom is stored as the bit set x of the units where it differs from the *anchor*, the MAP structure. Up to
-a constant, the objective of weights p is then `Σ p_a value_a − ½ ‖Σ p_a x_a‖²`, with
-
-    value = score(atom) − score(anchor) + the number of the anchor's units that the atom drops.
-
-These numbers stay small however large the scores are, and a Gram entry is a count of common bits. The Gram
-matrix has 1 added to every entry, so that it is regular exactly when the atoms are affinely independent.
+The solution is a mixture of a few structures (see `mixture`), anchored at the MAP structure. Each step asks
+Viterbi for the best structure under the scores less the marginals. If that beats the atoms it joins them,
+and the weights are found again; if not, the mixture is optimal.
 """
-
-import math
 
 import numpy as np
 
-from lightning_rationales.solvers import cholesky
-from lightning_rationales.solvers.compiled import Array, count_ones, kernel, lowest_one, take_ticket, unsigned
-from lightning_rationales.solvers.viterbi import best_structure
+from lightning_rationales.solvers import mixture as mix
+from lightning_rationales.solvers.bitsets import add_at, shifted, sum_at
+from lightning_rationales.solvers.cholesky import dot
+from lightning_rationales.solvers.compiled import Array, count_ones, inner_kernel, kernel, take_ticket
+from lightning_rationales.solvers.mixture import Mixture
+from lightning_rationales.solvers.viterbi import best_structure, stripe, stripe_width
 
-LEAST_GAIN = 1e-10  # a structure that promises less than this is not added
-ROUNDING = 1e-15  # relative error allowed for in a sum of scores
-LEAST_WEIGHT = 1e-12  # an atom with less is dropped, so that the zeros of the answer are exact
-LEAST_PIVOT = 1e-10  # relative; below it a new atom lies in the affine hull of the others
+LEAST_GAIN = 1e-10  # a structure that beats the atoms by less than this is not added
+ROUNDING = 1e-15  # the relative error allowed for in a sum of scores
+IDLE_STEPS = 16  # steps in a row whose gain is lost in rounding; ending there rules out a cycle
 
 
 @kernel
@@ -43,280 +36,186 @@ def solve_rows(
 ) -> int:
     """Solve the rows drawn from `tickets`, and return how many of them hit the step limit.
 
-    Fills `marginals` [batch, length], `sizes` [batch] with the number of atoms, and `atoms`
-    [batch, capacity + 1, words] with their bit sets. A row's last bit set is its anchor.
+    Fills `marginals` [batch, length], which come zeroed, `sizes` [batch] with the number of atoms, and
+    `atoms` [batch, capacity + 1, words] with their bit sets. A row's last bit set is its anchor.
     """
-    capacity = atoms.shape[1] - 1
-    table, factor = np.empty(2 * cells), np.empty((capacity, capacity))
-    vectors, residual, units = np.empty((6, capacity)), np.empty(longest), np.empty(longest, np.int64)
-    weights, values, half_values, half_ones, column, target = (
-        vectors[0], vectors[1], vectors[2], vectors[3], vectors[4], vectors[5],
-    )  # fmt: skip
+    mixture = mix.allocate(atoms.shape[1] - 1)
+    table = np.empty(cells + 4 * longest)
+    scratch = np.empty((3, 5 * longest + 4))
     unfinished = 0
     while True:
         row = take_ticket(tickets)
         if row >= len(scores):
-            break
-        length, budget = lengths[row], budgets[row]
-        row_scores, row_bonus, row_atoms, mean = scores[row], bonus[row], atoms[row], marginals[row]
-        words = (length + 63) // 64
-        anchor = row_atoms[capacity]
-        anchor[:] = 0
-        count = best_structure(row_scores, row_bonus, length, budget, exact, table, units)
-        _flip(anchor, units, count)
-        row_atoms[0] = 0
-        size = 1
-        weights[0], values[0], factor[0, 0], half_values[0], half_ones[0] = 1.0, 0.0, 1.0, 0.0, 1.0
-
-        for step in range(max_steps + 1):
-            _mix(row_atoms, weights, size, words, mean)
-            for unit in range(length):
-                kept = 1.0 - mean[unit] if _has(anchor, unit) else mean[unit]
-                residual[unit] = row_scores[unit] - kept
-            count = best_structure(residual, row_bonus, length, budget, exact, table, units)
-            new = row_atoms[size]
-            for word in range(words):
-                new[word] = anchor[word]
-            _flip(new, units, count)
-            value, magnitude = _value(new, anchor, row_scores, row_bonus, length)
-            _gram_column(row_atoms, size, words, column)
-            gain = value - (cholesky.dot(column, weights, size) - 1.0)
-            gain -= cholesky.dot(values, weights, size) - cholesky.dot(mean, mean, length)
-            if gain <= LEAST_GAIN + ROUNDING * magnitude:
-                break
-            if step == max_steps:
-                unfinished += 1
-                break
-            values[size], weights[size] = value, 0.0
-            size = _add_atom(
-                row_atoms, size, words, factor, weights, values, half_values, half_ones, column, target
-            )
-            size, stalled = _reweight(
-                row_atoms, size, factor, weights, values, half_values, half_ones, target
-            )
-            if stalled:
-                _mix(row_atoms, weights, size, words, mean)
-                break
-        sizes[row] = size
-        _settle_constant_units(row_atoms, size, words, mean, 1.0)
-        for unit in range(length):
-            mean[unit] = min(mean[unit], 1.0)
-            if _has(anchor, unit):
-                mean[unit] = 1.0 - mean[unit]
-    return unfinished
+            return unfinished
+        length = lengths[row]
+        sizes[row], finished = _solve(
+            scores[row, :length],
+            bonus[row],
+            budgets[row],
+            exact,
+            max_steps,
+            mixture,
+            atoms[row],
+            table,
+            scratch,
+        )
+        _write_marginals(atoms[row], mixture.weights, sizes[row], length, marginals[row])
+        unfinished += not finished
 
 
-@kernel
-def _has(bits: Array, unit: int) -> bool:
-    return (bits[unsigned(unit >> 6)] >> (unit & 63)) & 1 == 1
-
-
-@kernel
-def _flip(bits: Array, units: Array, count: int) -> None:
-    for i in range(count):
-        bits[unsigned(units[i] >> 6)] ^= 1 << (units[i] & 63)
-
-
-@kernel
-def _mix(atoms: Array, weights: Array, size: int, words: int, mean: Array) -> None:
-    mean[:] = 0.0
-    for atom in range(size):
-        weight = weights[atom]
-        for word in range(words):
-            bits = atoms[atom, word]
-            while bits:
-                mean[unsigned(64 * word + lowest_one(bits))] += weight
-                bits &= bits - 1
-
-
-@kernel
-def _settle_constant_units(atoms: Array, size: int, words: int, mean: Array, value: float) -> None:
-    for word in range(words):
-        bits = -1
-        for atom in range(size):
-            bits &= atoms[atom, word]
-        while bits:
-            mean[64 * word + lowest_one(bits)] = value
-            bits &= bits - 1
-
-
-@kernel
-def _value(flips: Array, anchor: Array, scores: Array, bonus: Array, length: int) -> tuple[float, float]:
-    value, magnitude, dropped = 0.0, 0.0, 0
-    carry, anchor_carry = 0, 0
-    for word in range((length + 63) // 64):
-        base, bits = anchor[word], flips[word]
-        kept = base ^ bits
-        dropped += count_ones(base & bits)
-        while bits:
-            bit = lowest_one(bits)
-            score = scores[unsigned(64 * word + bit)]
-            value += score * (2 * ((kept >> bit) & 1) - 1)
-            magnitude += abs(score)
-            bits &= bits - 1
-        pairs = kept & (kept << 1 | carry)
-        bits = pairs ^ (base & (base << 1 | anchor_carry))
-        while bits:
-            bit = lowest_one(bits)
-            score = bonus[unsigned(64 * word + bit)]
-            value += score * (2 * ((pairs >> bit) & 1) - 1)
-            magnitude += score
-            bits &= bits - 1
-        carry, anchor_carry = (kept >> 63) & 1, (base >> 63) & 1
-    return value + dropped, magnitude
-
-
-@kernel
-def _gram_column(atoms: Array, new: int, words: int, column: Array) -> None:
-    for atom in range(new + 1):
-        column[atom] = 1.0
-    for word in range(words):
-        bits = atoms[new, word]
-        if bits:
-            for atom in range(new + 1):
-                column[atom] += count_ones(atoms[atom, word] & bits)
-
-
-@kernel
-def _add_atom(
+@inner_kernel
+def _solve(
+    scores: Array,
+    bonus: Array,
+    budget: int,
+    exact: bool,
+    max_steps: int,
+    mixture: Mixture,
     atoms: Array,
-    size: int,
-    words: int,
-    factor: Array,
-    weights: Array,
-    values: Array,
-    half_values: Array,
-    half_ones: Array,
-    column: Array,
-    target: Array,
-) -> int:
-    while True:
-        cholesky.solve_transposed(factor, size, column)
-        pivot = column[size] - cholesky.dot(column, column, size)
-        if pivot > LEAST_PIVOT * column[size] and size < len(factor) - 1:
-            break
-        cholesky.solve(factor, size, column)
-        leaving, step = 0, np.inf
-        for atom in range(size):
-            if column[atom] > 1e-9 and weights[atom] < step * column[atom]:
-                leaving, step = atom, weights[atom] / column[atom]
-        for atom in range(size):
-            weights[atom] = max(weights[atom] - step * column[atom], 0.0)
-        weights[size] += step
-        cholesky.delete_column(factor, size, leaving, half_values, half_ones)
-        _close_gap(atoms, size + 1, leaving, weights, values)
-        size -= 1
-        _gram_column(atoms, size, words, column)
-    pivot = math.sqrt(pivot)
-    for atom in range(size):
-        factor[atom, size] = column[atom]
-    factor[size, size] = pivot
-    half_values[size] = (values[size] - cholesky.dot(column, half_values, size)) / pivot
-    half_ones[size] = (1.0 - cholesky.dot(column, half_ones, size)) / pivot
-    return size + 1
-
-
-@kernel
-def _close_gap(atoms: Array, size: int, leaving: int, weights: Array, values: Array) -> None:
-    for atom in range(leaving, size - 1):
-        weights[atom], values[atom] = weights[atom + 1], values[atom + 1]
-        for word in range(atoms.shape[1]):
-            atoms[atom, word] = atoms[atom + 1, word]
-
-
-@kernel
-def _reweight(
-    atoms: Array,
-    size: int,
-    factor: Array,
-    weights: Array,
-    values: Array,
-    half_values: Array,
-    half_ones: Array,
-    target: Array,
+    table: Array,
+    scratch: Array,
 ) -> tuple[int, bool]:
-    stalled = False
-    while True:
-        level = (cholesky.dot(half_values, half_ones, size) - 1.0) / cholesky.dot(half_ones, half_ones, size)
+    """Leave one row's solution in `mixture` and `atoms`. Returns its size, and whether it is optimal."""
+    length, anchor = len(scores), atoms[-1]
+    residual, striped_scores, striped_bonus = scratch[0], scratch[1], scratch[2]
+    width = stripe_width(length, budget, exact)
+    stripe(bonus, length, budget, width, 0.0, striped_bonus)
+    stripe(scores, length, budget, width, -np.inf, striped_scores)
+    for word in range(len(anchor)):
+        anchor[word] = atoms[0, word] = 0
+    best_structure(striped_scores, striped_bonus, budget, width, exact, table, anchor)
+
+    size, level, objective, idle = 1, -1.0, -1.0, 0
+    mixture.weights[0] = mixture.factor[0, 0] = mixture.half_ones[0] = 1.0
+    mixture.values[0] = mixture.half_values[0] = 0.0
+    for step in range(max_steps + 1):
+        _subtract_marginals(scores, atoms, mixture.weights, size, residual)
+        stripe(residual, length, budget, width, -np.inf, striped_scores)
+        newcomer = atoms[size]
+        for word in range(len(anchor)):
+            newcomer[word] = anchor[word]
+        best_structure(striped_scores, striped_bonus, budget, width, exact, table, newcomer)
+
+        mixture.values[size], error = _value(newcomer, anchor, scores, bonus)
+        mix.fill_column(mixture, atoms, size)
+        gain = mixture.values[size] - dot(mixture.column, mixture.weights, size) - level
+        if gain <= LEAST_GAIN + error or idle == IDLE_STEPS:
+            return size, True
+        if step < max_steps:
+            size, level = mix.reweight(mixture, atoms, mix.admit(mixture, atoms, size))
+            reached = dot(mixture.values, mixture.weights, size) + level  # twice the objective
+            idle = 0 if reached > objective else idle + 1
+            objective = max(objective, reached)
+    return size, False
+
+
+@inner_kernel
+def _subtract_marginals(scores: Array, atoms: Array, weights: Array, size: int, residual: Array) -> None:
+    """`residual = scores − μ`, with μ summed up from its jumps: an atom has far fewer runs than units."""
+    length = len(scores)
+    for unit in range(length + 1):
+        residual[unit] = 0.0
+    for atom in range(size):
+        before = 0
+        for word in range(atoms.shape[1]):
+            kept = atoms[atom, word] ^ atoms[-1, word]
+            after = shifted(kept, before)
+            add_at(residual, word, kept & ~after, weights[atom])
+            add_at(residual, word, after & ~kept, -weights[atom])
+            before = kept
+    marginal = 0.0
+    for unit in range(length):
+        marginal += residual[unit]
+        residual[unit] = scores[unit] - marginal
+
+
+@inner_kernel
+def _value(flips: Array, anchor: Array, scores: Array, bonus: Array) -> tuple[float, float]:
+    """An atom's value, as `mixture` defines it, and the rounding error to expect in it."""
+    gained, lost, dropped = 0.0, 0.0, 0
+    kept_before, base_before = 0, 0
+    for word in range(len(anchor)):
+        base, kept = anchor[word], anchor[word] ^ flips[word]
+        base_pairs, kept_pairs = base & shifted(base, base_before), kept & shifted(kept, kept_before)
+        gained += sum_at(scores, word, kept & ~base) + sum_at(bonus, word, kept_pairs & ~base_pairs)
+        lost += sum_at(scores, word, base & ~kept) + sum_at(bonus, word, base_pairs & ~kept_pairs)
+        dropped += count_ones(base & ~kept)
+        kept_before, base_before = kept, base
+    return gained - lost + dropped, ROUNDING * (abs(gained) + abs(lost))
+
+
+@inner_kernel
+def _varying(atoms: Array, size: int, word: int) -> int:
+    """The units of a word on which the atoms disagree. All others are exactly 0 or 1, with no gradient."""
+    bits = 0
+    for atom in range(1, size):
+        bits |= atoms[atom, word] ^ atoms[0, word]
+    return bits
+
+
+@inner_kernel
+def _write_marginals(atoms: Array, weights: Array, size: int, length: int, marginals: Array) -> None:
+    for word in range(atoms.shape[1]):
+        varying, base = _varying(atoms, size, word), atoms[-1, word]
+        add_at(marginals, word, (atoms[0, word] ^ base) & ~varying, 1.0)
         for atom in range(size):
-            target[atom] = half_values[atom] - level * half_ones[atom]
-        cholesky.solve(factor, size, target)
-        leaving, step = -1, np.inf
-        for atom in range(size):
-            if target[atom] < LEAST_WEIGHT:
-                reach = weights[atom] / (weights[atom] - target[atom]) if target[atom] < 0.0 else 1.0
-                if reach < step:
-                    leaving, step = atom, reach
-        if leaving < 0:
-            for atom in range(size):
-                weights[atom] = target[atom]
-            return size, stalled
-        for atom in range(size):
-            weights[atom] = max(weights[atom] + step * (target[atom] - weights[atom]), 0.0)
-        stalled = stalled or (leaving == size - 1 and step == 0.0)
-        cholesky.delete_column(factor, size, leaving, half_values, half_ones)
-        _close_gap(atoms, size, leaving, weights, values)
-        size -= 1
+            add_at(marginals, word, (atoms[atom, word] ^ base) & varying, weights[atom])
+    for unit in range(length):
+        marginals[unit] = min(marginals[unit], 1.0)
 
 
 @kernel
 def backward_rows(
-    tickets: Array,
-    upstream: Array,
-    lengths: Array,
-    atoms: Array,
-    sizes: Array,
-    score_gradient: Array,
-    bonus_gradient: Array,
-) -> int:
+    tickets: Array, upstream: Array, atoms: Array, sizes: Array, of_scores: Array, of_bonus: Array
+) -> None:
+    """Add the gradients of the rows drawn from `tickets` to `of_scores`, and to `of_bonus` unless it is empty.
+
+    With the atoms fixed, the weights are linear in the atoms' values. So the gradient in the values solves
+    the same symmetric system as the weights do, for `upstream · atom` and a total of 0.
+    """
     largest = 1
     for size in sizes:
         largest = max(largest, size)
-    factor, vectors = np.empty((largest, largest)), np.empty((3, largest))
-    column, half_ones, change = vectors[0], vectors[1], vectors[2]
+    mixture = mix.allocate(largest)
     while True:
         row = take_ticket(tickets)
         if row >= len(upstream):
-            break
-        size, length, row_atoms, gradient = sizes[row], lengths[row], atoms[row], score_gradient[row]
-        if size == 1:
-            continue
-        words, anchor = (length + 63) // 64, row_atoms[-1]
-        for unit in range(length):
-            gradient[unit] = -upstream[row, unit] if _has(anchor, unit) else upstream[row, unit]
-        _settle_constant_units(row_atoms, size, words, gradient, 0.0)
+            return
+        if sizes[row] > 1:
+            _gradient_in_values(upstream[row], mixture, atoms[row], sizes[row])
+            _spread(mixture.target, atoms[row], sizes[row], of_scores[row])
+            if len(of_bonus):
+                _spread_over_pairs(mixture.target, atoms[row], sizes[row], of_bonus[row])
+
+
+@inner_kernel
+def _gradient_in_values(upstream: Array, mixture: Mixture, atoms: Array, size: int) -> None:
+    """Leaves it in `mixture.target`. R is built anew, as keeping every row's would take far more memory."""
+    for atom in range(size):
+        mixture.values[atom] = 0.0
+    for word in range(atoms.shape[1]):
+        varying, base = _varying(atoms, size, word), atoms[-1, word]
         for atom in range(size):
-            _gram_column(row_atoms, atom, words, column)
-            cholesky.solve_transposed(factor, atom, column)
-            for other in range(atom):
-                factor[other, atom] = column[other]
-            factor[atom, atom] = math.sqrt(column[atom] - cholesky.dot(column, column, atom))
-            half_ones[atom], change[atom] = 1.0, 0.0
-            for word in range(words):
-                bits = row_atoms[atom, word]
-                while bits:
-                    change[atom] += gradient[64 * word + lowest_one(bits)]
-                    bits &= bits - 1
-        cholesky.solve_transposed(factor, size, half_ones)
-        cholesky.solve_transposed(factor, size, change)
-        level = cholesky.dot(change, half_ones, size) / cholesky.dot(half_ones, half_ones, size)
+            mixture.values[atom] += sum_at(upstream, word, (atoms[atom, word] ^ base) & varying)
+    for atom in range(size):
+        mix.fill_column(mixture, atoms, atom)
+        mix.append(mixture, atom, mix.pivot(mixture, atom))
+    mix.solve_weights(mixture, size, 0.0)
+
+
+@inner_kernel
+def _spread(of_values: Array, atoms: Array, size: int, of_scores: Array) -> None:
+    for word in range(atoms.shape[1]):
+        varying, base = _varying(atoms, size, word), atoms[-1, word]
         for atom in range(size):
-            change[atom] -= level * half_ones[atom]
-        cholesky.solve(factor, size, change)
-        _mix(row_atoms, change, size, words, gradient)
-        for unit in range(length):
-            if _has(anchor, unit):
-                gradient[unit] = -gradient[unit]
-        _settle_constant_units(row_atoms, size, words, gradient, 0.0)
-        if len(bonus_gradient):
-            for unit in range(1, length):
-                total, joined = 0.0, 0
-                for atom in range(size):
-                    bits = row_atoms[atom]
-                    if _has(bits, unit) != _has(anchor, unit) and _has(bits, unit - 1) != _has(
-                        anchor, unit - 1
-                    ):
-                        total += change[atom]
-                        joined += 1
-                bonus_gradient[row, unit] = total if joined < size else 0.0
-    return 0
+            add_at(of_scores, word, (atoms[atom, word] ^ base) & varying, of_values[atom])
+
+
+@inner_kernel
+def _spread_over_pairs(of_values: Array, atoms: Array, size: int, of_bonus: Array) -> None:
+    for atom in range(size):
+        before = 0
+        for word in range(atoms.shape[1]):
+            kept = atoms[atom, word] ^ atoms[-1, word]
+            add_at(of_bonus, word, kept & shifted(kept, before), of_values[atom])
+            before = kept

@@ -2,37 +2,42 @@
 
 import math
 
-from lightning_rationales.solvers.compiled import Array, algebra_kernel, unsigned
+from lightning_rationales.solvers.compiled import Array, inner_kernel, unsigned
+from lightning_rationales.solvers.lanes import LANES, add, load, multiply, pack, store, unpack
 
 
-@algebra_kernel
-def solve_transposed(factor: Array, size: int, vector: Array) -> None:
-    """Overwrite `vector` with R⁻ᵀ · vector."""
-    for i in range(size):
-        entry = vector[i] = vector[i] / factor[i, i]
-        for j in range(unsigned(i + 1), unsigned(size)):
-            vector[j] -= entry * factor[i, j]
-
-
-@algebra_kernel
-def solve(factor: Array, size: int, vector: Array) -> None:
-    """Overwrite `vector` with R⁻¹ · vector."""
-    for i in range(size - 1, -1, -1):
-        known = 0.0
-        for j in range(unsigned(i + 1), unsigned(size)):
-            known += factor[i, j] * vector[j]
-        vector[i] = (vector[i] - known) / factor[i, i]
-
-
-@algebra_kernel
+@inner_kernel
 def dot(first: Array, second: Array, size: int) -> float:
-    total = 0.0
-    for i in range(size):
+    whole = size - size % LANES
+    sums = pack(0.0, 0.0, 0.0, 0.0)
+    for i in range(0, whole, LANES):
+        sums = add(sums, multiply(load(first, i), load(second, i)))
+    a, b, c, d = unpack(sums)
+    total = (a + b) + (c + d)
+    for i in range(unsigned(whole), unsigned(size)):
         total += first[i] * second[i]
     return total
 
 
-@algebra_kernel
+@inner_kernel
+def solve_transposed(factor: Array, size: int, vector: Array) -> None:
+    """Overwrite `vector` with R⁻ᵀ · vector."""
+    for i in range(size):
+        entry = vector[i] = vector[i] * (1.0 / factor[i, i])
+        for j in range(unsigned(i + 1), unsigned(size)):
+            vector[j] -= entry * factor[i, j]
+
+
+@inner_kernel
+def solve(factor: Array, size: int, vector: Array) -> None:
+    """Overwrite `vector` with R⁻¹ · vector."""
+    for i in range(size - 1, -1, -1):
+        vector[i] = (vector[i] - dot(factor[i, i + 1 :], vector[i + 1 :], size - i - 1)) * (
+            1.0 / factor[i, i]
+        )
+
+
+@inner_kernel
 def delete_column(factor: Array, size: int, column: int, first: Array, second: Array) -> None:
     """Remove a column and restore the triangle by Givens rotations.
 

@@ -11,8 +11,9 @@ Array = np.ndarray
 # numba keys a cached kernel on its own file alone: after editing a kernel that another file calls,
 # delete this folder's __pycache__.
 kernel = numba.njit(cache=True, nogil=True, error_model="numpy")
-# For sums whose order does not matter, which lets the compiler vectorise them.
-algebra_kernel = numba.njit(cache=True, nogil=True, error_model="numpy", fastmath={"reassoc", "contract"})
+# For kernels that only other kernels call, and that allocate nothing. Without numba's runtime they skip the
+# atomic reference counts of their arrays, and without a Python entry point they compile faster.
+inner_kernel = numba.njit(error_model="numpy", _nrt=False, no_cpython_wrapper=True, no_cfunc_wrapper=True)
 
 # numba checks every signed index for wrap-around, which keeps a loop from being vectorised.
 unsigned = np.uint64

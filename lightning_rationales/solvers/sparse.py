@@ -72,7 +72,7 @@ class _SparseMAP(torch.autograd.Function):
         capacity = min(problem.longest, max_steps) + 2
         words = (problem.longest + 63) // 64
         threads = problem.threads(
-            bytes_each=16 * problem.cells + 8 * capacity**2, bytes_shared=8 * batch * (capacity + 1) * words
+            bytes_each=8 * problem.cells + 8 * capacity**2, bytes_shared=8 * batch * (capacity + 1) * words
         )
         marginals = np.zeros(scores.shape)
         atoms, sizes = np.empty((batch, capacity + 1, words), np.int64), np.empty(batch, np.int64)
@@ -86,8 +86,9 @@ class _SparseMAP(torch.autograd.Function):
                 StepLimitWarning,
                 stacklevel=4,
             )
-        ctx.solution = problem.lengths, atoms, sizes
-        ctx.transition, ctx.threads = transition, threads
+        ctx.solution = atoms, sizes
+        ctx.transition = transition
+        ctx.threads = threads if threads > 1 and (sizes**2).sum() > 30_000 else 1
         return to_tensor(marginals, scores.dtype, scores.device)
 
     @staticmethod
@@ -96,6 +97,8 @@ class _SparseMAP(torch.autograd.Function):
         learns_transition = ctx.needs_input_grad[1]
         of_scores = np.zeros(upstream.shape)
         of_bonus = np.zeros(upstream.shape if learns_transition else (0, 0))
-        run_rows(active_set.backward_rows, 1, to_array(upstream), *ctx.solution, of_scores, of_bonus)
+        run_rows(
+            active_set.backward_rows, ctx.threads, to_array(upstream), *ctx.solution, of_scores, of_bonus
+        )
         of_transition = transition_gradient(of_bonus, ctx.transition) if learns_transition else None
         return to_tensor(of_scores, upstream.dtype, upstream.device), of_transition, None, None

@@ -1,47 +1,90 @@
-"""The active-set method's oracle: the best structure of a chain, written for speed."""
+"""The active-set method's oracle: the best structure of a chain, four cells at a time.
+
+Cell (kept, skipped) of the trellis holds the best score of `kept + 1` units of which the last is unit
+`kept + skipped`. That unit either extends a run, or follows any earlier unit:
+
+    cell[kept, skipped] = score + max(cell[kept − 1, skipped] + bonus, max(cell[kept − 1, : skipped + 1]))
+
+The running maximum along a layer would defeat SIMD. So a layer is cut into four *stripes* that advance side
+by side, each starting from the greatest value of the stripes before it, which the last layer has left.
+"""
 
 import numpy as np
 
-from lightning_rationales.solvers.compiled import Array, kernel, unsigned
+from lightning_rationales.solvers.compiled import Array, inner_kernel, unsigned
+from lightning_rationales.solvers.lanes import LANES, add, load, maximum, pack, store, unpack
 
 
-@kernel
+@inner_kernel
+def stripe_width(length: int, budget: int, exact: bool) -> int:
+    """A quarter of a layer. An exact budget rules out skipping more than `length − budget` units."""
+    return ((length - budget + 1 if exact else length) + LANES - 1) // LANES
+
+
+@inner_kernel
+def stripe(values: Array, length: int, budget: int, width: int, padding: float, striped: Array) -> None:
+    """Lay `values` out so that `striped[4 · i + lane]` is `values[lane · width + i]`."""
+    for lane in range(LANES):
+        for i in range(width + budget):
+            unit = lane * width + i
+            striped[unsigned(LANES * i + lane)] = values[unsigned(unit)] if unit < length else padding
+
+
+@inner_kernel
 def best_structure(
-    scores: Array, bonus: Array, length: int, budget: int, exact: bool, table: Array, units: Array
-) -> int:
-    """Write the best structure's units into `units`, in order, and return how many there are.
+    scores: Array, bonus: Array, budget: int, width: int, exact: bool, table: Array, bits: Array
+) -> None:
+    """Flip the bits of the best structure's units in the bit set `bits`.
 
-    Cell (kept, skipped) of the trellis stands for keeping unit `kept + skipped` after keeping `kept` earlier
-    ones. It holds `ending`, the best score of a structure that ends there, and `best`, the greatest `ending`
-    of its layer so far:
-
-        ending[kept, skipped] = score + max(best[kept - 1, skipped], ending[kept - 1, skipped] + bonus)
-
-    `table` is scratch space of `2 · (budget + 1) · (length + 1)` floats. There are no back-pointers: the way
-    back repeats the few comparisons that it needs.
+    `scores` and `bonus` are striped, and padded with −inf and 0. `table` is scratch space for
+    `4 · width · budget` cells.
     """
-    width = length - budget + 1 if exact else length
-    layer = 2 * width
-    for skipped in range(width):
-        table[2 * skipped], table[2 * skipped + 1] = -np.inf, 0.0
-    count, top = 0, 0.0
-    for kept in range(budget):
-        running = -np.inf
-        for skipped in range(width if exact else length - kept):
-            unit, below = unsigned(kept + skipped), kept * layer + 2 * skipped
-            value = max(table[unsigned(below + 1)], table[unsigned(below)] + bonus[unit]) + scores[unit]
-            running = max(running, value)
-            table[unsigned(below + layer)], table[unsigned(below + layer + 1)] = value, running
-        if exact or running > top:
-            count, top = kept + 1, running
+    if budget == 0:
+        return
+    layer = LANES * width
+    nothing = pack(-np.inf, -np.inf, -np.inf, -np.inf)
+    peaks = nothing
+    for at in range(0, layer, LANES):
+        store(table, at, load(scores, at))
+        peaks = maximum(peaks, load(scores, at))
 
-    skipped, in_run = length - count, False
+    count, top = 0, 0.0
+    for kept in range(1, budget + 1):
+        first, second, third, fourth = unpack(peaks)
+        second = max(first, second)
+        peak = max(second, max(third, fourth))
+        if exact or peak > top:
+            count, top = kept, peak
+        if kept == budget:
+            break
+        running, peaks = pack(-np.inf, first, second, max(second, third)), nothing
+        below_start, unit_start = (kept - 1) * layer, LANES * kept
+        for step in range(width):
+            at = LANES * step
+            below = load(table, below_start + at)
+            running = maximum(running, below)
+            before = maximum(running, add(below, load(bonus, unit_start + at)))
+            cell = add(before, load(scores, unit_start + at))
+            store(table, below_start + layer + at, cell)
+            peaks = maximum(peaks, cell)
+
+    _trace_back(scores, bonus, count, top, width, table, bits)
+
+
+@inner_kernel
+def _trace_back(
+    scores: Array, bonus: Array, count: int, top: float, width: int, table: Array, bits: Array
+) -> None:
+    """Find each cell's predecessor by repeating the sum that made it, which gives the very same float."""
+    lane, step = LANES - 1, width - 1
+    wanted, last_score, last_bonus = top, 0.0, 0.0
     for kept in range(count - 1, -1, -1):
-        here = (kept + 1) * layer + 2 * skipped
-        if not in_run:
-            while skipped > 0 and table[unsigned(here - 1)] == table[unsigned(here + 1)]:
-                skipped -= 1
-                here -= 2
-        units[kept] = kept + skipped
-        in_run = table[here - layer] + bonus[kept + skipped] > table[here - layer + 1]
-    return count
+        start = kept * LANES * width
+        if table[unsigned(start + LANES * step + lane)] + last_bonus + last_score != wanted:
+            while table[unsigned(start + LANES * step + lane)] + last_score != wanted:
+                step -= 1
+                if step < 0:
+                    lane, step = lane - 1, width - 1
+        unit, at = kept + lane * width + step, unsigned(LANES * (kept + step) + lane)
+        bits[unsigned(unit >> 6)] ^= 1 << (unit & 63)
+        wanted, last_score, last_bonus = table[unsigned(start + LANES * step + lane)], scores[at], bonus[at]
