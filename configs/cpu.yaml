@@ -1,0 +1,10 @@
+# A tiny encoder and its learning rates, for a machine without a GPU. Put it after the recipe.
+model:
+  encoder: google/bert_uncased_L-2_H-128_A-2
+  explainer_lr: 2.0e-4
+  predictor_lr: 2.0e-4
+  head_lr: 1.0e-3
+  attention_dropout: 0.0  # it takes attention off the CPU's fused kernel
+trainer:
+  accelerator: cpu
+  max_epochs: 6

@@ -1,0 +1,3 @@
+# Against collapse: the rationale's prediction must agree with a full-text one (MCD).
+model:
+  terms+: [Agreement]

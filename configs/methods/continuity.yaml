@@ -1,0 +1,3 @@
+# Adds a penalty on gaps between selected units.
+model:
+  terms+: [Continuity]

@@ -1,0 +1,4 @@
+# The rule that selects the first units.
+model:
+  sampler: FirstUnits
+  objective: null

@@ -1,0 +1,4 @@
+# No selection: the predictor reads the whole window.
+model:
+  sampler: FullText
+  objective: null

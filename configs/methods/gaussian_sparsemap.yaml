@@ -1,0 +1,4 @@
+# SparseMAP with Gaussian noise.
+model:
+  sampler: GaussianSparseMAP
+  objective: null

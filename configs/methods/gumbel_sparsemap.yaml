@@ -1,0 +1,4 @@
+# SparseMAP with Gumbel noise.
+model:
+  sampler: GumbelSparseMAP
+  objective: null

@@ -1,0 +1,4 @@
+# The rule that selects the last units.
+model:
+  sampler: LastUnits
+  objective: null

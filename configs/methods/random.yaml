@@ -1,0 +1,4 @@
+# The rule that selects units at random.
+model:
+  sampler: RandomUnits
+  objective: null

@@ -1,0 +1,3 @@
+# Hard masks, trained by REINFORCE.
+model:
+  sampler: Reinforce

@@ -1,0 +1,3 @@
+# Against collapse: one encoder for the explainer and the predictor (FR).
+model:
+  shared_encoder: true

@@ -1,0 +1,4 @@
+# SparseMAP without noise (SPECTRA).
+model:
+  sampler: SparseMAP
+  objective: null

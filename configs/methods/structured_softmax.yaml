@@ -1,0 +1,4 @@
+# The Gibbs marginals over masks within the budget.
+model:
+  sampler: StructuredSoftmax
+  objective: null

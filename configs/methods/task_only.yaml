@@ -1,0 +1,3 @@
+# No sparsity objective.
+model:
+  objective: null

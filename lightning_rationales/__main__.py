@@ -1,0 +1,3 @@
+from lightning_rationales.cli.main import main
+
+raise SystemExit(main())

@@ -1,0 +1,1 @@
+"""The `lr-cli` commands: parse, call, print."""

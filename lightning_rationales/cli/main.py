@@ -1,0 +1,95 @@
+"""The entry point. Each command's module is imported only when it is called."""
+
+import argparse
+import logging
+import os
+import sys
+import warnings
+from collections.abc import Sequence
+from importlib import import_module
+
+from lightning_rationales import __version__
+from lightning_rationales.errors import InputError, TrainingError
+
+_COMMANDS = {
+    "fit": ("train", "train a model, test its best checkpoint, and write a run folder"),
+    "validate": ("train", "score a checkpoint on the validation split"),
+    "test": ("train", "score a checkpoint on the test split"),
+    "predict": ("train", "write a checkpoint's test predictions, without the faithfulness passes"),
+    "explain": ("explain", "predict and highlight the rationale for new text"),
+    "inspect": ("inspect", "show the data as the model will see it"),
+    "compare": ("compare", "run methods by settings by seeds, and tabulate them"),
+    "score": ("score", "score a results file, as ERASER's scorer does"),
+    "configs": ("configs", "list the shipped configs, or print one"),
+}
+_EXAMPLES = """examples:
+  lr-cli fit --config demo
+  lr-cli fit --config movies_sib --config cpu
+  lr-cli fit --config table --config cpu --data.source reviews.csv --run_dir runs/reviews
+  lr-cli explain runs/reviews --text "The plot is thin. The acting is wonderful."
+
+`lr-cli COMMAND --help` lists a command's options."""
+
+# Lightning's advice that does not apply here.
+_IRRELEVANT_WARNINGS = (
+    ".*does not have many workers",
+    ".*is smaller than the logging interval",
+    ".*exists and is not empty",
+    ".*LeafSpec",
+    ".*it is recommended to use `Trainer.devices=1",
+    ".*but have no logger configured",
+    ".*There is a wandb run already in progress",
+)
+
+
+class _Messages(logging.Handler):
+    """Writes to whatever standard error is at the moment, which a progress bar may have wrapped."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        _say(("Warning: " if record.levelno >= logging.WARNING else "") + record.getMessage())
+
+
+def _say(message: str) -> None:
+    from lightning_rationales.reports.terminal import harmless
+
+    print(harmless(message), file=sys.stderr, flush=True)
+
+
+def _parser() -> argparse.ArgumentParser:
+    commands = "\n".join(f"  {name:<10}{summary}" for name, (_, summary) in _COMMANDS.items())
+    parser = argparse.ArgumentParser(
+        "lr-cli",
+        usage="lr-cli COMMAND [OPTION ...]",
+        description=f"Text models that select a short rationale and predict from it alone.\n\ncommands:\n{commands}",
+        epilog=_EXAMPLES,
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
+    parser.add_argument("--version", action="version", version=f"lightning-rationales {__version__}")
+    parser.add_argument("command", choices=_COMMANDS, metavar="COMMAND", help=argparse.SUPPRESS)
+    return parser
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    arguments = list(sys.argv[1:] if arguments is None else arguments)
+    command = _parser().parse_args(arguments[:1] or ["--help"]).command
+    log = logging.getLogger("lightning_rationales")
+    handler = _Messages()
+    log.addHandler(handler)
+    log.setLevel(logging.INFO)
+    try:
+        module = import_module(f"{__package__}.{_COMMANDS[command][0]}")
+        for name in ("pytorch_lightning", "lightning_fabric", "lightning.pytorch"):
+            logging.getLogger(name).setLevel(logging.WARNING)
+        for pattern in _IRRELEVANT_WARNINGS:
+            warnings.filterwarnings("ignore", pattern)
+        return module.run(command, arguments[1:])
+    except (InputError, TrainingError) as error:
+        _say(f"lr-cli: error: {error}")
+        return 2 if isinstance(error, InputError) else 1
+    except KeyboardInterrupt:
+        return 130
+    except BrokenPipeError:  # as in `lr-cli explain ... | head`
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 141
+    finally:
+        log.removeHandler(handler)

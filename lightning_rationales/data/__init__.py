@@ -1,0 +1,1 @@
+"""From files to batches: readers, windows, encoding, the cache and the DataModules."""

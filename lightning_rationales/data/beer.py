@@ -1,0 +1,101 @@
+"""Reading BeerAdvocate reviews (McAuley et al. 2012), as Lei et al. (2016) released them."""
+
+import math
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Literal, get_args
+
+from lightning_rationales.data.corpus import Corpus
+from lightning_rationales.data.eraser import check_span
+from lightning_rationales.data.sources import as_folder
+from lightning_rationales.data.text import join_words
+from lightning_rationales.errors import InputError, require
+from lightning_rationales.files import digest, read_json_lines, read_lines
+from lightning_rationales.records import Example, Span
+
+Aspect = Literal["appearance", "aroma", "palate", "taste", "overall"]
+ASPECTS = get_args(Aspect)
+_NEGATIVE_UP_TO, _POSITIVE_FROM = 0.4, 0.6
+_Review = tuple[str, list[str], float, list[Span] | None]  # place, words, rating, gold
+
+
+def _find(folder: Path, *names: str) -> Path | None:
+    candidates = (folder / f"{name}{suffix}" for name in names for suffix in ("", ".gz"))
+    return next((path for path in candidates if path.is_file()), None)
+
+
+def holds_beer(folder: Path) -> bool:
+    return _find(folder, "annotations.json") is not None or any(folder.glob("reviews.*.txt*"))
+
+
+class BeerFolder:
+    """One aspect of `annotations.json` and `reviews.*.{train,heldout}.txt`, gzipped or not."""
+
+    def __init__(self, source: Path, aspect: str) -> None:
+        require(aspect in ASPECTS, f"Unknown aspect {aspect!r}; expected one of {list(ASPECTS)}.")
+        folder = as_folder(source, holds_beer, "Beer data (annotations.json, reviews.*.txt)")
+        self.aspect, self._column = aspect, ASPECTS.index(aspect)
+        self.names = {
+            split: (f"reviews.aspect{self._column}.{part}.txt", f"reviews.260k.{part}.txt")
+            for split, part in (("train", "train"), ("val", "heldout"))
+        } | {"test": ("annotations.json",)}
+        self._paths = {split: path for split, names in self.names.items() if (path := _find(folder, *names))}
+
+    def fingerprint(self) -> str:
+        return digest(self._paths.values())
+
+    def corpus(self, binarize: bool, tuning_reviews: int = 0) -> Corpus:
+        warnings: list[str] = []
+        examples = self._examples(binarize, tuning_reviews, warnings)
+        return Corpus(examples, ("NEG", "POS") if binarize else (), (0.0, 1.0), warnings=warnings)
+
+    def _examples(self, binarize: bool, tuning_reviews: int, warnings: list[str]) -> Iterator[tuple[str, Example]]:
+        for split, path in self._paths.items():
+            dropped = 0
+            reviews = self._annotated(path) if split == "test" else self._plain(path)
+            for number, (place, words, rating, gold) in enumerate(reviews):
+                require(words, f"{place}: the review has no words.")
+                require(0 <= rating <= 1, f"{place}: a rating must be a number in 0..1, got {rating}.")
+                rounded = round(rating, 6)  # some files hold 0.6000000000000001
+                if binarize and _NEGATIVE_UP_TO < rounded < _POSITIVE_FROM:
+                    dropped += 1
+                    continue
+                label = ("POS" if rounded >= _POSITIVE_FROM else "NEG") if binarize else rating
+                text = join_words(_sentences(words), place)
+                example = Example(f"{self.aspect}-{split}-{number}", *text, label=label, gold=gold)
+                yield "val" if split == "test" and number < tuning_reviews else split, example
+            if dropped:
+                warnings.append(f"Binarising left out {dropped:,} reviews of {path.name}, rated between 0.4 and 0.6.")
+
+    def _plain(self, path: Path) -> Iterator[_Review]:
+        for number, line in enumerate(read_lines(path), start=1):
+            if not line.strip():
+                continue
+            place = f"{path}, line {number}"
+            ratings, tab, text = line.strip("\r\n").partition("\t")
+            require(tab and len(ratings.split()) == len(ASPECTS), f"{place}: expected five ratings, a tab and words.")
+            words = [word for word in text.replace("\t", " ").split(" ") if word]
+            yield place, words, _number(ratings.split()[self._column]), None
+
+    def _annotated(self, path: Path) -> Iterator[_Review]:
+        for place, line in read_json_lines(path):
+            try:
+                words, rating = [str(word) for word in line["x"]], _number(line["y"][self._column])
+                gold = [(start, end) for start, end in line[str(self._column)]]
+            except (LookupError, TypeError, ValueError):
+                raise InputError(f'{place}: expected words in "x", ratings in "y" and spans in "{self._column}".') from None
+            for start, end in gold:
+                check_span(start, end, len(words), place)
+            yield place, words, rating, gold
+
+
+def _number(value: str | float) -> float:
+    try:
+        return float(value)
+    except ValueError:
+        return math.nan
+
+
+def _sentences(words: Sequence[str]) -> list[Sequence[str]]:
+    ends = [index + 1 for index, word in enumerate(words[:-1]) if word in (".", "!", "?")]
+    return [words[start:end] for start, end in zip([0, *ends], [*ends, len(words)], strict=True)]

@@ -1,0 +1,172 @@
+"""Encoded examples on disk, as memory-mapped Arrow files, with a summary of each split."""
+
+import json
+from collections import Counter
+from contextlib import ExitStack
+from dataclasses import asdict, dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from tqdm.auto import tqdm
+
+from lightning_rationales.data.corpus import Corpus
+from lightning_rationales.data.encoding import Encoded, encode
+from lightning_rationales.data.text import encodable
+from lightning_rationales.data.vocabulary import Vocabulary
+from lightning_rationales.files import write_json
+from lightning_rationales.records import Example, Reading
+
+CACHE_VERSION = 1  # raise it whenever reading or encoding changes what is stored
+_ROWS_A_BLOCK = 256
+_EXAMPLE_FIELDS = ("id", "query", "label", "gold", "documents")
+_SCALARS = ("second_segment", "seed", "query_was_cut")
+_ARRAYS = ("before", "pieces", "after", "unit_sizes", "chunk_edges")
+_SCHEMA = pa.schema(
+    [("fields", pa.string()), ("text", pa.large_string()), ("length", pa.int32()), ("has_gold", pa.bool_())]
+    + [(name, pa.list_(pa.int32())) for name in (*_ARRAYS, "units", "words", "sentences")]
+)
+
+
+@dataclass
+class SplitSummary:
+    counts: Counter[str] = field(default_factory=Counter)
+    labels: Counter[str] = field(default_factory=Counter)
+    target_sum: float = 0.0
+    target_range: tuple[float, float] | None = None
+    longest: int = 0
+    default_query: str | None = None  # the only query, or none if any example has none
+
+    def add(self, encoded: Encoded) -> None:
+        example, (first, last) = encoded.example, encoded.window
+        gold = example.word_mask(example.gold)
+        self.longest = max(self.longest, len(example.words))
+        if not example.query or not self.counts["examples"]:
+            self.default_query = example.query
+        elif self.default_query not in ("", example.query):
+            self.default_query = None
+        self.counts.update(
+            examples=1,
+            words=len(example.words),
+            sentences=len(example.sentences),
+            words_read=last - first,
+            units=len(encoded.units),
+            pieces=len(encoded),
+            cut=int(last - first < len(example.words)),
+            queries=int(bool(example.query.strip())),
+            cut_queries=int(encoded.query_was_cut),
+            with_gold=int(gold.any()),
+            gold_words=int(gold.sum()),
+            gold_words_read=int(gold[first:last].sum()),
+        )
+        if isinstance(example.label, str):
+            self.labels[example.label] += 1
+        elif example.label is not None:
+            low, high = self.target_range or (example.label, example.label)
+            self.target_range = (min(low, example.label), max(high, example.label))
+            self.target_sum += example.label
+
+
+@dataclass
+class Summary:
+    labels: list[str]
+    target_range: tuple[float, float] | None
+    notes: list[str]
+    warnings: list[str]
+    splits: dict[str, SplitSummary]
+
+    @classmethod
+    def read(cls, folder: Path) -> "Summary":
+        saved = json.loads((folder / "summary.json").read_text(encoding="utf-8"))
+        splits = {
+            name: SplitSummary(**split | {"counts": Counter(split["counts"]), "labels": Counter(split["labels"])})
+            for name, split in saved["splits"].items()
+        }
+        return cls(**saved | {"splits": splits})
+
+
+def write_cache(folder: Path, corpus: Corpus, vocabulary: Vocabulary, reading: Reading) -> None:
+    """Encode a corpus into `folder`, holding only a block of examples in memory."""
+    folder.mkdir()
+    summaries: dict[str, SplitSummary] = {}
+    blocks: dict[str, list[dict[str, Any]]] = {}
+    writers = {}
+
+    def flush(split: str) -> None:
+        writers[split].write_batch(pa.RecordBatch.from_pylist(blocks[split], _SCHEMA))
+        blocks[split].clear()
+
+    with ExitStack() as stack:
+        for split, example in tqdm(corpus.examples, "Encoding", unit=" examples", leave=False, disable=None):
+            if split not in writers:
+                writers[split] = stack.enter_context(pa.ipc.new_file(str(folder / f"{split}.arrow"), _SCHEMA))
+                summaries[split], blocks[split] = SplitSummary(), []
+            encoded = encode(example, vocabulary, reading)
+            summaries[split].add(encoded)
+            blocks[split].append(_row(encoded))
+            if len(blocks[split]) == _ROWS_A_BLOCK:
+                flush(split)
+        for split in writers:
+            flush(split)
+    summary = asdict(Summary(list(corpus.labels), corpus.target_range, corpus.notes, corpus.warnings, {}))
+    write_json(folder / "summary.json", summary | {"splits": {name: vars(s) for name, s in summaries.items()}})
+
+
+def _row(encoded: Encoded) -> dict[str, Any]:
+    example = encoded.example
+    fields = {name: getattr(example, name) for name in _EXAMPLE_FIELDS}
+    return {name: getattr(encoded, name) for name in _ARRAYS} | {
+        "fields": json.dumps(fields | {name: getattr(encoded, name) for name in _SCALARS}),
+        "text": encodable(example.text),
+        "length": len(encoded),
+        "has_gold": any(start < end for start, end in example.gold or ()),
+        "units": encoded.units.ravel(),
+        "words": example.words.ravel(),
+        "sentences": example.sentences.ravel(),
+    }
+
+
+class CachedSplit:
+    """Random access to one split's encoded examples."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {"path": self.path}  # a worker maps the file itself, rather than receiving a copy
+
+    @cached_property
+    def _file(self) -> pa.ipc.RecordBatchFileReader:
+        return pa.ipc.open_file(pa.memory_map(str(self.path)))
+
+    @cached_property
+    def _table(self) -> pa.Table:
+        return self._file.read_all()
+
+    def column(self, name: str) -> np.ndarray:
+        return self._table[name].to_numpy()
+
+    def __len__(self) -> int:
+        return self._table.num_rows
+
+    def __getitem__(self, index: int) -> Encoded:
+        block, row = self._file.get_batch(index // _ROWS_A_BLOCK), index % _ROWS_A_BLOCK
+
+        def array(name: str) -> np.ndarray:
+            return block[name][row].values.to_numpy()
+
+        fields = json.loads(block["fields"][row].as_py())
+        example = Example(
+            fields["id"],
+            block["text"][row].as_py(),
+            array("words").reshape(-1, 2),
+            array("sentences").reshape(-1, 2),
+            fields["query"],
+            fields["label"],
+            fields["gold"] and [(start, end) for start, end in fields["gold"]],
+            {docid: (start, end) for docid, (start, end) in fields["documents"].items()},
+        )
+        arrays = {name: array(name) for name in _ARRAYS}
+        return Encoded(example, units=array("units").reshape(-1, 2), **arrays, **{n: fields[n] for n in _SCALARS})

@@ -1,0 +1,17 @@
+"""What a reader hands to a DataModule."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+
+from lightning_rationales.records import Example
+
+SPLITS = ("train", "val", "test")
+
+
+@dataclass
+class Corpus:
+    examples: Iterable[tuple[str, Example]]  # each after the name of its split; read once, lazily
+    labels: Sequence[str]  # empty for regression
+    target_range: tuple[float, float] | None = None  # None: that of the training targets
+    notes: list[str] = field(default_factory=list)  # what was understood; may grow while reading
+    warnings: list[str] = field(default_factory=list)  # what was left out or looks wrong; likewise

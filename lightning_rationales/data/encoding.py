@@ -1,0 +1,100 @@
+"""From an example to the pieces, units and chunks that the model reads."""
+
+import hashlib
+import math
+from dataclasses import dataclass
+from itertools import chain
+
+import numpy as np
+
+from lightning_rationales.data.vocabulary import Vocabulary
+from lightning_rationales.data.windows import choose_sentences
+from lightning_rationales.records import Example, Reading
+
+
+@dataclass
+class Encoded:
+    example: Example
+    before: np.ndarray  # the special tokens and the query
+    pieces: np.ndarray  # the window's
+    after: np.ndarray
+    units: np.ndarray  # [units, 2]: word spans in the whole document
+    unit_sizes: np.ndarray  # pieces in each unit
+    chunk_edges: np.ndarray  # places in `pieces`, from 0 to its length, each at the start of a unit
+    second_segment: int
+    seed: int
+    query_was_cut: bool
+
+    def __len__(self) -> int:
+        return len(self.before) + len(self.pieces) + len(self.after)
+
+    @property
+    def window(self) -> tuple[int, int]:
+        return (int(self.units[0, 0]), int(self.units[-1, 1])) if len(self.units) else (0, 0)
+
+
+def encode(example: Example, vocabulary: Vocabulary, reading: Reading) -> Encoded:
+    """Encode an example that has at least one word."""
+    query, limit = vocabulary.query_pieces(example.query), reading.max_length // 2
+    query_was_cut = len(query) > limit
+    if query_was_cut:  # from the middle: a query may end in the answer that is to be judged
+        query = query[: limit // 2] + query[-(limit - limit // 2) :]
+    before, after, second_segment = vocabulary.frame(query)
+    frame = len(before) + len(after)
+    room = reading.max_length - frame
+
+    sentences = example.sentences[slice(*choose_sentences(example, reading))]
+    first, last = int(sentences[0, 0]), int(sentences[-1, 1])
+    if reading.window != "whole":
+        last = min(last, first + room)  # every word is a piece or more
+    words = [pieces[:room] for pieces in vocabulary.pieces(_spaced_words(example, first, last))]
+    offsets = np.cumsum([0, *map(len, words)])
+    if reading.window != "whole":
+        offsets = offsets[offsets <= room]
+    count = len(offsets) - 1
+
+    if reading.unit == "word":
+        edges = np.arange(count + 1)
+    else:
+        edges = _split_long(np.unique(np.minimum(np.append(sentences[:, 0] - first, count), count)), offsets, room)
+    chunk_room = min(max((reading.chunk_length or reading.max_length) - frame, 1), room)
+    digest = hashlib.blake2b(f"{example.query}\0{example.text}".encode(errors="replace"), digest_size=7)
+    return Encoded(
+        example,
+        np.array(before, np.int32),
+        np.fromiter(chain.from_iterable(words[:count]), np.int32),
+        np.array(after, np.int32),
+        np.stack([edges[:-1], edges[1:]], axis=1).astype(np.int32) + first,
+        np.diff(offsets[edges]).astype(np.int32),
+        offsets[edges][_even_cuts(offsets[edges], chunk_room)].astype(np.int32),
+        second_segment,
+        int.from_bytes(digest.digest()),
+        query_was_cut,
+    )
+
+
+def _spaced_words(example: Example, first: int, last: int) -> list[str]:
+    """Each word after a space, unless it touches the one before: byte-level tokenizers tell them apart."""
+    spans = example.words[first:last]
+    touching = np.append(False, spans[1:, 0] == spans[:-1, 1]).tolist()
+    words = example.word_texts(first, last)
+    return [word if touches else " " + word for word, touches in zip(words, touching, strict=True)]
+
+
+def _split_long(edges: np.ndarray, offsets: np.ndarray, room: int) -> np.ndarray:
+    """Sentence edges, with more between the words of any sentence that the encoder cannot hold."""
+    too_long = np.flatnonzero(np.diff(offsets[edges]) > room)
+    extra = [edges[i] + _even_cuts(offsets[edges[i] : edges[i + 1] + 1], room) for i in too_long]
+    return np.unique(np.concatenate([edges, *extra]))
+
+
+def _even_cuts(offsets: np.ndarray, room: int) -> np.ndarray:
+    """Indices into rising `offsets` that cut them into parts of similar size, within `room` where possible."""
+    cuts = [0]
+    while cuts[-1] < len(offsets) - 1:
+        start = offsets[cuts[-1]]
+        remaining = offsets[-1] - start
+        even = np.searchsorted(offsets, start + math.ceil(remaining / math.ceil(remaining / room)))
+        furthest = np.searchsorted(offsets, start + room, side="right") - 1
+        cuts.append(max(int(min(even, furthest)), cuts[-1] + 1))
+    return np.array(cuts)

@@ -1,0 +1,192 @@
+"""What every DataModule does: encode once into the cache, describe the task, serve batches."""
+
+import hashlib
+import json
+import math
+import os
+from collections.abc import Iterator
+from dataclasses import KW_ONLY, dataclass, fields
+from functools import cached_property
+from pathlib import Path
+from typing import ClassVar, get_args
+
+import numpy as np
+import torch
+from pytorch_lightning import LightningDataModule
+from torch.utils.data import DataLoader
+
+from lightning_rationales.data.batching import Batches, BatchPlanner
+from lightning_rationales.data.cache import CACHE_VERSION, CachedSplit, Summary, write_cache
+from lightning_rationales.data.corpus import Corpus
+from lightning_rationales.data.sources import lock_for
+from lightning_rationales.data.vocabulary import Vocabulary
+from lightning_rationales.errors import InputError, require
+from lightning_rationales.files import atomic, cache_root
+from lightning_rationales.pretrained import DEFAULT_ENCODER
+from lightning_rationales.records import Example, Label, Reading, Task, Unit, WindowKind
+
+# The settings that leave the cache as it is. Every other one is part of its key.
+_NOT_IN_KEY = ("source", "encoder", "batch_size", "eval_batch_size", "num_workers", "gold_share")
+
+
+@dataclass(eq=False)
+class RationaleDataModule(LightningDataModule):
+    """The base of the DataModules. A subclass writes `read` and `fingerprint`.
+
+    Args:
+        source: Where the data is: a folder, an archive or a table.
+        encoder: Whose tokenizer to use. It must be the model's encoder.
+        unit: What gets selected: sentences or words.
+        window: What the model reads: the start, the part most like the query, or everything.
+        max_sentences: The length of a `head` or `tfidf` window. None means all that fit, or 20.
+        max_length: The most pieces in one input of the encoder, with the query.
+        chunk_length: Let the explainer read in chunks of about this many pieces. None means `max_length`.
+        gold_share: The share of the training examples with gold that keep it.
+        seed: Chooses those examples, and a table's split. It is apart from the run's seed.
+        batch_size: Examples in a training batch, on each device.
+        eval_batch_size: Examples in an evaluation batch.
+        num_workers: Processes that prepare batches. The cache is fast enough for 0 on a CPU.
+    """
+
+    source: str | None = None
+    _: KW_ONLY
+    encoder: str = DEFAULT_ENCODER
+    unit: Unit = "sentence"
+    window: WindowKind = "head"
+    max_sentences: int | None = None
+    max_length: int = 512
+    chunk_length: int | None = None
+    gold_share: float = 1.0
+    seed: int = 0
+    batch_size: int = 16
+    eval_batch_size: int = 32
+    num_workers: int = 0
+
+    lopsided: ClassVar[bool] = False
+
+    def __post_init__(self) -> None:
+        super().__init__()
+        for name, choices in (("unit", get_args(Unit)), ("window", get_args(WindowKind))):
+            require(getattr(self, name) in choices, f"{name} must be one of {choices}, got {getattr(self, name)!r}.")
+        least = {"max_sentences": 1, "max_length": 16, "chunk_length": 1, "batch_size": 1, "eval_batch_size": 1}
+        for name, minimum in (least | {"num_workers": 0, "seed": 0}).items():
+            value = getattr(self, name)
+            require(value is None or value >= minimum, f"{name} must be {minimum} or more, got {value}.")
+        require(0 <= self.gold_share <= 1, f"gold_share must be in 0..1, got {self.gold_share}.")
+
+    def read(self) -> Corpus:
+        raise NotImplementedError
+
+    def fingerprint(self) -> str:
+        """A hash of everything that `read` reads."""
+        raise NotImplementedError
+
+    def missing_split_hint(self, split: str) -> str:
+        return ""
+
+    @property
+    def source_path(self) -> Path:
+        if self.source is None:
+            raise InputError(f"{type(self).__name__} needs --data.source: where its data is.")
+        return Path(self.source).expanduser()
+
+    @property
+    def reading(self) -> Reading:
+        return Reading(self.unit, self.window, self.max_sentences, self.max_length, self.chunk_length)
+
+    @cached_property
+    def vocabulary(self) -> Vocabulary:
+        return Vocabulary.of_encoder(str(self.encoder))
+
+    @cached_property
+    def data_hash(self) -> str:
+        return self.fingerprint()
+
+    @cached_property
+    def _folder(self) -> Path:
+        settings = {item.name: getattr(self, item.name) for item in fields(self) if item.name not in _NOT_IN_KEY}
+        key = [CACHE_VERSION, type(self).__name__, settings, self.data_hash, self.vocabulary.tokenizer.to_str()]
+        folder = cache_root() / "encoded" / hashlib.sha256(json.dumps(key).encode()).hexdigest()[:24]
+        with lock_for(folder):
+            if not folder.exists():
+                with atomic(folder) as scratch:
+                    write_cache(scratch, self.read(), self.vocabulary, self.reading)
+        return folder
+
+    @cached_property
+    def summary(self) -> Summary:
+        return Summary.read(self._folder)
+
+    @cached_property
+    def task(self) -> Task:
+        """What the model needs to know. The first use reads and encodes the data."""
+        summary = self.summary
+        require(summary.splits, f"{self.source} holds no examples.")
+        train = summary.splits.get("train")
+        constant: Label | None = None
+        if train and summary.labels:
+            constant = max(summary.labels, key=train.labels.__getitem__)
+        elif train:
+            constant = train.target_sum / train.counts["examples"]
+        low, high = summary.target_range or (train or next(iter(summary.splits.values()))).target_range or (0, 1)
+        require(low < high, f"Every training target in {self.source} is {low}, so there is nothing to learn.")
+        return Task(
+            labels=tuple(summary.labels),
+            label_counts=tuple(train.labels[label] if train else 0 for label in summary.labels),
+            target_range=(low, high),
+            constant=constant,
+            lopsided=self.lopsided,
+            has_queries=any(split.counts["queries"] for split in summary.splits.values()),
+            default_query=train.default_query if train else "",
+            gold_splits=tuple(
+                name
+                for name, split in summary.splits.items()
+                if split.counts["with_gold"] and (name != "train" or self.gold_share > 0)
+            ),
+            reading=self.reading,
+        )
+
+    def prepare_data(self) -> None:
+        self.task  # noqa: B018 (made on first use)
+
+    def split(self, name: str) -> CachedSplit:
+        require(name in self.summary.splits, f"{self.source} has no {name} examples{self.missing_split_hint(name)}.")
+        return CachedSplit(self._folder / f"{name}.arrow")
+
+    def examples(self, name: str) -> Iterator[Example]:
+        split = self.split(name)
+        return (split[index].example for index in range(len(split)))
+
+    def train_dataloader(self) -> DataLoader:
+        return self._loader("train")
+
+    def val_dataloader(self) -> DataLoader:
+        return self._loader("val")
+
+    def test_dataloader(self) -> DataLoader:
+        return self._loader("test")
+
+    def predict_dataloader(self) -> DataLoader:
+        return self._loader("test")
+
+    def _loader(self, name: str) -> DataLoader:
+        split, trainer, is_training = self.split(name), self.trainer, name == "train"
+        planner = BatchPlanner(
+            split.column("length"),
+            self.batch_size if is_training else self.eval_batch_size,
+            int(os.environ.get("PL_GLOBAL_SEED", self.seed)) if is_training else None,
+            *((trainer.current_epoch, trainer.global_rank, trainer.world_size) if trainer else (0, 0, 1)),
+        )
+        return DataLoader(
+            Batches(split, self.task.labels, self._hidden_gold(split) if is_training else ()),
+            batch_size=None,
+            sampler=planner,
+            num_workers=self.num_workers,
+            pin_memory=trainer is not None and trainer.strategy.root_device.type == "cuda",
+            generator=torch.Generator(),  # or starting an epoch would draw from the model's noise
+        )
+
+    def _hidden_gold(self, split: CachedSplit) -> frozenset[int]:
+        """The same examples in every epoch, and a larger share keeps those of a smaller one."""
+        annotated = np.random.default_rng(self.seed).permutation(np.flatnonzero(split.column("has_gold")))
+        return frozenset(annotated[math.ceil(self.gold_share * len(annotated) - 1e-9) :].tolist())

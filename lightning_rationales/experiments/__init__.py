@@ -1,0 +1,1 @@
+"""Runs and comparisons: configs, the run folder, callbacks and logging."""

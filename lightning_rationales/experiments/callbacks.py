@@ -1,0 +1,118 @@
+"""Checkpoints, early stopping, and the files and lines that a run produces as it goes."""
+
+import logging
+import time
+from pathlib import Path
+from typing import Any
+
+import torch
+from pytorch_lightning import Callback, LightningModule, Trainer
+from pytorch_lightning.callbacks import EarlyStopping, ModelCheckpoint
+from pytorch_lightning.plugins.io import TorchCheckpointIO
+
+from lightning_rationales.data.results import write_results
+from lightning_rationales.experiments.folder import RunFolder
+from lightning_rationales.files import atomic
+from lightning_rationales.metrics.metric import gather_objects
+from lightning_rationales.records import Batch, Prediction
+
+log = logging.getLogger(__name__)
+
+
+class WholeCheckpoints(TorchCheckpointIO):
+    """Renames a checkpoint into place. Lightning's copies it, if the temporary folder is on another disk."""
+
+    def save_checkpoint(self, checkpoint: dict[str, Any], path: Any, storage_options: Any = None) -> None:
+        with atomic(Path(path)) as scratch:
+            torch.save(checkpoint, scratch)
+
+
+class _Checkpoint(ModelCheckpoint):
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        # Lightning forgets the best score if the run's folder has moved. What counts is that the file is here.
+        path = Path(str(self.dirpath)) / f"{self.filename}.ckpt"
+        if self.monitor and path.is_file() and state_dict["best_model_score"] is not None:
+            self.best_model_score = self.kth_value = state_dict["best_model_score"]
+            self.best_model_path = self.kth_best_model_path = str(path)
+            self.best_k_models = {str(path): state_dict["best_model_score"]}
+
+
+class BestCheckpoint(_Checkpoint):
+    def __init__(self, folder: RunFolder, monitor: str, mode: str) -> None:
+        super().__init__(folder.best.parent, folder.best.stem, monitor, mode=mode, enable_version_counter=False)
+
+
+class LastCheckpoint(_Checkpoint):
+    """Apart from the best one, because `save_last` goes stale under a monitor."""
+
+    def __init__(self, folder: RunFolder) -> None:
+        super().__init__(folder.last.parent, folder.last.stem, save_on_train_epoch_end=True, enable_version_counter=False)
+
+
+class StopEarly(EarlyStopping):
+    """Also stops a resumed run that had already run out of patience, as the unbroken run did."""
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        super().load_state_dict(state_dict | {"patience": self.patience})
+
+    def on_train_start(self, trainer: Trainer, module: LightningModule) -> None:
+        trainer.should_stop = self.wait_count >= self.patience
+
+
+class EpochLog(Callback):
+    """A line for each epoch, and the training time over all the sittings of a run."""
+
+    def __init__(self, monitor: str) -> None:
+        self.monitor = monitor
+        self.seconds = 0.0
+
+    def on_train_epoch_start(self, trainer: Trainer, module: LightningModule) -> None:
+        self._started = time.monotonic()
+        self._steps: list[torch.Tensor] = []
+
+    def on_train_batch_end(self, trainer: Trainer, module: LightningModule, *_: Any) -> None:
+        names = ("train/task_loss", "train/sparsity_loss", "train/kept")
+        self._steps.append(torch.stack([trainer.callback_metrics[name] for name in names]))
+
+    def on_train_epoch_end(self, trainer: Trainer, module: LightningModule) -> None:
+        if not getattr(self, "_steps", None):
+            return
+        seconds = time.monotonic() - self._started
+        self.seconds += seconds
+        task, sparsity, kept = torch.stack(self._steps).mean(0).tolist()
+        score = trainer.callback_metrics.get(self.monitor)
+        if trainer.is_global_zero:
+            checked = "" if score is None else f", {self.monitor} {score:.4f}"
+            line = "Epoch %d: task loss %.4f, sparsity loss %.4f, kept %.2f%s (%.0f s)"
+            log.info(line, trainer.current_epoch, task, sparsity, kept, checked, seconds)
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"seconds": self.seconds}
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        self.seconds = state_dict["seconds"]
+
+
+class ResultsWriter(Callback):
+    """Writes a final evaluation's predictions, from all processes, once each and in the data's order."""
+
+    def __init__(self, folder: RunFolder) -> None:
+        self.folder = folder
+        self._predictions: dict[int, Prediction] = {}
+
+    def _keep(self, trainer: Trainer, module: LightningModule, outputs: Any, batch: Batch, *_: Any) -> None:
+        if trainer.state.fn != "fit" and not batch.is_filler:
+            predictions = outputs["predictions"] if isinstance(outputs, dict) else outputs
+            self._predictions.update(zip(batch.indices, predictions, strict=True))
+
+    def _write(self, trainer: Trainer, module: LightningModule) -> None:
+        if trainer.state.fn == "fit":
+            return
+        found = {index: said for share in gather_objects(self._predictions) for index, said in share.items()}
+        self._predictions = {}
+        if trainer.is_global_zero:
+            split = "val" if trainer.state.fn == "validate" else "test"
+            write_results(self.folder.results(split), (found[index] for index in sorted(found)))
+
+    on_validation_batch_end = on_test_batch_end = on_predict_batch_end = _keep  # type: ignore[assignment]
+    on_validation_end = on_test_end = on_predict_end = _write  # type: ignore[assignment]

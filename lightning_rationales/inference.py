@@ -1,0 +1,193 @@
+"""Using a trained model on new text."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from itertools import repeat, zip_longest
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from tqdm.auto import tqdm
+
+from lightning_rationales.data.batching import collate, evaluation_batches
+from lightning_rationales.data.encoding import Encoded, encode
+from lightning_rationales.data.text import segment
+from lightning_rationales.data.vocabulary import Vocabulary
+from lightning_rationales.errors import InputError, require
+from lightning_rationales.models.export import DESCRIPTION, read_export
+from lightning_rationales.models.rationalizer import Rationalizer
+from lightning_rationales.models.settings import check_sparsity
+from lightning_rationales.records import Example, Label, Prediction
+from lightning_rationales.reports.html import explanation_html
+from lightning_rationales.reports.passages import Passage
+
+# Texts are sorted by length within a pool of this size, and nothing outside it is in memory.
+_POOL_TEXTS, _POOL_PIECES = 512, 200_000
+_SHOWN_IN_A_NOTEBOOK = 50
+
+
+@dataclass(frozen=True)
+class TextSpan:
+    """Selected characters: `explanation.text[start:end] == text`. `score` is the explainer's ranking."""
+
+    start: int
+    end: int
+    text: str
+    score: float
+
+
+@dataclass
+class Explanation:
+    """A prediction, and exactly the parts of the text that it was made from."""
+
+    text: str = field(repr=False)
+    query: str = field(repr=False)
+    label: Label | None  # a class, a number for regression, or None for a text without words
+    scores: dict[str, float]  # each class's probability; empty for regression
+    spans: list[TextSpan]
+    window: tuple[int, int]  # the characters that the explainer read
+    note: str | None = None  # says so if the text was empty, or part of it was not read
+
+    def passage(self) -> Passage:
+        return Passage(self.text, [(span.start, span.end) for span in self.spans], [], self.window)
+
+    def _repr_html_(self) -> str:
+        return explanation_html(self.passage(), self.query, self.label, self.scores, self.note)
+
+
+class Explanations(list[Explanation]):
+    """A list that shows itself in a notebook."""
+
+    def _repr_html_(self) -> str:
+        more = f"<p>And {len(self) - _SHOWN_IN_A_NOTEBOOK:,} more.</p>" if len(self) > _SHOWN_IN_A_NOTEBOOK else ""
+        return "".join(item._repr_html_() for item in self[:_SHOWN_IN_A_NOTEBOOK]) + more
+
+
+class TrainedModel:
+    """What `load` returns."""
+
+    def __init__(self, model: Rationalizer, vocabulary: Vocabulary) -> None:
+        self._model, self._vocabulary, self._task = model, vocabulary, model.task
+
+    @property
+    def labels(self) -> tuple[str, ...]:
+        """The classes, or nothing for regression."""
+        return self._task.labels
+
+    def explain(
+        self,
+        texts: str | Iterable[str],
+        queries: str | Iterable[str | None] | None = None,
+        sparsity: float | None = None,
+        *,
+        batch_size: int = 32,
+        progress: bool = False,
+    ) -> Explanations:
+        """An explanation for each text, in order. See `stream` for the arguments."""
+        return Explanations(self.stream(texts, queries, sparsity, batch_size=batch_size, progress=progress))
+
+    def stream(
+        self,
+        texts: str | Iterable[str],
+        queries: str | Iterable[str | None] | None = None,
+        sparsity: float | None = None,
+        *,
+        batch_size: int = 32,
+        progress: bool = False,
+    ) -> Iterator[Explanation]:
+        """Like `explain`, but lazily, in memory that does not grow with the number of texts.
+
+        Args:
+            texts: The texts, or one text.
+            queries: One query for all the texts, or one for each, for a model trained with queries.
+            sparsity: The share of the units to select, in place of the one used in training.
+            batch_size: The most texts in one pass.
+            progress: Show a progress bar.
+        """
+        if sparsity is not None:
+            check_sparsity(sparsity)
+        require(batch_size >= 1, f"batch_size must be 1 or more, got {batch_size}.")
+        texts = [texts] if isinstance(texts, str) else texts
+        pool: list[Encoded | Explanation] = []
+        pieces = 0
+        pairs = _paired(tqdm(texts, "Explaining", unit=" texts", disable=not progress, leave=False), queries)
+        for number, (text, query) in enumerate(pairs, start=1):
+            pool.append(item := self._prepare(text, query, f"Text {number}"))
+            pieces += len(item) if isinstance(item, Encoded) else 0
+            if len(pool) >= _POOL_TEXTS or pieces >= _POOL_PIECES:
+                yield from self._explain_pool(pool, sparsity, batch_size)
+                pool, pieces = [], 0
+        yield from self._explain_pool(pool, sparsity, batch_size)
+
+    def _prepare(self, text: Any, query: str | None, place: str) -> Encoded | Explanation:
+        text = "" if text is None or text != text else text  # a data frame's blank cell is NaN
+        require(isinstance(text, str), f"{place} is not a string, but {type(text).__name__}.")
+        segmented = segment(text, self._task.reading.language, place)
+        query = query.strip() if isinstance(query, str) else ""
+        if not len(segmented[1]):
+            return Explanation(text, query, None, {}, [], (0, len(text)), "The text is empty: there is no prediction.")
+        require(self._task.has_queries or not query, f"{place} has a query, but this model was trained without any.")
+        if not query and self._task.default_query is None:
+            raise InputError(f"{place} has no query, and this model was trained with one for every text.")
+        example = Example(place, *segmented, query or self._task.default_query or "")
+        return encode(example, self._vocabulary, self._task.reading)
+
+    def _explain_pool(self, pool: list[Any], sparsity: float | None, batch_size: int) -> list[Explanation]:
+        waiting = [index for index, item in enumerate(pool) if isinstance(item, Encoded)]
+        for members in evaluation_batches(np.array([len(pool[index]) for index in waiting]), batch_size):
+            indices = [waiting[member] for member in members]
+            batch = collate([pool[index] for index in indices], self.labels, indices).to(self._model.device)
+            with torch.inference_mode():
+                predictions = self._model.predict(batch, sparsity)
+            for index, prediction in zip(indices, predictions, strict=True):
+                pool[index] = _explanation(pool[index], prediction)
+        return pool
+
+
+def _paired(texts: Iterable[str], queries: str | Iterable[str | None] | None) -> Iterator[tuple[Any, Any]]:
+    if queries is None or isinstance(queries, str):
+        yield from zip(texts, repeat(queries))
+        return
+    ended = object()
+    for text, query in zip_longest(texts, queries, fillvalue=ended):
+        require(text is not ended and query is not ended, "There must be as many queries as texts.")
+        yield text, query
+
+
+def _explanation(encoded: Encoded, prediction: Prediction) -> Explanation:
+    example, (rationale,) = encoded.example, prediction.rationales.values()
+    assert rationale.word_scores is not None
+    spans = []
+    for first, last in rationale.spans or ():
+        start, end = example.characters((first, last))
+        spans.append(TextSpan(start, end, example.text[start:end], float(rationale.word_scores[first:last].mean())))
+    notes = []
+    if unread := len(example.words) - (encoded.window[1] - encoded.window[0]):
+        notes.append(f"{unread:,} of {len(example.words):,} words lay outside the model's window, and were not read.")
+    if encoded.query_was_cut:
+        notes.append("The query was too long, and its middle was not read.")
+    window = Passage.of(example, [], encoded.window).window
+    scores = prediction.scores or {}
+    return Explanation(example.text, example.query, prediction.label, scores, spans, window, " ".join(notes) or None)
+
+
+def load(path: str | Path, device: str | torch.device = "cpu", *, trust_code: bool = False) -> TrainedModel:
+    """Load a run's exported model. It needs no network.
+
+    Args:
+        path: A run's folder, or its `model` folder, wherever that has been moved.
+        device: Where to run it, such as "cuda".
+        trust_code: Allow the import of a sampler that is not built in, which runs its module.
+    """
+    folder = Path(path).expanduser()
+    require(folder.is_dir(), f"{folder}: no such folder. Give a run's folder, or its model folder.")
+    if not (folder / DESCRIPTION).exists() and (folder / "model").is_dir():
+        folder = folder / "model"
+    model, tokenizer = read_export(folder, trust_code)
+    require(model.sampler.reads_gold != "always", f"{folder} selects the gold rationale, which new text does not have.")
+    try:
+        model.to(device)
+    except (RuntimeError, AssertionError) as error:
+        raise InputError(f"Cannot use the device {device!r}: {str(error).splitlines()[0]}") from None
+    return TrainedModel(model, Vocabulary(tokenizer))

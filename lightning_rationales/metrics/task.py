@@ -1,0 +1,56 @@
+"""Classification and regression scores."""
+
+from typing import Any
+
+from lightning_rationales.metrics.counts import Counts, f1, mean, observe, ratio
+from lightning_rationales.records import Label
+
+Confusion = dict[tuple[str, str], float]  # by (true, predicted)
+
+
+def task_counts(true: Label, predicted: Label) -> Counts:
+    if isinstance(predicted, str):
+        return {("confusion", str(true), predicted): 1}
+    error = predicted - float(true)
+    counts = observe("mse", error**2) | observe("mae", abs(error))
+    return counts | observe("target", float(true)) | observe("target²", float(true) ** 2)
+
+
+def confusion(totals: Counts) -> Confusion:
+    return {key[1:]: count for key, count in totals.items() if key[0] == "confusion" and count}
+
+
+def classification_report(matrix: Confusion) -> dict[str, Any]:
+    """Laid out as scikit-learn's, whose per-label rows are under "labels" here."""
+    rows = {}
+    for label in sorted({label for pair in matrix for label in pair}):
+        hits = matrix.get((label, label), 0)
+        support = sum(count for (true, _), count in matrix.items() if true == label)
+        precision = ratio(hits, sum(count for (_, said), count in matrix.items() if said == label))
+        recall = ratio(hits, support)
+        rows[label] = {"precision": precision, "recall": recall, "f1-score": f1(precision, recall), "support": support}
+    size = sum(matrix.values())
+
+    def average(weights: list[float]) -> dict[str, float]:
+        return {"support": size} | {
+            name: sum(w * row[name] for w, row in zip(weights, rows.values(), strict=True)) / sum(weights)
+            for name in ("precision", "recall", "f1-score")
+        }
+
+    return {
+        "labels": rows,
+        "accuracy": sum(matrix.get((label, label), 0) for label in rows) / size,
+        "macro avg": average([1.0] * len(rows)),
+        "weighted avg": average([row["support"] for row in rows.values()]),
+    }
+
+
+def constant_score(totals: Counts, answer: Label) -> float | None:
+    """The weighted F1, or the squared error, of always giving `answer`."""
+    if not isinstance(answer, str):
+        first, second = mean(totals, "target"), mean(totals, "target²")
+        return None if first is None or second is None else second - 2 * answer * first + answer**2
+    matrix: Confusion = {}
+    for (true, _), count in confusion(totals).items():
+        matrix[true, answer] = matrix.get((true, answer), 0) + count
+    return classification_report(matrix)["weighted avg"]["f1-score"] if matrix else None

@@ -1,0 +1,1 @@
+"""The explainer, the predictor, and the LightningModule that joins them."""

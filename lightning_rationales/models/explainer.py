@@ -1,0 +1,65 @@
+"""The half of the model that scores units."""
+
+from collections.abc import Iterator
+from typing import Literal
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from lightning_rationales.models.attention import Visibility
+from lightning_rationales.models.encoder import Encoder
+from lightning_rationales.records import PADDING, Batch
+
+# Chunks go through the encoder in groups of about this many pieces, which bounds the memory that a
+# long document needs. A CPU is also fastest on groups that stay in its cache.
+_GROUP_PIECES = {"cpu": 8192}
+_GROUP_PIECES_ELSEWHERE = 32768
+
+
+class Explainer(nn.Module):
+    """Encodes each chunk of `query, document`, pools the pieces of each unit, and gives it a logit."""
+
+    def __init__(self, encoder: Encoder, pooling: Literal["first_last", "mean"]) -> None:
+        super().__init__()
+        self.encoder = encoder
+        self.pooling = pooling
+        self.feature_size = encoder.size * (2 if pooling == "first_last" else 1)
+        self.head = nn.Linear(self.feature_size, 1)
+
+    def forward(self, batch: Batch) -> tuple[Tensor, Tensor]:
+        """Logits `[batch, units]` and features `[batch, units, feature_size]`, both zero on padding."""
+        rows, width = batch.unit_sizes.shape
+        owners, parts = zip(*(self._encode(batch, chunks) for chunks in _groups(batch.chunks)), strict=True)
+        pooled = torch.cat(parts).to(self.head.weight.dtype)
+        features = pooled.new_zeros(rows * width, self.feature_size).index_copy(0, torch.cat(owners), pooled)
+        features = features.view(rows, width, -1)
+        with torch.autocast(features.device.type, enabled=False):  # half precision would tie the ranking
+            logits = self.head(features).squeeze(-1).float()
+        return logits * (batch.unit_sizes > 0), features
+
+    def _encode(self, batch: Batch, chunks: Tensor) -> tuple[Tensor, Tensor]:
+        """The units in these chunks, as places in the flat batch, and their features."""
+        present, places = chunks >= 0, chunks.clamp(min=0)
+        positions = torch.arange(chunks.shape[1], device=chunks.device).expand_as(chunks)
+        states = self.encoder(batch.pieces.take(places), batch.segments.take(places), Visibility(present, positions))
+        unit = batch.unit.take(places).masked_fill(~present, PADDING)
+        in_document = (unit >= 0).flatten()
+        owner = (places // batch.pieces.shape[1] * batch.unit_sizes.shape[1] + unit).flatten()[in_document]
+        owners, sizes = owner.unique_consecutive(return_counts=True)  # a unit never straddles two chunks
+        pieces, starts = in_document.nonzero().squeeze(1), sizes.cumsum(0) - sizes
+        states = states.flatten(0, 1)
+        if self.pooling == "mean":
+            return owners, functional.embedding_bag(pieces, states.float(), starts, mode="mean")
+        ends = torch.stack([pieces[starts], pieces[starts + sizes - 1]], dim=1)
+        return owners, states.index_select(0, ends.flatten()).view(-1, self.feature_size)
+
+
+def _groups(chunks: Tensor) -> Iterator[Tensor]:
+    """Chunks of similar length together, each group cut to its longest."""
+    lengths, order = (chunks >= 0).sum(-1).sort(descending=True, stable=True)
+    limit, sizes, start = _GROUP_PIECES.get(chunks.device.type, _GROUP_PIECES_ELSEWHERE), lengths.tolist(), 0
+    while start < len(sizes):
+        count = max(limit // sizes[start], 1)
+        yield chunks[order[start : start + count], : sizes[start]]
+        start += count

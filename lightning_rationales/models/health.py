@@ -1,0 +1,71 @@
+"""Noticing, and saying in words, that training has gone wrong."""
+
+from collections.abc import Iterator
+
+import torch
+from torch import Tensor
+
+from lightning_rationales.errors import TrainingError
+from lightning_rationales.metrics.counts import Counts, mean, observe, total
+from lightning_rationales.metrics.metric import gather_objects
+from lightning_rationales.metrics.task import confusion
+from lightning_rationales.records import UnitScores
+
+_REMEDIES = "See docs/methods.md, under Collapse."
+
+
+def require_finite(values: dict[str, Tensor], moment: str) -> None:
+    """Stop at the first of the named tensors that is not finite. List causes before their effects."""
+    finite = torch.stack([tensor.isfinite().all() for tensor in values.values()]).tolist()
+    for name, is_finite in zip(values, finite, strict=True):
+        if not is_finite:
+            raise TrainingError(
+                f"Stopped {moment}: NaN or infinity in {name}. The usual causes are a learning rate that "
+                "is too high, and 16-bit precision. Checkpoints of earlier epochs are left as they were."
+            )
+
+
+class CollapseWatch:
+    """Gathers an epoch's evidence that the explainer or the predictor has stopped reading."""
+
+    def __init__(self) -> None:
+        self.counts: Counts = {}
+
+    def see_training(self, kept: float, target: float) -> None:
+        self.counts = total([self.counts, observe("kept", kept), observe("target", target)])
+
+    def see_validation(self, scores: UnitScores, output: Tensor) -> None:
+        spread = scores.mean((scores.logits - scores.mean(scores.logits)[:, None]).abs())
+        seen = [observe("spread", value) for value in spread[scores.valid.sum(-1) > 1].tolist()]
+        if output.ndim == 1:
+            seen += [observe("output", value) | observe("output²", value**2) for value in output.tolist()]
+        self.counts = total([self.counts, *seen])
+
+    def report(self, validation: Counts, has_explainer: bool) -> list[str]:
+        """The warnings for this epoch. Every process must call it."""
+        seen, self.counts = total(gather_objects(self.counts)), {}
+        found = [*_predictor_faults(seen, validation), *(_explainer_faults(seen, validation) if has_explainer else ())]
+        return [f"{fault} {_REMEDIES}" for fault in found]
+
+
+def _predictor_faults(seen: Counts, validation: Counts) -> Iterator[str]:
+    matrix = confusion(validation)
+    answers = {said for _, said in matrix}
+    if len(answers) == 1 < len({true for true, _ in matrix}):
+        yield f"The predictor has collapsed: it answers {answers.pop()!r} for every validation example."
+    first, second = mean(seen, "output"), mean(seen, "output²")
+    if first is not None and second is not None and seen["count", "output"] > 1 and second - first**2 < 1e-6:
+        yield "The predictor has collapsed: it gives nearly the same value for every validation example."
+
+
+def _explainer_faults(seen: Counts, validation: Counts) -> Iterator[str]:
+    kept, target, spread = mean(seen, "kept"), mean(seen, "target"), mean(seen, "spread")
+    if kept is not None and target is not None:
+        if kept < target / 10:
+            yield f"The explainer has collapsed: it keeps almost nothing in training ({kept:.1%} of the units)."
+        if 1 - kept < (1 - target) / 10:
+            yield f"The explainer has collapsed: it keeps almost everything in training ({kept:.1%} of the units)."
+    if spread is not None and spread < 1e-3:
+        yield "The explainer has collapsed: it gives every unit of a document the same score."
+    if not validation.get("selected"):
+        yield "The explainer has collapsed: it selects nothing in any validation example."

@@ -1,0 +1,253 @@
+"""The records that pass between the layers, from a document to its prediction."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field, fields, replace
+from typing import TYPE_CHECKING, Any, Literal, Self
+
+import numpy as np
+
+if TYPE_CHECKING:
+    import torch
+    from torch import Tensor
+
+Span = tuple[int, int]  # in words unless it says otherwise; the end is exclusive
+Label = str | float
+Unit = Literal["sentence", "word"]
+WindowKind = Literal["head", "tfidf", "whole"]
+
+# What `Batch.unit` holds for the pieces that belong to no unit.
+ALWAYS_READ = -1
+PADDING = -2
+
+
+@dataclass
+class Annotation:
+    """The right answer for one example. Spans count from the start of each document."""
+
+    id: str | int
+    label: Label | None
+    spans: dict[str, list[Span]] | None
+    sentence_spans: dict[str, list[Span]] = field(default_factory=dict)
+
+
+@dataclass
+class Example:
+    """A whole original text with its label and gold spans, whatever part the model reads."""
+
+    id: str | int
+    text: str
+    words: np.ndarray  # [words, 2]: character spans
+    sentences: np.ndarray  # [sentences, 2]: word spans
+    query: str = ""
+    label: Label | None = None
+    gold: list[Span] | None = None  # None: not annotated. Empty: annotated, and nothing marked
+    documents: dict[str, Span] = field(default_factory=dict)  # the files that make up `text`
+
+    def __post_init__(self) -> None:
+        self.documents = self.documents or {str(self.id): (0, len(self.words))}
+
+    def word_texts(self, start: int = 0, end: int | None = None) -> list[str]:
+        return [self.text[first:last] for first, last in self.words[start:end].tolist()]
+
+    def characters(self, span: Span) -> Span:
+        """The character span of a word span that is not empty."""
+        return int(self.words[span[0], 0]), int(self.words[span[1] - 1, 1])
+
+    def word_mask(self, spans: Iterable[Span] | None) -> np.ndarray:
+        mask = np.zeros(len(self.words), dtype=bool)
+        for start, end in spans or ():
+            mask[start:end] = True
+        return mask
+
+    def by_document(self, spans: Sequence[Span]) -> dict[str, list[Span]]:
+        """Spans of `text` as spans of the documents that it joins. Empty spans are kept."""
+        return {
+            docid: [
+                (max(start, first) - first, min(end, last) - first)
+                for start, end in spans
+                if (start < last and end > first) or first <= start == end <= last
+            ]
+            for docid, (first, last) in self.documents.items()
+        }
+
+    def annotation(self) -> Annotation:
+        return Annotation(self.id, self.label, None if self.gold is None else self.by_document(self.gold))
+
+
+@dataclass(frozen=True)
+class Reading:
+    """How a document becomes the model's input. The DataModules document each setting."""
+
+    unit: Unit = "sentence"
+    window: WindowKind = "head"
+    max_sentences: int | None = None
+    max_length: int = 512
+    chunk_length: int | None = None
+    language: str = "en"
+
+
+@dataclass(frozen=True)
+class Task:
+    """What a model must know about its data. Take it from a DataModule's `task`."""
+
+    labels: tuple[str, ...]  # empty for regression
+    label_counts: tuple[int, ...] = ()
+    target_range: tuple[float, float] = (0.0, 1.0)
+    constant: Label | None = None  # the training set's majority label or mean target
+    lopsided: bool = False  # whether to weight classes and monitor macro F1 unless told otherwise
+    has_queries: bool = False
+    default_query: str | None = ""  # for a text given without one; None when each needs its own
+    gold_splits: tuple[str, ...] = ()
+    reading: Reading = Reading()
+
+    @property
+    def is_regression(self) -> bool:
+        return not self.labels
+
+    @property
+    def monitor(self) -> str:
+        """The validation score that chooses checkpoints by default. It never looks at gold."""
+        if self.is_regression:
+            return "val/mse"
+        return "val/task_f1_macro" if self.lopsided else "val/task_f1"
+
+    @classmethod
+    def from_dict(cls, saved: dict[str, Any]) -> Task:
+        values: dict[str, Any] = {k: tuple(v) if isinstance(v, list) else v for k, v in saved.items()}
+        return cls(**{**values, "reading": Reading(**saved["reading"])})
+
+
+class _Tensors:
+    """A dataclass whose tensor fields are transformed together."""
+
+    def _apply(self: Any, transform: Callable[[Tensor], Tensor]) -> Any:
+        values = {item.name: getattr(self, item.name) for item in fields(self)}
+        return replace(self, **{k: transform(v) for k, v in values.items() if hasattr(v, "device")})
+
+    def to(self, device: torch.device | str, non_blocking: bool = False) -> Self:
+        return self._apply(lambda tensor: tensor.to(device, non_blocking=non_blocking))
+
+
+@dataclass
+class Batch(_Tensors):
+    """Encoded examples, padded to the longest. A row is `query, document` with the special tokens."""
+
+    pieces: Tensor  # [batch, length]: vocabulary ids; longer than the encoder's limit under `whole`
+    segments: Tensor  # [batch, length]: token type ids
+    unit: Tensor  # [batch, length]: each piece's unit, ALWAYS_READ or PADDING
+    chunks: Tensor  # [chunks, chunk length]: the explainer's inputs, as places in flat `pieces`; -1 pads
+    unit_sizes: Tensor  # [batch, units]: pieces in each unit; 0 on padding
+    gold: Tensor  # [batch, units], bool
+    has_gold: Tensor  # [batch], bool
+    targets: Tensor  # [batch]: class indices or regression targets
+    seeds: Tensor  # [batch]
+    examples: list[Example]
+    unit_spans: list[np.ndarray]  # for each example, [units, 2]: word spans
+    indices: list[int]  # each example's place in its split
+    is_filler: bool = False  # a repeat that keeps a rank in step with the others, and is not scored
+
+    def __len__(self) -> int:
+        return len(self.examples)
+
+    def pin_memory(self) -> Self:
+        return self._apply(lambda tensor: tensor.pin_memory())
+
+
+@dataclass
+class UnitScores(_Tensors):
+    """The explainer's opinion of each unit, and how many of them to keep."""
+
+    logits: Tensor  # [batch, units], float32
+    valid: Tensor  # [batch, units], bool; False on padding
+    features: Tensor  # [batch, units, size], for samplers with heads of their own
+    sparsity: Tensor  # [batch]: π
+    budget: Tensor  # [batch]: how many units to keep
+    seeds: Tensor  # [batch]: a stable hash of each example, for choices that must not depend on the batch
+    gold: Tensor | None = None  # [batch, units], bool; only when the sampler's `reads_gold` allows
+    has_gold: Tensor | None = None  # [batch], bool; likewise
+
+    def mean(self, values: Tensor) -> Tensor:
+        """The float32 mean of `values` `[batch, units]` over each row's real units."""
+        return values.float().masked_fill(~self.valid, 0).sum(-1) / self.valid.sum(-1).clamp(min=1)
+
+    def repeat(self, times: int) -> UnitScores:
+        """Each row `times` times over, the copies next to each other."""
+        return self if times == 1 else self._apply(lambda tensor: tensor.repeat_interleave(times, dim=0))
+
+    def row(self, index: int) -> UnitScores:
+        """One example as a batch of its own, without padding."""
+        units = max(int(self.valid[index].sum()), 1)
+        return self._apply(lambda t: t[index : index + 1, :units] if t.ndim > 1 else t[index : index + 1])
+
+
+@dataclass
+class Selection:
+    """A sampler's choice of units."""
+
+    mask: Tensor  # [batch, units] in 0..1: what the predictor reads
+    probs: Tensor  # [batch, units]: keep probabilities or marginals; when decoding, the units' ranking
+    log_prob: Tensor | None = None  # [batch], for score-function estimators
+
+
+@dataclass
+class Step:
+    """One training step, as a `LossTerm` sees it."""
+
+    scores: UnitScores
+    selection: Selection
+    gold: Tensor  # [batch, units], bool
+    has_gold: Tensor  # [batch], bool
+    output: Tensor  # [batch, classes] of logits, or [batch] in 0..1 for regression
+    predict: Callable[[Tensor], Tensor]  # the predictor's output under another mask
+    task_loss: Callable[[Tensor], Tensor]  # [batch]: the task loss of an output
+
+
+@dataclass
+class Rationale:
+    """What was selected in one document, in that document's words."""
+
+    spans: list[Span] | None = None
+    word_scores: np.ndarray | None = None
+    sentence_scores: np.ndarray | None = None
+    window: Span | None = None  # the words that the explainer read
+    length: int | None = None
+
+
+@dataclass
+class Erasure:
+    """Class probabilities without a rationale, and from it alone."""
+
+    without: dict[str, float] | None = None
+    alone: dict[str, float] | None = None
+
+
+@dataclass
+class Prediction:
+    """A model's answer for one example: one line of an ERASER results file."""
+
+    id: str | int
+    rationales: dict[str, Rationale]
+    label: Label | None = None
+    scores: dict[str, float] | None = None
+    erasure: Erasure = field(default_factory=Erasure)
+    erasure_at: dict[float, Erasure] = field(default_factory=dict)  # by share of top-ranked units
+    sampled_shares: list[float] | None = None  # the share of units kept by each of several samples
+
+    def spans_in(self, example: Example) -> list[Span]:
+        """The selected spans, counted over the example's whole text."""
+        return [
+            (start + example.documents[docid][0], end + example.documents[docid][0])
+            for docid, rationale in self.rationales.items()
+            for start, end in rationale.spans or ()
+        ]
+
+    def window_in(self, example: Example) -> Span:
+        """The words that the explainer read, counted over the example's whole text."""
+        edges = [
+            edge + example.documents[docid][0]
+            for docid, rationale in self.rationales.items()
+            for edge in rationale.window or ()
+        ]
+        return min(edges, default=0), max(edges, default=0)

@@ -1,0 +1,1 @@
+"""Showing results: terminal, HTML, tables and figures. Users' text stays text in all of them."""

@@ -1,0 +1,45 @@
+"""Highlighted text as fragments of HTML, for notebooks, W&B and `lr-cli explain`."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from html import escape
+
+from lightning_rationales.records import Label
+from lightning_rationales.reports.passages import Passage, label_text
+
+# Inline, as a notebook keeps no style sheet. Each differs from the others in more than its colour.
+_STYLES = {
+    "selected": "background:#ffe08a;color:#111;font-weight:700",
+    "gold": "text-decoration:underline 2px #0b57d0;text-underline-offset:3px",
+    "unread": "opacity:.55;font-style:italic",
+}
+
+
+def marked_html(passage: Passage) -> str:
+    parts = []
+    for text, kinds in passage.stretches():
+        tag, style = "mark" if "selected" in kinds else "span", ";".join(_STYLES[k] for k in _STYLES if k in kinds)
+        parts.append(f'<{tag} style="{style}">{escape(text)}</{tag}>' if kinds else escape(text))
+    # The class stops a notebook from reading dollar signs as mathematics.
+    opening = '<div dir="auto" class="tex2jax_ignore mathjax_ignore" style="white-space:pre-wrap;line-height:1.6">'
+    return f"{opening}{''.join(parts)}</div>"
+
+
+def explanation_html(
+    passage: Passage, query: str, label: Label | None, scores: Mapping[str, float], note: str | None, name: str = ""
+) -> str:
+    title = f"{name}: " * bool(name) + label_text(label, max(scores.values(), default=None))
+    asked = f"<div><i>Query: {escape(query)}</i></div>" if query else ""
+    noted = f"<div><small>{escape(note)}</small></div>" if note else ""
+    frame = "margin:1em 0;padding-left:.8em;border-left:3px solid #999"
+    return f'<div style="{frame}"><b>{escape(title)}</b>{asked}{marked_html(passage)}{noted}</div>\n'
+
+
+def plain_page(title: str, fragments: Iterable[str]) -> Iterator[str]:
+    yield (
+        f'<!doctype html>\n<html lang="en"><meta charset="utf-8"><title>{escape(title)}</title>'
+        '<meta name="viewport" content="width=device-width, initial-scale=1">'
+        '<body style="font:16px system-ui,sans-serif;max-width:52rem;margin:2rem auto;padding:0 1rem">'
+        f"<h1>{escape(title)}</h1><p>Each prediction was made from the highlighted text alone.</p>\n"
+    )
+    yield from fragments
+    yield "</body></html>\n"

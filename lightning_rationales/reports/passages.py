@@ -1,0 +1,63 @@
+"""A text with its marks, ready to be shown."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+
+import numpy as np
+
+from lightning_rationales.records import Example, Label, Prediction, Span
+
+
+@dataclass
+class Passage:
+    text: str
+    selected: list[Span]  # in characters, like the others
+    gold: list[Span]
+    window: Span
+
+    @classmethod
+    def of(cls, example: Example, selected: Sequence[Span], window: Span) -> "Passage":
+        """From spans of words."""
+
+        def characters(spans: Sequence[Span]) -> list[Span]:
+            return [example.characters(span) for span in spans if span[0] < span[1]]
+
+        start, end = example.characters(window) if window[0] < window[1] else (0, 0)
+        read = (start if window[0] else 0, end if window[1] < len(example.words) else len(example.text))
+        return cls(example.text, characters(selected), characters(example.gold or []), read)
+
+    def stretches(self) -> Iterator[tuple[str, set[str]]]:
+        """The text in order, each part with those of "selected", "gold" and "unread" that apply."""
+        unread = [(0, self.window[0]), (self.window[1], len(self.text))]
+        kinds = {"selected": self.selected, "gold": self.gold, "unread": unread}
+        edges = np.unique([edge for spans in kinds.values() for span in spans for edge in span])
+        covered = {kind: np.zeros(len(edges), bool) for kind in kinds}
+        for kind, spans in kinds.items():
+            for span in spans:
+                covered[kind][slice(*np.searchsorted(edges, span))] = True
+        for index, (start, end) in enumerate(pairwise(edges.tolist())):
+            yield self.text[start:end], {kind for kind in kinds if covered[kind][index]}
+
+
+@dataclass
+class Case:
+    """A labelled example with a model's answer."""
+
+    id: str | int
+    query: str
+    label: Label | None
+    answer: Label | None
+    confidence: float | None
+    passage: Passage
+
+    @classmethod
+    def of(cls, example: Example, prediction: Prediction) -> "Case":
+        passage = Passage.of(example, prediction.spans_in(example), prediction.window_in(example))
+        confidence = max(prediction.scores.values()) if prediction.scores else None
+        return cls(example.id, example.query, example.label, prediction.label, confidence, passage)
+
+
+def label_text(label: Label | None, confidence: float | None = None) -> str:
+    text = "no prediction" if label is None else label if isinstance(label, str) else f"{label:.4g}"
+    return text if confidence is None else f"{text} ({confidence:.0%})"

@@ -1,0 +1,44 @@
+"""Tables as Markdown, LaTeX and CSV, with every cell kept as text."""
+
+import csv
+import io
+import re
+from collections.abc import Iterable, Mapping, Sequence
+
+Rows = Sequence[Sequence[str]]
+_LATEX = {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "±": r"$\pm$"}
+_LATEX |= {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", "[": "{[}", "]": "{]}", "*": "{*}"}
+_LATEX |= {"Δ": r"$\Delta$"} | {character: f"\\{character}" for character in "&%$#_{}"}
+
+
+def score_table(scores: Mapping[str, float]) -> tuple[list[str], list[list[str]]]:
+    """A header and rows, with a column for each split."""
+    splits, names = (list(dict.fromkeys(key.split("/")[part] for key in scores)) for part in (0, 1))
+    rows = [[n, *(f"{scores[f'{s}/{n}']:.4f}" if f"{s}/{n}" in scores else "-" for s in splits)] for n in names]
+    return ["Score", *splits], rows
+
+
+def markdown_text(text: str) -> str:
+    return re.sub(r"[\\`*<>|&$~]|\](?=[(\[:])|(?<![^\W_])_|_(?![^\W_])", r"\\\g<0>", " ".join(text.split()))
+
+
+def markdown(header: Sequence[str], rows: Rows) -> str:
+    lines = [list(map(markdown_text, header)), ["---"] * len(header), *(list(map(markdown_text, row)) for row in rows)]
+    return "".join(f"| {' | '.join(cells)} |\n" for cells in lines)
+
+
+def latex(header: Sequence[str], rows: Rows) -> str:
+    """A `tabular` for the booktabs package."""
+
+    def line(cells: Sequence[str]) -> str:
+        return " & ".join(" ".join(cell.split()).translate(str.maketrans(_LATEX)) for cell in cells) + r" \\"
+
+    opening = rf"\begin{{tabular}}{{l{'r' * (len(header) - 1)}}}"
+    return "\n".join([opening, r"\toprule", line(header), r"\midrule", *map(line, rows), r"\bottomrule", "\\end{tabular}\n"])
+
+
+def csv_line(cells: Iterable[object]) -> str:
+    """Text that a spreadsheet would run as a formula gets a leading apostrophe."""
+    line = io.StringIO()
+    csv.writer(line).writerow(f"'{c}" if isinstance(c, str) and re.match(r"\s*[=+\-@]|[\t\r]", c) else c for c in cells)
+    return line.getvalue()

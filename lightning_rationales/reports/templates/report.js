@@ -1,0 +1,95 @@
+"use strict";
+const byId = (id) => document.getElementById(id);
+const data = JSON.parse(byId("data").textContent);
+const comparing = data.methods.length > 1;
+const pageSize = comparing ? 1 : 20;
+const shownMethods = new Set(data.methods.keys());
+let matching = data.examples;
+let page = 0;
+
+// Users' text enters the page through textContent only.
+function element(tag, className, text = "") {
+  return Object.assign(document.createElement(tag), { className, textContent: text });
+}
+
+function markedText(example, answer) {
+  const characters = Array.from(data.texts[example.text]); // offsets count code points
+  const unread = [[0, answer.window[0]], [answer.window[1], characters.length]];
+  const kinds = Object.entries({ selected: answer.selected, gold: example.gold, unread });
+  const edges = [...new Set(kinds.flatMap(([, spans]) => spans.flat()))].sort((a, b) => a - b);
+  const text = element("div", "text");
+  text.dir = "auto";
+  edges.slice(0, -1).forEach((start, index) => {
+    const marks = kinds.filter(([, spans]) => spans.some(([a, b]) => a <= start && start < b));
+    const names = marks.map(([name]) => name).join(" ");
+    text.append(element("span", names, characters.slice(start, edges[index + 1]).join("")));
+  });
+  return text;
+}
+
+function article(example) {
+  const node = element("article", "");
+  node.append(element("h3", "", `${example.id} · label: ${example.label}`));
+  if (example.query) node.append(element("p", "query", `Query: ${example.query}`));
+  const answers = element("div", "answers");
+  example.answers.forEach((answer, method) => {
+    if (!shownMethods.has(method)) return;
+    const verdict = `${data.methods[method] || "Predicted"}: ${answer.said}${answer.wrong ? ` ✗ ${data.wrong}` : ""}`;
+    const column = element("section", "");
+    column.append(element("p", answer.wrong ? "answer wrong" : "answer", verdict), markedText(example, answer));
+    answers.append(column);
+  });
+  node.append(answers);
+  return node;
+}
+
+function draw() {
+  const first = page * pageSize;
+  const shown = matching.slice(first, first + pageSize);
+  byId("examples").replaceChildren(...shown.map(article));
+  const range = shown.length > 1 ? `${first + 1} to ${first + shown.length}` : first + 1;
+  byId("count").textContent = shown.length ? `${range} of ${matching.length}` : "No document matches";
+  byId("previous").disabled = page === 0;
+  byId("next").disabled = first + pageSize >= matching.length;
+}
+
+function filter() {
+  const [outcome, label, wanted] = [byId("outcome").value, byId("label").value, byId("search").value.toLowerCase()];
+  const found = (text) => !wanted || text.toLowerCase().includes(wanted);
+  const textFound = data.texts.map(found);
+  matching = data.examples.filter((example) => {
+    const wrong = example.answers.some((answer, method) => answer.wrong && shownMethods.has(method));
+    return (outcome === "all" || wrong === (outcome === "wrong"))
+      && (!label || example.label === label)
+      && (textFound[example.text] || found(example.id) || found(example.query));
+  });
+  page = 0;
+  draw();
+}
+
+function turn(pages) {
+  page += pages;
+  draw();
+  byId("documents").scrollIntoView();
+}
+
+for (const label of data.labels) byId("label").append(new Option(label, label));
+byId("label").parentElement.hidden = data.labels.length === 0;
+if (comparing) {
+  data.methods.forEach((name, method) => {
+    const box = Object.assign(document.createElement("input"), { type: "checkbox", checked: true });
+    box.addEventListener("change", () => {
+      if (box.checked) shownMethods.add(method);
+      else shownMethods.delete(method);
+      if (byId("outcome").value === "all") draw();
+      else filter();
+    });
+    const choice = element("label", "", ` ${name}`);
+    choice.prepend(box);
+    byId("methods").append(choice);
+  });
+}
+for (const id of ["outcome", "label", "search"]) byId(id).addEventListener("input", filter);
+byId("previous").addEventListener("click", () => turn(-1));
+byId("next").addEventListener("click", () => turn(1));
+draw();

@@ -1,0 +1,65 @@
+"""Tables and highlighted text for a terminal."""
+
+import re
+from collections.abc import Mapping, Sequence
+
+from rich import box
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from lightning_rationales.reports.passages import Passage
+from lightning_rationales.reports.tables import score_table
+
+# Escape codes, and the marks that reverse the direction of what follows.
+_CONTROL = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+_STYLES = {"selected": "bold black on bright_yellow", "gold": "underline", "unread": "dim"}
+_BRACKETS = {"selected": ("[[", "]]"), "gold": ("{{", "}}"), "unread": ("<<unread: ", ">>")}
+_NAMES = {"selected": "selected", "gold": "gold rationale", "unread": "outside the window"}
+
+
+def harmless(text: str) -> str:
+    return _CONTROL.sub("\ufffd", text).replace("\r", "")
+
+
+def _marked(console: Console, stretches: Sequence[tuple[str, set[str]]]) -> Text:
+    """With styles or, where there are none (in a pipe or a file), with brackets."""
+    marked, before = Text(), set[str]()
+    for text, kinds in [*stretches, ("", set[str]())]:
+        if console.color_system is None:
+            marked.append("".join(pair[1] for kind, pair in reversed(_BRACKETS.items()) if kind in before - kinds))
+            marked.append("".join(pair[0] for kind, pair in _BRACKETS.items() if kind in kinds - before))
+        marked.append(harmless(text), " ".join(style for kind, style in _STYLES.items() if kind in kinds))
+        before = kinds
+    return marked
+
+
+def print_legend(console: Console, kinds: Sequence[str]) -> None:
+    console.print(Text("Marks: ") + Text("  ").join(_marked(console, [(_NAMES[kind], {kind})]) for kind in kinds))
+
+
+def print_passage(console: Console, title: str, query: str, passage: Passage, longest_gap: int | None = None) -> None:
+    """A titled passage. Unmarked stretches longer than `longest_gap` characters lose their middle."""
+    stretches = []
+    for text, kinds in passage.stretches():
+        if longest_gap and len(text) > longest_gap and kinds <= {"unread"}:
+            text = f"{text[: longest_gap // 2]} […] {text[-longest_gap // 2 :]}"
+        stretches.append((text.replace("\n", " ") if longest_gap else text, kinds))
+    console.print()
+    console.print(Text(harmless(title), "bold"))
+    if query:
+        console.print(Text(f"Query: {harmless(query)}", "italic"))
+    console.print(_marked(console, stretches), soft_wrap=not console.is_terminal)
+
+
+def print_table(console: Console, header: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
+    table = Table(box=box.SIMPLE_HEAD)
+    for index, name in enumerate(header):
+        table.add_column(Text(harmless(name)), justify="right" if index else "left", overflow="fold")
+    for row in rows:
+        table.add_row(*(Text(harmless(cell)) for cell in row))
+    console.print(table)
+
+
+def print_scores(console: Console, scores: Mapping[str, float]) -> None:
+    print_table(console, *score_table(scores))

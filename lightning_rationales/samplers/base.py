@@ -1,0 +1,53 @@
+"""The interface of a sampler."""
+
+from typing import Literal
+
+import torch
+from torch import Tensor, nn
+
+from lightning_rationales.masks import top_units
+from lightning_rationales.records import Selection, UnitScores
+
+
+class MaskSampler(nn.Module):
+    """Chooses which units the predictor reads. A subclass must write `sample`.
+
+    Store each constructor argument under its own name, so that the sampler can be saved.
+    """
+
+    #: Masks drawn for each training example. `sample` gets each row that many times in a run.
+    num_samples: int = 1
+    #: False for a rule that ignores the scores. No explainer is built then.
+    needs_explainer: bool = True
+    #: Whether a gate of exactly 0 passes a gradient to the explainer, as under straight-through.
+    #: False lets the predictor drop those units in training, which is faster.
+    needs_gradient_at_zero: bool = True
+    #: When `scores.gold` and `scores.has_gold` are filled in.
+    reads_gold: Literal["never", "training", "always"] = "never"
+
+    def __init__(self) -> None:
+        super().__init__()
+
+    def setup(self, feature_size: int) -> None:
+        """Build any layers over `scores.features`. Called once, before optimisers and state loading."""
+
+    def sample(self, scores: UnitScores) -> Selection:
+        """Draw a training mask, with zeros on padding."""
+        raise NotImplementedError(f"{type(self).__name__} must define sample(scores).")
+
+    def decode(self, scores: UnitScores) -> Selection:
+        """The hard, deterministic mask for evaluation: by default the `budget` highest logits."""
+        return Selection(top_units(scores.logits, scores.valid, scores.budget), keep_probabilities(scores))
+
+    def surrogate_loss(self, selection: Selection, cost: Tensor) -> Tensor:
+        """An extra loss `[batch]`, given each mask's detached task loss `cost`."""
+        return torch.zeros_like(cost)
+
+
+def keep_probabilities(scores: UnitScores) -> Tensor:
+    return torch.sigmoid(scores.logits.float()) * scores.valid
+
+
+def straight_through(hard: Tensor, soft: Tensor) -> Tensor:
+    """Exactly the values of `hard`, with the gradient of `soft`."""
+    return hard + (soft - soft.detach())

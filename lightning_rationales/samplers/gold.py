@@ -1,0 +1,45 @@
+"""Baselines that read human rationales."""
+
+import torch
+from torch import Tensor
+from torch.nn.functional import binary_cross_entropy_with_logits
+
+from lightning_rationales.records import Selection, UnitScores
+from lightning_rationales.samplers.base import MaskSampler, keep_probabilities
+
+
+class GoldRationale(MaskSampler):
+    """The gold units, in training and in testing: a ceiling for the predictor."""
+
+    needs_explainer = False
+    needs_gradient_at_zero = False
+    reads_gold = "always"
+
+    def sample(self, scores: UnitScores) -> Selection:
+        return self.decode(scores)
+
+    def decode(self, scores: UnitScores) -> Selection:
+        assert scores.gold is not None
+        return Selection(scores.gold.float(), scores.gold.float())
+
+
+class Pipeline(MaskSampler):
+    """The explainer learns from gold alone and the predictor from gold rationales; testing chains them.
+
+    A training example without gold teaches the predictor only, on the explainer's best units.
+    """
+
+    needs_gradient_at_zero = False
+    reads_gold = "training"
+
+    def sample(self, scores: UnitScores) -> Selection:
+        assert scores.gold is not None
+        assert scores.has_gold is not None
+        gold = scores.gold.float()
+        surprise = binary_cross_entropy_with_logits(scores.logits.float(), gold, reduction="none")
+        mask = torch.where(scores.has_gold[:, None], gold, self.decode(scores).mask)
+        return Selection(mask, keep_probabilities(scores), -scores.mean(surprise) * scores.has_gold)
+
+    def surrogate_loss(self, selection: Selection, cost: Tensor) -> Tensor:
+        assert selection.log_prob is not None
+        return -selection.log_prob

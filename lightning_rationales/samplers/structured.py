@@ -1,0 +1,37 @@
+"""What the samplers under a budget and a contiguity bonus share."""
+
+from collections.abc import Callable
+
+from torch import Tensor
+
+from lightning_rationales.errors import require
+from lightning_rationales.records import Selection, UnitScores
+from lightning_rationales.samplers.base import MaskSampler, keep_probabilities
+from lightning_rationales.solvers import budget_map
+
+
+class _StructuredSampler(MaskSampler):
+    """Scores a mask z by `logits · z + transition · Σ z[i] z[i+1]`, and decodes the best one."""
+
+    needs_gradient_at_zero = False
+
+    def __init__(self, temperature: float, transition: float, exact_budget: bool) -> None:
+        super().__init__()
+        name = type(self).__name__
+        require(temperature > 0, f"{name}'s temperature must be above 0, got {temperature}.")
+        require(transition >= 0, f"{name}'s transition must be 0 or more, got {transition}.")
+        self.temperature = temperature
+        self.transition = transition
+        self.exact_budget = exact_budget
+
+    def decode(self, scores: UnitScores) -> Selection:
+        return Selection(self._solve(budget_map, scores).detach(), keep_probabilities(scores))
+
+    def _solve(self, solver: Callable[..., Tensor], scores: UnitScores, noise: Tensor | float = 0) -> Tensor:
+        return solver(
+            (scores.logits.float() + noise) / self.temperature,
+            scores.budget,
+            self.transition / self.temperature,
+            lengths=scores.valid.sum(-1),
+            exact_budget=self.exact_budget,
+        )
