@@ -7,4 +7,4 @@ model:
   attention_dropout: 0.0  # it takes attention off the CPU's fused kernel
 trainer:
   accelerator: cpu
-  max_epochs: 6
+  max_epochs: 4

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from rich.console import Console
 
+from lightning_rationales.experiments.cpu import tune_process
 from lightning_rationales.experiments.run import execute
 from lightning_rationales.experiments.setup import parse
 from lightning_rationales.reports import terminal
@@ -14,6 +15,7 @@ _SHORT_ENOUGH = 1500  # characters; a longer text is for the report
 
 
 def run(command: str, arguments: Sequence[str]) -> int:
+    tune_process()
     outcome = execute(command, parse(command, arguments))
     if outcome is None:
         return 0

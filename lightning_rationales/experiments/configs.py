@@ -59,10 +59,10 @@ def shipped() -> dict[str, Path]:
     return {path.relative_to(folder).with_suffix("").as_posix(): path for path in paths}
 
 
-def find(name: str, near: Path | None = None) -> Path:
+def find(name: str, near: Path | None = None, but_not: Path | None = None) -> Path:
     """A file, beside `near` or from the current folder, or else a shipped config."""
     for path in ([near / name] if near else []) + [Path(name).expanduser()]:
-        if path.is_file():
+        if path.is_file() and not (but_not and path.samefile(but_not)):
             return path
     known, stem = shipped(), name.removeprefix("configs/").removesuffix(".yaml")
     for candidate in (stem, f"methods/{stem}", f"compare/{stem}"):

@@ -111,34 +111,13 @@ def _choose_folder(command: str, setup: Setup) -> tuple[RunFolder, bool]:
     return (RunFolder.new(setup.name) if setup.run_dir is None else RunFolder(setup.run_dir)), False
 
 
-def _as_list(value: Any) -> list[Any]:
-    return [] if value is None or isinstance(value, bool) else list(value) if isinstance(value, list) else [value]
-
-
 def _trainer(command: str, setup: Setup, folder: RunFolder, monitor: str, epochs: Callback, step: int) -> Trainer:
-    arguments = setup.trainer_arguments()
-    require(
-        arguments["enable_checkpointing"] is not False,
-        "A run tests and exports its best checkpoint, so trainer.enable_checkpointing cannot be false.",
-    )
     ours: list[Callback] = [callbacks.ResultsWriter(folder)]
     if command == "fit":
         mode = "min" if lower_is_better(monitor) else "max"
         stop = callbacks.StopEarly(monitor, patience=setup.config["patience"], mode=mode)
         ours += [epochs, stop, callbacks.BestCheckpoint(folder, monitor, mode), callbacks.LastCheckpoint(folder)]
-    plugins = _as_list(arguments["plugins"])
-    if not any(isinstance(plugin, CheckpointIO) for plugin in plugins):
-        plugins.append(callbacks.WholeCheckpoints())
-    arguments |= {
-        "callbacks": ours + _as_list(arguments["callbacks"]),
-        "logger": [CurveLogger(folder.curves, step), *_as_list(arguments["logger"])],
-        "plugins": plugins,
-        "default_root_dir": folder.path,
-    }
-    try:
-        return Trainer(**arguments)
-    except (MisconfigurationException, ValueError) as error:
-        raise InputError(f"The trainer's settings do not work here: {error}") from None
+    return setup.build_trainer(ours, [CurveLogger(folder.curves, step)], folder.path)
 
 
 def _best_checkpoint(trainer: Trainer) -> Path | None:

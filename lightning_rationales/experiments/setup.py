@@ -5,12 +5,16 @@ import json
 import re
 import sys
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import jsonargparse
-from pytorch_lightning import Trainer
+from pytorch_lightning import Callback, Trainer
+from pytorch_lightning.loggers import Logger
+from pytorch_lightning.plugins import CheckpointIO
+from pytorch_lightning.utilities.exceptions import MisconfigurationException
+from lightning_rationales.experiments.callbacks import WholeCheckpoints
 from pytorch_lightning.cli import LightningArgumentParser, LightningCLI
 
 from lightning_rationales import parts
@@ -63,13 +67,13 @@ class _Parser(LightningCLI):
         try:
             self.config = parser.parse_args(args)
         except jsonargparse.ArgumentError as error:
-            raise InputError(_shortened(str(error))) from None
+            raise InputError(shortened(str(error))) from None
 
     def instantiate_classes(self) -> None:
         pass
 
 
-def _shortened(message: str) -> str:
+def shortened(message: str) -> str:
     """jsonargparse's complaint, less its account of every type that it tried."""
     noise = r"Does not validate|Subtypes:|Errors:|Given value|Expected a <class 'NoneType'>|Problem with given"
     lines = (line.strip(" -") for line in message.splitlines())
@@ -107,17 +111,45 @@ class Setup:
         check_gold(arguments["sampler"], arguments["terms"], task, stage)
         return arguments
 
-    def monitor(self, task: Task) -> str:
-        monitor = self.config["monitor"] or task.monitor
+    def with_settings(self, **settings: Any) -> "Setup":
+        return replace(self, config=self.config | settings)
+
+    def monitor(self, task: Task, instead: str | None = None) -> str:
+        monitor = instead or self.config["monitor"] or task.monitor
         choices = [f"val/{name}" for name in monitorable_scores(task.is_regression, "val" in task.gold_splits)]
         require(monitor in choices, f"Cannot monitor {monitor} on this data. Choose from {', '.join(choices)}.")
         return monitor
 
-    def trainer_arguments(self) -> dict[str, Any]:
+    def build_trainer(
+        self, callbacks: Sequence[Callback] = (), loggers: Sequence[Logger] = (), root: Path | None = None
+    ) -> Trainer:
+        """The configured trainer, with these callbacks and loggers before the user's own."""
         parser = LightningArgumentParser(exit_on_error=False)
         parser.add_lightning_class_args(Trainer, "trainer")
-        built = parser.instantiate_classes(jsonargparse.Namespace(trainer=self._cli.config.trainer))
-        return dict(vars(built.trainer))
+        arguments = vars(parser.instantiate(jsonargparse.Namespace(trainer=self._cli.config.trainer)).trainer)
+        require(
+            arguments["enable_checkpointing"] is not False,
+            "A run tests and exports its best checkpoint, so trainer.enable_checkpointing cannot be false.",
+        )
+        plugins = _as_list(arguments["plugins"])
+        if not any(isinstance(plugin, CheckpointIO) for plugin in plugins):
+            plugins.append(WholeCheckpoints())
+        ours = {
+            "callbacks": [*callbacks, *_as_list(arguments["callbacks"])],
+            "logger": [*loggers, *_as_list(arguments["logger"])] or False,
+            "plugins": plugins,
+            "default_root_dir": root,
+        }
+        try:
+            return Trainer(**arguments | ours)
+        except (MisconfigurationException, ValueError) as error:
+            raise InputError(f"The trainer's settings do not work here: {error}") from None
+
+
+def _as_list(value: Any) -> list[Any]:
+    if value is None or isinstance(value, bool):
+        return []
+    return list(value) if isinstance(value, list) else [value]
 
 
 def split_arguments(arguments: Sequence[str]) -> tuple[list[str], list[str]]:

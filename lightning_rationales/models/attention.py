@@ -24,6 +24,7 @@ class Visibility:
     positions: Tensor  # [batch, length]
     gates: Tensor | None = None  # [batch, length]; None when every gate is a constant 1
     has_zero_gates: bool = False  # whether some present pieces have a gate of 0 that needs its gradient
+    wanted: Tensor | None = None  # [batch, count]: attend from these places only, and put the results first
 
     def allowed(self, sliding_window: int | None) -> Tensor:
         allowed = self.present[:, None, None, :]
@@ -32,6 +33,20 @@ class Visibility:
         # A local window counts positions, not places, so dropping pieces brings no others into it.
         near = (self.positions[:, :, None] - self.positions[:, None, :]).abs() < sliding_window
         return allowed & (near | ~self.present[:, :, None])[:, None]  # padding needs something to attend to
+
+
+def take(states: Tensor, places: Tensor) -> Tensor:
+    """`states[row, places[row]]` for each row."""
+    offsets = torch.arange(len(places), device=places.device)[:, None] * states.shape[1]
+    return states.flatten(0, 1).index_select(0, (places + offsets).flatten()).unflatten(0, places.shape)
+
+
+def pack(kept: Tensor) -> tuple[Tensor, Tensor]:
+    """The places of each row's kept pieces, moved to the front, and which of those slots are filled."""
+    counts = kept.sum(-1)
+    present = torch.arange(int(counts.max()), device=kept.device) < counts[:, None]
+    places = torch.zeros_like(present, dtype=torch.long).masked_scatter(present, kept.nonzero()[:, 1])
+    return places, present
 
 
 def gated_attention(
@@ -49,14 +64,19 @@ def gated_attention(
 ) -> tuple[Tensor, None]:
     """`[batch, heads, length, size]` in, `[batch, length, heads, size]` out, as transformers expects."""
     scale = scaling or query.shape[-1] ** -0.5
-    allowed, gates = visibility.allowed(sliding_window), visibility.gates
+    allowed, gates, length = visibility.allowed(sliding_window), visibility.gates, query.shape[2]
+    if visibility.wanted is not None:
+        query = take(query.transpose(1, 2), visibility.wanted).transpose(1, 2)
     if gates is None:
         output = functional.scaled_dot_product_attention(query, key, value, allowed, dropout, scale=scale)
     elif visibility.has_zero_gates:
         output = _attend_explicitly(query, key, value, allowed, gates, dropout, scale)
     else:
         output = _attend_fused(query, key, value, allowed, gates, dropout, scale)
-    return output.transpose(1, 2), None
+    output = output.transpose(1, 2)
+    if visibility.wanted is not None:
+        output = functional.pad(output, (0, 0, 0, 0, 0, length - output.shape[1]))
+    return output, None
 
 
 def _attend_fused(

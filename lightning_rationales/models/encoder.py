@@ -8,8 +8,9 @@ from torch import Tensor, nn
 from transformers import AutoConfig, AutoModel, PretrainedConfig
 from transformers.models.auto.modeling_auto import MODEL_MAPPING
 
-from lightning_rationales.errors import InputError, require
-from lightning_rationales.models.attention import GATED_ATTENTION, Visibility
+from lightning_rationales.errors import require
+from lightning_rationales.models.attention import GATED_ATTENTION, Visibility, take
+from lightning_rationales.models.shortcuts import can_narrow, narrowed, use_quick_dropout
 from lightning_rationales.pretrained import fetching
 
 # The names that the encoder families give to their dropout rates.
@@ -61,6 +62,7 @@ class Encoder(nn.Module):
         else:
             with fetching(name):
                 self.model = AutoModel.from_pretrained(name, config=config, **options)
+        use_quick_dropout(self.model)
         self.model.train()  # from_pretrained leaves dropout off, and Lightning does not turn it on
         if hasattr(self.model, "pooler"):
             self.model.pooler = None  # never used, and DDP objects to unused parameters
@@ -73,10 +75,21 @@ class Encoder(nn.Module):
         self._first_position = 0 if padding_index is None else padding_index + 1
         self.max_length: int = config.max_position_embeddings - self._first_position
 
-    def forward(self, pieces: Tensor, segments: Tensor, visibility: Visibility) -> Tensor:
-        inputs = {"token_type_ids": segments} if self._reads_segments else {}
-        positions = visibility.positions + self._first_position
-        return self.model(pieces, position_ids=positions, visibility=visibility, **inputs).last_hidden_state
+    @property
+    def _layers(self) -> nn.ModuleList | None:
+        """None for an encoder that shares one layer, as ALBERT does."""
+        depth = self.model.config.num_hidden_layers
+        return next((m for m in self.model.modules() if isinstance(m, nn.ModuleList) and len(m) == depth), None)
+
+    def forward(self, pieces: Tensor, segments: Tensor, visibility: Visibility, wanted: Tensor | None = None) -> Tensor:
+        """Every piece's state `[batch, length, size]`, or those at the places `wanted` `[batch, count]`."""
+        inputs = {"position_ids": visibility.positions + self._first_position, "visibility": visibility}
+        inputs |= {"token_type_ids": segments} if self._reads_segments else {}
+        if wanted is not None and (layers := self._layers) and can_narrow(layers[-1]):
+            with narrowed(layers[-1], wanted):
+                return self.model(pieces, **inputs).last_hidden_state
+        states = self.model(pieces, **inputs).last_hidden_state
+        return states if wanted is None else take(states, wanted)
 
     def saved_config(self) -> dict[str, Any]:
         return _without_code(self.model.config.to_dict())
@@ -85,9 +98,6 @@ class Encoder(nn.Module):
         """Stop training the embeddings and the lowest `layers` layers."""
         depth = self.model.config.num_hidden_layers
         require(0 <= layers <= depth, f"Cannot freeze {layers} layers of an encoder that has {depth}.")
-        stacks = [part for part in self.model.modules() if isinstance(part, nn.ModuleList) and len(part) == depth]
-        if layers and not stacks:
-            raise InputError("This encoder shares its layers, so only its embeddings can be frozen (0 layers).")
-        self.model.embeddings.requires_grad_(False)
-        if layers:
-            stacks[0][:layers].requires_grad_(False)
+        require(self._layers or not layers, "This encoder shares its layers, so only its embeddings can be frozen.")
+        for part in (self.model.embeddings, *(self._layers or [])[:layers]):
+            part.requires_grad_(False)

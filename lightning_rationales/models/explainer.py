@@ -7,25 +7,45 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from lightning_rationales.models.attention import Visibility
+from lightning_rationales.models.attention import Visibility, pack
 from lightning_rationales.models.encoder import Encoder
 from lightning_rationales.records import PADDING, Batch
 
 # Chunks go through the encoder in groups of about this many pieces, which bounds the memory that a
 # long document needs. A CPU is also fastest on groups that stay in its cache.
-_GROUP_PIECES = {"cpu": 8192}
+_GROUP_PIECES = {"cpu": 2048}
 _GROUP_PIECES_ELSEWHERE = 32768
+
+
+class PositionBias(nn.Module):
+    """A learned, piecewise linear function of how far through the window a unit lies.
+
+    An encoder that reads in chunks cannot tell a document's opening from its conclusion.
+    """
+
+    KNOTS = 6
+    GAIN = 8.0  # Adam moves each weight at one pace, and a logit sums far fewer of these than of the head's
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.heights = nn.Parameter(torch.zeros(self.KNOTS))
+
+    def forward(self, valid: Tensor) -> Tensor:
+        progress = (valid.cumsum(-1) - 0.5) / valid.sum(-1, keepdim=True)
+        distances = progress[..., None] * (self.KNOTS - 1) - torch.arange(self.KNOTS, device=valid.device)
+        return self.GAIN * ((1 - distances.abs()).clamp(min=0) * self.heights.float()).sum(-1)
 
 
 class Explainer(nn.Module):
     """Encodes each chunk of `query, document`, pools the pieces of each unit, and gives it a logit."""
 
-    def __init__(self, encoder: Encoder, pooling: Literal["first_last", "mean"]) -> None:
+    def __init__(self, encoder: Encoder, pooling: Literal["first_last", "mean"], position_bias: bool) -> None:
         super().__init__()
         self.encoder = encoder
         self.pooling = pooling
         self.feature_size = encoder.size * (2 if pooling == "first_last" else 1)
         self.head = nn.Linear(self.feature_size, 1)
+        self.position_bias = PositionBias() if position_bias else None
 
     def forward(self, batch: Batch) -> tuple[Tensor, Tensor]:
         """Logits `[batch, units]` and features `[batch, units, feature_size]`, both zero on padding."""
@@ -36,19 +56,27 @@ class Explainer(nn.Module):
         features = features.view(rows, width, -1)
         with torch.autocast(features.device.type, enabled=False):  # half precision would tie the ranking
             logits = self.head(features).squeeze(-1).float()
-        return logits * (batch.unit_sizes > 0), features
+        valid = batch.unit_sizes > 0
+        if self.position_bias is not None:
+            logits = logits + self.position_bias(valid)
+        return logits * valid, features
 
     def _encode(self, batch: Batch, chunks: Tensor) -> tuple[Tensor, Tensor]:
         """The units in these chunks, as places in the flat batch, and their features."""
         present, places = chunks >= 0, chunks.clamp(min=0)
         positions = torch.arange(chunks.shape[1], device=chunks.device).expand_as(chunks)
-        states = self.encoder(batch.pieces.take(places), batch.segments.take(places), Visibility(present, positions))
+        inputs = batch.pieces.take(places), batch.segments.take(places), Visibility(present, positions)
         unit = batch.unit.take(places).masked_fill(~present, PADDING)
-        in_document = (unit >= 0).flatten()
-        owner = (places // batch.pieces.shape[1] * batch.unit_sizes.shape[1] + unit).flatten()[in_document]
-        owners, sizes = owner.unique_consecutive(return_counts=True)  # a unit never straddles two chunks
-        pieces, starts = in_document.nonzero().squeeze(1), sizes.cumsum(0) - sizes
-        states = states.flatten(0, 1)
+        owner = places // batch.pieces.shape[1] * batch.unit_sizes.shape[1] + unit
+        pooled = unit >= 0
+        if self.pooling == "mean":
+            states, slots = self.encoder(*inputs), pooled
+        else:
+            pooled = pooled & ((unit != unit.roll(1, 1)) | (unit != unit.roll(-1, 1)))
+            wanted, slots = pack(pooled)
+            states = self.encoder(*inputs, wanted=wanted)
+        owners, sizes = owner[pooled].unique_consecutive(return_counts=True)  # a unit never straddles two chunks
+        pieces, starts, states = slots.flatten().nonzero().squeeze(1), sizes.cumsum(0) - sizes, states.flatten(0, 1)
         if self.pooling == "mean":
             return owners, functional.embedding_bag(pieces, states.float(), starts, mode="mean")
         ends = torch.stack([pieces[starts], pieces[starts + sizes - 1]], dim=1)

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from lightning_rationales.masks import fit_to_limit
-from lightning_rationales.models.attention import Visibility
+from lightning_rationales.models.attention import Visibility, pack
 from lightning_rationales.models.encoder import Encoder
 from lightning_rationales.records import ALWAYS_READ, Batch
 
@@ -51,25 +51,17 @@ class Predictor(nn.Module):
             for tensor in (batch.pieces, batch.segments, batch.unit)
         )
         kept = (unit == ALWAYS_READ) | ((unit >= 0) & enters.gather(1, unit.clamp(min=0)))
-        places, present = _pack(kept)
+        places, present = pack(kept)
         unit = unit.gather(1, places)
         gates = torch.where(unit >= 0, mask.gather(1, unit.clamp(min=0)), 1.0) * present
         positions = (gates > 0).cumsum(-1) - 1 if self.close_gaps else places
         is_binary = not mask.requires_grad and bool(((gates == 1) == present).all())
         visibility = Visibility(present, positions, None if is_binary else gates, keeps_closed)
-        states = self.encoder(pieces.gather(1, places), segments.gather(1, places), visibility)
+        inputs = pieces.gather(1, places), segments.gather(1, places), visibility
         if self.pooling == "cls":
-            summary = states[:, 0]
+            summary = self.encoder(*inputs, wanted=torch.zeros_like(places[:, :1]))[:, 0]
         else:
-            summary = (states * gates[..., None]).sum(1) / gates.sum(1, keepdim=True)
+            summary = (self.encoder(*inputs) * gates[..., None]).sum(1) / gates.sum(1, keepdim=True)
         with torch.autocast(summary.device.type, enabled=False):
             output = self.head(summary.to(self.head.weight.dtype))
         return output.to(torch.promote_types(output.dtype, torch.float32))
-
-
-def _pack(kept: Tensor) -> tuple[Tensor, Tensor]:
-    """The places of each row's kept pieces, moved to the front, and which of those slots are filled."""
-    counts = kept.sum(-1)
-    present = torch.arange(int(counts.max()), device=kept.device) < counts[:, None]
-    places = torch.zeros_like(present, dtype=torch.long).masked_scatter(present, kept.nonzero()[:, 1])
-    return places, present

@@ -49,6 +49,7 @@ class Rationalizer(LightningModule):
         budget: A number of units to select. When set, it takes the place of `sparsity`.
         pooling: A unit's features: the states of its first and last piece, or the mean of all.
         predictor_pooling: What the predictor's head reads: the first token, or the gated mean.
+        position_bias: Add to each logit a learned function of the unit's place in the window.
         shared_encoder: Use one encoder for both halves, trained at `explainer_lr`.
         close_gaps: Number the selected pieces consecutively, which hides from the predictor where
             they stood. None means only under the `whole` window, which needs it.
@@ -78,6 +79,7 @@ class Rationalizer(LightningModule):
         budget: int | None = None,
         pooling: Literal["first_last", "mean"] = "first_last",
         predictor_pooling: Literal["cls", "mean"] = "cls",
+        position_bias: bool = False,
         shared_encoder: bool = False,
         close_gaps: bool | None = None,
         frozen_explainer_layers: int | None = None,
@@ -113,7 +115,7 @@ class Rationalizer(LightningModule):
         )
         self.explainer = None
         if self.sampler.needs_explainer:
-            self.explainer = Explainer(reader if shared_encoder else copy.deepcopy(reader), pooling)
+            self.explainer = Explainer(reader if shared_encoder else copy.deepcopy(reader), pooling, position_bias)
             if frozen_explainer_layers is not None:
                 self.explainer.encoder.freeze(frozen_explainer_layers)
         if frozen_predictor_layers is not None:

@@ -11,8 +11,9 @@ from lightning_rationales.solvers import mixture as mix
 from lightning_rationales.solvers.bitsets import add_at, shifted, sum_at
 from lightning_rationales.solvers.cholesky import dot
 from lightning_rationales.solvers.compiled import Array, count_ones, inner_kernel, kernel, take_ticket
+from lightning_rationales.solvers.lanes import LANES
 from lightning_rationales.solvers.mixture import Mixture
-from lightning_rationales.solvers.viterbi import best_structure, stripe, stripe_width
+from lightning_rationales.solvers.viterbi import best_structure, pad, stripe, stripe_width
 
 LEAST_GAIN = 1e-10  # a structure that beats the atoms by less than this is not added
 ROUNDING = 1e-15  # the relative error allowed for in a sum of scores
@@ -33,23 +34,24 @@ def solve_rows(
     marginals: Array,
     atoms: Array,
     sizes: Array,
+    allowance: int,
 ) -> int:
     """Solve the rows drawn from `tickets`, and return how many of them hit the step limit.
 
     Fills `marginals` [batch, length], which come zeroed, `sizes` [batch] with the number of atoms, and
     `atoms` [batch, capacity + 1, words] with their bit sets. A row's last bit set is its anchor.
+    Stops drawing rows once their solutions hold `allowance` atoms in all.
     """
     mixture = mix.allocate(atoms.shape[1] - 1)
-    table = np.empty(cells + 4 * longest)
-    scratch = np.empty((3, 5 * longest + 4))
+    table = np.empty(cells + LANES * longest)
+    scratch = np.empty((3, LANES * (2 * longest + 1)))
     unfinished = 0
-    while True:
+    while allowance > 0:
         row = take_ticket(tickets)
         if row >= len(scores):
-            return unfinished
-        length = lengths[row]
+            break
         sizes[row], finished = _solve(
-            scores[row, :length],
+            scores[row, : lengths[row]],
             bonus[row],
             budgets[row],
             exact,
@@ -59,8 +61,10 @@ def solve_rows(
             table,
             scratch,
         )
-        _write_marginals(atoms[row], mixture.weights, sizes[row], length, marginals[row])
+        _write_marginals(atoms[row], mixture.weights, sizes[row], marginals[row])
         unfinished += not finished
+        allowance -= sizes[row]
+    return unfinished
 
 
 @inner_kernel
@@ -79,8 +83,10 @@ def _solve(
     length, anchor = len(scores), atoms[-1]
     residual, striped_scores, striped_bonus = scratch[0], scratch[1], scratch[2]
     width = stripe_width(length, budget, exact)
-    stripe(bonus, length, budget, width, 0.0, striped_bonus)
-    stripe(scores, length, budget, width, -np.inf, striped_scores)
+    pad(bonus, length, LANES * width + budget, 0.0, residual)
+    stripe(residual, budget, width, striped_bonus)
+    pad(scores, length, LANES * width + budget, -np.inf, residual)
+    stripe(residual, budget, width, striped_scores)
     for word in range(len(anchor)):
         anchor[word] = atoms[0, word] = 0
     best_structure(striped_scores, striped_bonus, budget, width, exact, table, anchor)
@@ -90,7 +96,7 @@ def _solve(
     mixture.values[0] = mixture.half_values[0] = 0.0
     for step in range(max_steps + 1):
         _subtract_marginals(scores, atoms, mixture.weights, size, residual)
-        stripe(residual, length, budget, width, -np.inf, striped_scores)
+        stripe(residual, budget, width, striped_scores)
         newcomer = atoms[size]
         for word in range(len(anchor)):
             newcomer[word] = anchor[word]
@@ -113,7 +119,7 @@ def _solve(
 def _subtract_marginals(scores: Array, atoms: Array, weights: Array, size: int, residual: Array) -> None:
     """`residual = scores − μ`, with μ summed up from its jumps: an atom has far fewer runs than units."""
     length = len(scores)
-    for unit in range(length + 1):
+    for unit in range(length):  # a jump just past the end lands on the padding, which stays −inf
         residual[unit] = 0.0
     for atom in range(size):
         before = 0
@@ -154,13 +160,13 @@ def _varying(atoms: Array, size: int, word: int) -> int:
 
 
 @inner_kernel
-def _write_marginals(atoms: Array, weights: Array, size: int, length: int, marginals: Array) -> None:
+def _write_marginals(atoms: Array, weights: Array, size: int, marginals: Array) -> None:
     for word in range(atoms.shape[1]):
         varying, base = _varying(atoms, size, word), atoms[-1, word]
         add_at(marginals, word, (atoms[0, word] ^ base) & ~varying, 1.0)
         for atom in range(size):
             add_at(marginals, word, (atoms[atom, word] ^ base) & varying, weights[atom])
-    for unit in range(length):
+    for unit in range(len(marginals)):
         marginals[unit] = min(marginals[unit], 1.0)
 
 

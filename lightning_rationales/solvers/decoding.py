@@ -5,7 +5,7 @@ from torch import Tensor
 
 from lightning_rationales.solvers.compiled import Array, kernel, take_ticket, unsigned
 from lightning_rationales.solvers.problem import Counts, read_problem, to_tensor
-from lightning_rationales.solvers.threads import run_rows
+from lightning_rationales.solvers.threads import new_tickets, run_rows
 
 
 def budget_map(
@@ -27,8 +27,8 @@ def budget_map(
     problem = read_problem(scores, budget, transition, lengths, exact_budget)
     threads = problem.threads(bytes_each=problem.cells // 4 + 32 * (problem.longest + 1))
     masks = np.zeros(scores.shape)
-    run_rows(_decode_rows, threads, *problem[:5], masks)
-    return to_tensor(masks, scores.dtype, scores.device)
+    run_rows(_decode_rows, threads, new_tickets(), *problem[:5], masks)
+    return to_tensor(masks, scores)
 
 
 @kernel

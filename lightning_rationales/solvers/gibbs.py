@@ -11,12 +11,13 @@ from lightning_rationales.solvers.compiled import Array, kernel, take_ticket
 from lightning_rationales.solvers.problem import (
     Counts,
     Problem,
+    first_order_only,
     read_problem,
     to_array,
     to_tensor,
     transition_gradient,
 )
-from lightning_rationales.solvers.threads import run_rows
+from lightning_rationales.solvers.threads import new_tickets, run_rows
 
 
 def gibbs_marginals(
@@ -44,15 +45,15 @@ class _GibbsMarginals(torch.autograd.Function):
     def forward(ctx: Any, scores: Tensor, transition: float | Tensor, problem: Problem) -> Tensor:
         ctx.problem, ctx.transition = problem, transition
         marginals, _, _ = _moments(problem, np.zeros(scores.shape))
-        return to_tensor(marginals, scores.dtype, scores.device)
+        return to_tensor(marginals, scores)
 
     @staticmethod
-    @torch.autograd.function.once_differentiable
+    @first_order_only
     def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor | None, ...]:
         # Running the trellis again costs less than keeping every row's tables until now.
         _, of_scores, of_bonus = _moments(ctx.problem, to_array(upstream))
         of_transition = transition_gradient(of_bonus, ctx.transition) if ctx.needs_input_grad[1] else None
-        return to_tensor(of_scores, upstream.dtype, upstream.device), of_transition, None
+        return to_tensor(of_scores, upstream), of_transition, None
 
 
 def _moments(problem: Problem, direction: Array) -> Array:
@@ -62,7 +63,7 @@ def _moments(problem: Problem, direction: Array) -> Array:
     """
     threads = problem.threads(bytes_each=24 * problem.cells)
     moments = np.zeros((3, *direction.shape))
-    run_rows(_moments_of_rows, threads, *problem[:5], direction, moments)
+    run_rows(_moments_of_rows, threads, new_tickets(), *problem[:5], direction, moments)
     return moments
 
 

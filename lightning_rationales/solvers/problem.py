@@ -1,7 +1,7 @@
 """Check a caller's tensors, turn them into the arrays that the kernels read, and turn results back."""
 
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -14,7 +14,7 @@ Counts = int | Sequence[int] | Array | Tensor
 
 MEMORY_LIMIT = 4 * 2**30  # bytes that one call may need, in the worst case
 LARGEST_SCORE = 1e100  # sums of these stay far from overflow
-CELLS_PER_THREAD = 20_000  # a smaller share of the trellis is done before a thread has woken
+CELLS_PER_THREAD = 5_000  # a smaller share of the trellis is done before a thread has woken
 
 _NO_FAULT, _BAD_LENGTH, _NEGATIVE_BUDGET, _IMPOSSIBLE_BUDGET, _BAD_SCORE, _BAD_TRANSITION = range(6)
 
@@ -84,19 +84,26 @@ def to_array(tensor: Tensor) -> Array:
     return tensor.numpy(force=True).astype(np.float64, order="C")
 
 
-def to_tensor(array: Array, dtype: torch.dtype, device: torch.device) -> Tensor:
-    """The way back. The cast comes first, as some devices have no float64."""
-    tensor = torch.from_numpy(array.astype(np.float32)) if dtype is torch.float32 else torch.from_numpy(array)
-    if tensor.dtype is not dtype:
-        tensor = tensor.to(dtype)
-    return tensor if device.type == "cpu" else tensor.to(device)
+def to_tensor(array: Array, like: Tensor) -> Tensor:
+    """The way back, to the type and device of `like`. The cast comes first: some devices have no float64."""
+    if like.dtype is torch.float32:
+        tensor = torch.from_numpy(array.astype(np.float32))
+    else:
+        tensor = torch.from_numpy(array).to(like.dtype)
+    return tensor if like.is_cpu else tensor.to(like.device)
+
+
+def first_order_only(backward: Callable[[Any, Tensor], Any]) -> Callable[[Any, Tensor], Any]:
+    """torch's `once_differentiable`, less its cost in an ordinary backward pass."""
+    guarded = torch.autograd.function.once_differentiable(backward)
+    return lambda ctx, upstream: (guarded if torch.is_grad_enabled() else backward)(ctx, upstream)
 
 
 def transition_gradient(bonus_gradient: Array, transition: Tensor) -> Tensor:
     """Sum the gradient of `Problem.bonus` over the edges that share an entry of `transition`."""
     edges = bonus_gradient[:, 1:]
     summed = edges.sum(axis=((0, 1), (1,), ())[transition.ndim])
-    return to_tensor(np.asarray(summed), transition.dtype, transition.device)
+    return to_tensor(np.asarray(summed), transition)
 
 
 def _read_bonus(transition: float | Tensor, batch: int, length: int) -> Array:

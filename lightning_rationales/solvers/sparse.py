@@ -8,16 +8,22 @@ import torch
 from torch import Tensor
 
 from lightning_rationales.errors import InputError
-from lightning_rationales.solvers import active_set
+from lightning_rationales.solvers import active_set, unchained
 from lightning_rationales.solvers.problem import (
     Counts,
     Problem,
+    first_order_only,
     read_problem,
     to_array,
     to_tensor,
     transition_gradient,
 )
-from lightning_rationales.solvers.threads import run_rows
+from lightning_rationales.solvers.threads import new_tickets, run_rows
+
+SMALL_BATCH = 100_000  # trellis cells; up to here, a batch of easy rows is done before a thread has woken
+EASY_ROW = 4  # atoms
+BACKWARD_WORK = 30_000  # Gram entries that are worth a second thread
+NO_LIMIT = 2**62
 
 
 class StepLimitWarning(RuntimeWarning):
@@ -59,26 +65,45 @@ def sparsemap(
         max_steps = 1000 + 100 * problem.longest
     elif not isinstance(max_steps, int) or max_steps < 0:
         raise InputError(f"max_steps must be an integer, 0 or more, got {max_steps!r}")
-    return _SparseMAP.apply(scores, transition, problem, min(max_steps, 2**62))
+    if not isinstance(transition, Tensor) and transition == 0 and scores.numel():
+        return _Unchained.apply(scores, problem)
+    return _ActiveSet.apply(scores, transition, problem, min(max_steps, NO_LIMIT))
 
 
-class _SparseMAP(torch.autograd.Function):
+class _Unchained(torch.autograd.Function):
     @staticmethod
-    def forward(
-        ctx: Any, scores: Tensor, transition: float | Tensor, problem: Problem, max_steps: int
-    ) -> Tensor:
+    def forward(ctx: Any, scores: Tensor, problem: Problem) -> Tensor:
+        marginals, binds = unchained.project(problem)
+        ctx.solution = marginals.copy(), binds  # the caller may change a float64 result in place
+        return to_tensor(marginals, scores)
+
+    @staticmethod
+    @first_order_only
+    def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor, None]:
+        return to_tensor(unchained.backward(to_array(upstream), *ctx.solution), upstream), None
+
+
+class _ActiveSet(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, scores: Tensor, transition: float | Tensor, problem: Problem, max_steps: int) -> Tensor:
         batch = len(problem.lengths)
-        # At most length + 1 structures are affinely independent; one more place holds the newcomer.
+        # At most length + 1 structures are affinely independent; one more place holds a newcomer.
         capacity = min(problem.longest, max_steps) + 2
         words = (problem.longest + 63) // 64
         threads = problem.threads(
-            bytes_each=8 * problem.cells + 8 * capacity**2, bytes_shared=8 * batch * (capacity + 1) * words
+            bytes_each=8 * (problem.cells + capacity**2), bytes_shared=8 * batch * (capacity + 1) * words
         )
-        marginals = np.zeros(scores.shape)
+        marginals = np.zeros(problem.scores.shape)
         atoms, sizes = np.empty((batch, capacity + 1, words), np.int64), np.empty(batch, np.int64)
-        unfinished = sum(
-            run_rows(active_set.solve_rows, threads, *problem, max_steps, marginals, atoms, sizes)
-        )
+        tickets, unfinished = new_tickets(), 0
+        arguments = (tickets, *problem, max_steps, marginals, atoms, sizes)
+        if batch * problem.cells <= SMALL_BATCH:
+            unfinished += active_set.solve_rows(*arguments, EASY_ROW * batch)
+        if tickets[0] < batch:
+            unfinished += sum(run_rows(active_set.solve_rows, threads, *arguments, NO_LIMIT))
+            ctx.threads = threads if sizes @ sizes > BACKWARD_WORK else 1
+        else:
+            ctx.threads = 1
         if unfinished:
             warnings.warn(
                 f"sparsemap reached its limit of {max_steps} steps in {unfinished} of {batch} rows: their "
@@ -86,19 +111,18 @@ class _SparseMAP(torch.autograd.Function):
                 StepLimitWarning,
                 stacklevel=4,
             )
-        ctx.solution = atoms, sizes
-        ctx.transition = transition
-        ctx.threads = threads if threads > 1 and (sizes**2).sum() > 30_000 else 1
-        return to_tensor(marginals, scores.dtype, scores.device)
+        ctx.solution, ctx.transition = (atoms, sizes), transition
+        return to_tensor(marginals, scores)
 
     @staticmethod
-    @torch.autograd.function.once_differentiable
+    @first_order_only
     def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor | None, ...]:
         learns_transition = ctx.needs_input_grad[1]
-        of_scores = np.zeros(upstream.shape)
-        of_bonus = np.zeros(upstream.shape if learns_transition else (0, 0))
+        of_marginals = to_array(upstream)
+        of_scores = np.zeros(of_marginals.shape)
+        of_bonus = np.zeros(of_marginals.shape if learns_transition else (0, 0))
         run_rows(
-            active_set.backward_rows, ctx.threads, to_array(upstream), *ctx.solution, of_scores, of_bonus
+            active_set.backward_rows, ctx.threads, new_tickets(), of_marginals, *ctx.solution, of_scores, of_bonus
         )
         of_transition = transition_gradient(of_bonus, ctx.transition) if learns_transition else None
-        return to_tensor(of_scores, upstream.dtype, upstream.device), of_transition, None, None
+        return to_tensor(of_scores, upstream), of_transition, None, None

@@ -24,13 +24,18 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_pool.cache_clear)  # a child inherits the pool but not its threads
 
 
-def run_rows(rows_kernel: Callable[..., Result], threads: int, *args: Any) -> list[Result]:
-    """Call `rows_kernel(tickets, *args)` on up to `threads` threads, this one included, and list the results.
+def new_tickets() -> np.ndarray:
+    """A counter of the rows handed out so far."""
+    return np.zeros(1, np.int64)
 
-    Each call draws row numbers from `tickets` until none is left, so a slow row holds up no other.
+
+def run_rows(rows_kernel: Callable[..., Result], threads: int, *args: Any) -> list[Result]:
+    """Call `rows_kernel(*args)` on up to `threads` threads, this one included, and list the results.
+
+    Each call draws row numbers from the tickets among `args` until none is left, so a slow row holds up no
+    other, and a thread that wakes late is not waited for.
     """
-    tickets = np.zeros(1, np.int64)
     if threads == 1:
-        return [rows_kernel(tickets, *args)]
-    others = [_pool().submit(rows_kernel, tickets, *args) for _ in range(threads - 1)]
-    return [rows_kernel(tickets, *args)] + [other.result() for other in others if not other.cancel()]
+        return [rows_kernel(*args)]
+    others = [_pool().submit(rows_kernel, *args) for _ in range(threads - 1)]
+    return [rows_kernel(*args)] + [other.result() for other in others if not other.cancel()]

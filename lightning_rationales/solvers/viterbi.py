@@ -22,12 +22,20 @@ def stripe_width(length: int, budget: int, exact: bool) -> int:
 
 
 @inner_kernel
-def stripe(values: Array, length: int, budget: int, width: int, padding: float, striped: Array) -> None:
-    """Lay `values` out so that `striped[4 · i + lane]` is `values[lane · width + i]`."""
-    for lane in range(LANES):
-        for i in range(width + budget):
-            unit = lane * width + i
-            striped[unsigned(LANES * i + lane)] = values[unsigned(unit)] if unit < length else padding
+def stripe(padded: Array, budget: int, width: int, striped: Array) -> None:
+    """Lay out the first `4 · width + budget` values so that `striped[4 · i + lane]` is unit `lane · width + i`."""
+    for i in range(width + budget):
+        first, second = padded[unsigned(i)], padded[unsigned(width + i)]
+        third, fourth = padded[unsigned(2 * width + i)], padded[unsigned(3 * width + i)]
+        store(striped, LANES * i, pack(first, second, third, fourth))
+
+
+@inner_kernel
+def pad(values: Array, length: int, end: int, padding: float, padded: Array) -> None:
+    for unit in range(length):
+        padded[unit] = values[unit]
+    for unit in range(unsigned(length), unsigned(end)):
+        padded[unit] = padding
 
 
 @inner_kernel

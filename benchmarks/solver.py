@@ -1,0 +1,156 @@
+"""Time `sparsemap`, forward plus backward, and print Markdown tables.
+
+    python benchmarks/solver.py [grid] [training] [growth]
+
+The grid is timed beside lp-sparsemap's `SequenceBudget` if `lpsmap` can be imported. Otherwise the baseline
+is this solver called one row at a time, on one thread. Compare figures within one run only.
+"""
+
+import argparse
+import math
+import multiprocessing
+import resource
+import statistics
+import sys
+import time
+from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
+from functools import partial
+
+import torch
+from torch import Tensor
+
+from lightning_rationales.solvers import sparsemap
+
+try:
+    import solver_peer
+except ImportError:
+    solver_peer = None
+
+Solver = Callable[[Tensor], Tensor]
+
+BATCH = 32
+SIZES = [(36, 14), (128, 13), (256, 51), (512, 102)]  # length, budget
+REGIMES = [(1, 0.5), (10, 10), (20, 0.02)]  # score deviation, transition
+
+
+def draw(batch: int, length: int, deviation: float) -> tuple[Tensor, Tensor]:
+    """Normal scores, and a gradient to send back."""
+    generator = torch.Generator().manual_seed(length)
+    scores, upstream = torch.randn(2, batch, length, generator=generator)
+    return deviation * scores, upstream
+
+
+def forward_backward(solver: Solver, scores: Tensor, upstream: Tensor) -> tuple[Tensor, Tensor]:
+    marginals = solver(scores)
+    return marginals, torch.autograd.grad(marginals, scores, upstream)[0]
+
+
+def measure(solver: Solver, scores: Tensor, upstream: Tensor) -> tuple[float, Tensor, Tensor]:
+    """The median milliseconds of as many calls as start within half a second, and the last call's results."""
+    scores, times = scores.clone().requires_grad_(), []
+    while sum(times) < 0.5:
+        start = time.perf_counter()
+        marginals, gradient = forward_backward(solver, scores, upstream)
+        times.append(time.perf_counter() - start)
+    return 1000 * statistics.median(times), marginals.detach(), gradient
+
+
+def row_by_row(scores: Tensor, budget: int, transition: float) -> Tensor:
+    return torch.cat([sparsemap(row, budget, transition) for row in scores.split(1)])
+
+
+def print_header(title: str, *columns: str) -> None:
+    print(f"\n{title}\n\n| {' | '.join(columns)} |\n|{'---:|' * len(columns)}")
+
+
+def print_row(*cells: object) -> None:
+    print(f"| {' | '.join(map(str, cells))} |", flush=True)
+
+
+def grid() -> None:
+    baseline = solver_peer.peer_sparsemap if solver_peer else row_by_row
+    name = "lp-sparsemap" if solver_peer else "One row at a time"
+    columns = "Length", "Budget", "Deviation", "Transition", f"{name}, ms", "Ours, ms", "Ratio"
+    print_header(f"Batch {BATCH}, at-most budget", *columns)
+    ratios, worst, passed_over = [], 0.0, 0
+    for length, budget in SIZES:
+        for deviation, transition in REGIMES:
+            scores, upstream = draw(2 * BATCH, length, deviation)
+            rows = list(range(BATCH))
+            if solver_peer:
+                # The peer cycles on a few rows. Timing those would only measure its step limit.
+                rows = solver_peer.converging_rows(scores, budget, transition, BATCH)
+                passed_over += rows[-1] + 1 - BATCH
+            scores, upstream = scores[rows], upstream[rows]
+            theirs, *expected = measure(partial(baseline, budget=budget, transition=transition), scores, upstream)
+            ours, *found = measure(partial(sparsemap, budget=budget, transition=transition), scores, upstream)
+            worst = max(worst, *((a - b).abs().max().item() for a, b in zip(expected, found, strict=True)))
+            ratios.append(theirs / ours)
+            print_row(length, budget, deviation, transition, f"{theirs:.1f}", f"{ours:.2f}", f"{ratios[-1]:.1f}")
+    print(f"\nRatio: geometric mean {statistics.geometric_mean(ratios):.1f}, least {min(ratios):.1f}.")
+    print(f"Greatest difference in a marginal or a gradient: {worst:.1e}.")
+    if solver_peer:
+        print(f"Rows replaced because the peer did not converge: {passed_over}.")
+    if not worst < 1e-4:
+        sys.exit("The two solvers disagree.")
+
+
+def training() -> None:
+    deviations = 0.3, 1, 3, 20
+    title = f"Batch {BATCH}, lengths spread over 100..300, exact budget: ms by score deviation"
+    print_header(title, "Budget", "Transition", *map(str, deviations))
+    lengths = torch.linspace(100, 300, BATCH).long()
+    for share in 0.1, 0.15:
+        budget = (share * lengths.double() - 1e-9).ceil().long()
+        for transition in 1, 3, 10:
+            solver = partial(sparsemap, budget=budget, transition=transition, lengths=lengths, exact_budget=True)
+            times = [measure(solver, *draw(BATCH, 300, deviation))[0] for deviation in deviations]
+            print_row(f"{share:.0%}", transition, *(f"{milliseconds:.1f}" for milliseconds in times))
+
+
+def peak_megabytes() -> float:
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10)
+
+
+def grow(length: int) -> list[str]:
+    """Time and added peak memory at one length, easiest regime first, as the peak only rises."""
+    warm_up()
+    before, times = peak_megabytes(), []
+    for deviation, transition in reversed(REGIMES):
+        solver = partial(sparsemap, budget=math.ceil(length / 10), transition=transition)
+        times.insert(0, f"{measure(solver, *draw(2, length, deviation))[0]:.1f}")
+    return [*times, f"{peak_megabytes() - before:.0f}"]
+
+
+def growth() -> None:
+    regimes = [f"({deviation}, {transition}), ms" for deviation, transition in REGIMES]
+    print_header("Batch 2, at-most budget of 10%", "Length", *regimes, "Added peak memory, MB")
+    # A process for each length. A fork server's children start small; spawned ones inherit our peak.
+    context = multiprocessing.get_context("forkserver")
+    with ProcessPoolExecutor(1, context, max_tasks_per_child=1) as processes:
+        for length in 256, 512, 1024, 2048, 4096:
+            print_row(length, *processes.submit(grow, length).result())
+
+
+def warm_up() -> None:
+    """Compile or load the kernels, and start the threads."""
+    scores, upstream = draw(BATCH, 64, 1)
+    forward_backward(partial(sparsemap, budget=8, transition=0.5), scores.requires_grad_(), upstream)
+
+
+def main() -> None:
+    tables = {"grid": grid, "training": training, "growth": growth}
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("tables", nargs="*", help=f"any of {', '.join(tables)}; by default all")
+    names = parser.parse_args().tables or list(tables)
+    if unknown := set(names) - set(tables):
+        parser.error(f"no table named {', '.join(sorted(unknown))}")
+    warm_up()
+    print(f"Forward plus backward, float32, {torch.get_num_threads()} thread(s).")
+    for name in names:
+        tables[name]()
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,1 @@
+"""Comparisons: variants by settings by seeds, each an ordinary run."""

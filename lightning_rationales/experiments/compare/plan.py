@@ -1,0 +1,190 @@
+"""From a comparison's config to the list of its runs."""
+
+import hashlib
+import json
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from itertools import product
+from pathlib import Path
+from typing import Any, Literal
+
+import jsonargparse
+
+from lightning_rationales.errors import InputError, require
+from lightning_rationales.experiments import configs
+from lightning_rationales.experiments.configs import Config
+from lightning_rationales.experiments.folder import RunFolder
+from lightning_rationales.experiments.run import splits_for
+from lightning_rationales.experiments.setup import Setup, resolve, shortened
+from lightning_rationales.models.encoder import encoder_config
+
+RULES = ("random", "first", "last")
+_OF_THE_METHOD = ("model.sampler", "model.objective", "model.terms")  # what a rule has no use for
+Settings = dict[str, Any]
+Grid = dict[str, list[Any]]
+
+
+@dataclass
+class Variant:
+    configs: list[str] = field(default_factory=list)
+    settings: Settings = field(default_factory=dict)
+    grid: Grid = field(default_factory=dict)
+    tune: Grid = field(default_factory=dict)
+    seeds: list[int] | None = None
+
+
+@dataclass
+class Comparison:
+    """A comparison's config. docs/comparisons.md describes each key."""
+
+    base: list[str] = field(default_factory=list)
+    settings: Settings = field(default_factory=dict)
+    variants: dict[str, Variant] = field(default_factory=dict)
+    grid: Grid = field(default_factory=dict)
+    seeds: list[int] = field(default_factory=lambda: [1, 2, 3])
+    rules: Literal["trained", "untrained", "none"] = "trained"
+    baseline: str | None = None
+    tune_on: str | None = None
+    scores: list[str] | None = None
+
+
+@dataclass
+class Job:
+    """One run."""
+
+    command: str
+    setup: Setup
+    folder: RunFolder
+    seed: int
+
+
+@dataclass
+class Row:
+    """One line of the table: a variant at one point of the grid."""
+
+    variant: str
+    point: Settings
+    monitor: str = ""
+    candidates: list[tuple[Settings, list[Job]]] = field(default_factory=list)  # one, unless it is tuned
+    is_trained: bool = True
+
+    @property
+    def name(self) -> str:
+        return f"{self.variant} ({describe(self.point)})" if self.point else self.variant
+
+    @property
+    def jobs(self) -> list[Job]:
+        return [job for _, jobs in self.candidates for job in jobs]
+
+
+def describe(settings: Settings) -> str:
+    return ", ".join(f"{key.rpartition('.')[2]}={value}" for key, value in settings.items())
+
+
+def read_comparison(path: Path) -> Comparison:
+    raw = configs.read(path)
+    require(
+        isinstance(raw.get("variants"), dict) and raw["variants"],
+        f"{path} is not a comparison: it needs `variants`, a mapping from names to overlays or settings.",
+    )
+
+    def checked(kind: type, values: Any, place: str) -> Any:
+        known = list(kind.__annotations__)
+        require(isinstance(values, dict), f"{place}: expected a mapping with some of the keys {known}.")
+        for key in values:
+            require(key in known, f"{place}: unknown key {key!r}; expected one of {known}.")
+        values = {k: [v] if k in ("base", "configs") and isinstance(v, str) else v for k, v in values.items()}
+        parser = jsonargparse.ArgumentParser(exit_on_error=False)
+        parser.add_class_arguments(kind, skip={"variants"})
+        try:
+            parser.parse_object({key: value for key, value in values.items() if key != "variants"})
+        except jsonargparse.ArgumentError as error:
+            raise InputError(f"{place}: {shortened(str(error))}") from None
+        return kind(**values)
+
+    raw["variants"] = {
+        str(name): checked(Variant, {"configs": v} if isinstance(v, str | list) else v or {}, f"{path}, variant {name}")
+        for name, v in raw["variants"].items()
+    }
+    comparison: Comparison = checked(Comparison, raw, str(path))
+    require(
+        comparison.tune_on is None or comparison.tune_on.startswith("val/"),
+        f"{path}: tuning chooses on validation scores only, so tune_on cannot be {comparison.tune_on}.",
+    )
+    return comparison
+
+
+def _points(grid: Grid) -> Iterator[Settings]:
+    for key, values in grid.items():
+        require(values, f"The grid has no values for {key}.")
+    return (dict(zip(grid, values, strict=True)) for values in product(*grid.values()))
+
+
+def _folder_name(variant: str, settings: Settings) -> str:
+    """Readable, and different for different settings."""
+    readable = re.sub(r"[^\w.=+-]+", "_", f"{variant} {describe(settings)}".strip())[:80].lstrip(".")
+    if readable == variant:
+        return variant
+    return f"{readable}-{hashlib.sha256(json.dumps([variant, settings], default=str).encode()).hexdigest()[:6]}"
+
+
+def plan(comparison: Comparison, path: Path, overlays: Sequence[str], flags: Sequence[str], folder: Path) -> list[Row]:
+    """Every row with its runs, each checked as far as it can be without training."""
+
+    def load(names: Sequence[str], near: Path | None = path.parent) -> list[Config]:
+        return [configs.read(configs.find(name, near, but_not=path)) for name in names]
+
+    base = [*load(comparison.base), *load(overlays, None), comparison.settings]
+    variants = [(name, variant, comparison.grid, "fit") for name, variant in comparison.variants.items()]
+    if comparison.rules != "none":
+        grid = {key: values for key, values in comparison.grid.items() if not key.startswith(_OF_THE_METHOD)}
+        command = "fit" if comparison.rules == "trained" else "test"
+        rules = (rule for rule in RULES if rule not in comparison.variants)
+        variants += [(rule, Variant([f"methods/{rule}"], {"model.terms": None}), grid, command) for rule in rules]
+    names = [name for name, *_ in variants]
+    require(comparison.baseline in (None, *names), f"The baseline {comparison.baseline!r} is not one of {names}.")
+
+    rows = []
+    for name, variant, grid, command in variants:
+        seeds = variant.seeds or comparison.seeds
+        require(seeds and len(set(seeds)) == len(seeds), f"The variant {name} needs seeds, all different.")
+        for point in _points(grid | variant.grid):
+            row = Row(name, point, is_trained=command == "fit")
+            for tuned in _points(variant.tune):
+                try:
+                    stacked = configs.stack([*base, *load(variant.configs), variant.settings, point, tuned])
+                    setup = resolve(command, stacked, flags, name)
+                    row.monitor = _check(setup, command, comparison.tune_on if variant.tune else None)
+                except InputError as error:
+                    raise InputError(f"{row.name}: {error}") from None
+                place = folder / "runs" / _folder_name(name, point | tuned)
+                title = Row(name, point | tuned).name
+                jobs = [Job(command, _seeded(setup, s, title, folder), RunFolder(place / f"seed-{s}"), s) for s in seeds]
+                row.candidates.append((tuned, jobs))
+            rows.append(row)
+    require(len({row.name for row in rows}) == len(rows), "Two rows have the same name: does a grid repeat a value?")
+    for job in (job for row in rows for job in row.jobs if job.folder.config.exists()):
+        require(
+            job.folder.was_made_by(job.setup.config, ignoring=("wandb",)),
+            f"{job.folder.path} holds a run with other settings, which is never overwritten. Choose another --run_dir.",
+        )
+    return rows
+
+
+def _check(setup: Setup, command: str, tune_on: str | None) -> str:
+    data, model = setup.data(), setup.config["model"]
+    splits_for(command, data)
+    data.split("test")
+    setup.model_arguments(data.task, command)
+    setup.build_trainer()
+    encoder_config(model["encoder"], None, model["dropout"], model["attention_dropout"])
+    setup.monitor(data.task, tune_on)
+    return setup.monitor(data.task)
+
+
+def _seeded(setup: Setup, seed: int, title: str, folder: Path) -> Setup:
+    wandb: Mapping[str, Any] = setup.config["wandb"]
+    if wandb["project"]:
+        wandb = {**wandb, "group": wandb["group"] or folder.resolve().name, "name": f"{title}, seed {seed}"}
+    return setup.with_settings(seed_everything=seed, wandb=wandb)

@@ -1,0 +1,81 @@
+"""Carrying out a comparison's runs, each in a process of its own."""
+
+import logging
+import os
+import shutil
+import subprocess
+import sys
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from queue import SimpleQueue
+
+import torch
+import yaml
+
+from lightning_rationales.errors import require
+from lightning_rationales.experiments.compare.plan import Job
+from lightning_rationales.files import write_text
+from lightning_rationales.parts import PACKAGE
+
+log = logging.getLogger(__name__)
+Environment = dict[str, str]
+
+
+def slots(jobs: int | None, gpus: str | None) -> list[Environment]:
+    """The environment of each run that may go on at the same time: its GPU, and its share of the cores."""
+    require(jobs is None or jobs >= 1, f"--jobs must be 1 or more, got {jobs}.")
+    devices: list[Environment] = [{}]
+    if gpus is not None:
+        present = [str(index) for index in range(torch.cuda.device_count())]
+        chosen = present if gpus == "all" else gpus.split(",")
+        require(chosen and set(chosen) <= set(present), f"--gpus {gpus}: this machine's GPUs are {present or 'none'}.")
+        visible = os.environ.get("CUDA_VISIBLE_DEVICES", ",".join(present)).split(",")
+        devices = [{"CUDA_VISIBLE_DEVICES": visible[int(index)]} for index in chosen]
+    count = jobs or len(devices)
+    threads = {"OMP_NUM_THREADS": str(max(torch.get_num_threads() // count, 1))}
+    return [devices[index % len(devices)] | threads for index in range(count)]
+
+
+def run_all(jobs: Sequence[Job], environments: Sequence[Environment]) -> list[Job]:
+    """Skip the finished runs, resume the broken ones, and start the rest. Returns those that failed."""
+    waiting = [job for job in jobs if not job.folder.metrics.exists()]
+    log.info("%d runs: %d finished, %d to do.", len(jobs), len(jobs) - len(waiting), len(waiting))
+    free: SimpleQueue[Environment] = SimpleQueue()
+    for environment in environments:
+        free.put(environment)
+
+    def run_when_free(number: int, job: Job) -> None:
+        environment = free.get()
+        try:
+            _run(job, environment, f"[{number}/{len(waiting)}]")
+        finally:
+            free.put(environment)
+
+    pool = ThreadPoolExecutor(len(environments))
+    try:
+        list(pool.map(run_when_free, range(1, len(waiting) + 1), waiting))
+    finally:
+        pool.shutdown(cancel_futures=True)
+    return [job for job in waiting if not job.folder.metrics.exists()]
+
+
+def _run(job: Job, environment: Environment, progress: str) -> None:
+    folder = job.folder
+    if folder.path.exists():
+        with folder.lock:  # a run outlives a comparison that was killed: wait for it
+            if folder.metrics.exists():
+                return
+        if not folder.last.exists():
+            shutil.rmtree(folder.path)  # it broke before its first epoch ended
+    config, output = (folder.path.with_suffix(suffix) for suffix in (".yaml", ".log"))
+    write_text(config, yaml.safe_dump(job.setup.config, sort_keys=False))
+    command = [sys.executable, "-m", PACKAGE, job.command, "--config", str(config), "--run_dir", str(folder.path)]
+    if folder.last.exists():
+        command += ["--ckpt_path", str(folder.last)]
+    log.info("%s %s %s", progress, "Resuming" if folder.last.exists() else "Starting", folder.path)
+    with output.open("ab") as stream:
+        status = subprocess.call(command, stdin=subprocess.DEVNULL, stdout=stream, stderr=stream, env=os.environ | environment)
+    if status:
+        lines = output.read_text(errors="replace").strip().splitlines()
+        cause = next((line for line in reversed(lines) if "rror" in line), f"exit status {status}")
+        log.warning("%s %s failed: %s (see %s)", progress, folder.path, cause.strip(), output)

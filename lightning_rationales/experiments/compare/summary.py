@@ -1,0 +1,102 @@
+"""What a comparison's finished runs say: tuning, means, spreads and intervals."""
+
+import math
+import statistics
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+
+from lightning_rationales.experiments.compare.plan import Comparison, Job, Row, Settings, describe
+from lightning_rationales.experiments.results import read_answered
+from lightning_rationales.metrics.bootstrap import difference_intervals, resampled_scores
+from lightning_rationales.metrics.scoring import count, lower_is_better
+from lightning_rationales.reports.passages import Case
+
+_USUAL_SCORES = ("task_f1", "mse", "iou_f1_0.1", "iou_f1", "token_f1", "selected")
+_OF_THE_PREDICTOR = ("task_f1", "task_f1_macro", "accuracy", "mse", "comprehensiveness", "sufficiency")
+
+
+@dataclass
+class Result:
+    """A row's finished runs, at its chosen settings."""
+
+    row: Row
+    tuned: Settings
+    jobs: list[Job]
+    planned: int
+    values: dict[str, list[float]] = field(default_factory=dict)  # by score, one for each seed
+    resamples: dict[int, np.ndarray] = field(default_factory=dict)  # by seed
+    cases: list[Case] = field(default_factory=list)  # of the first seed
+    differences: dict[str, tuple[float, float, float]] = field(default_factory=dict)  # with the interval's ends
+
+    @property
+    def examples(self) -> list[tuple[str | int, int]]:
+        return [(case.id, hash(case.passage.text)) for case in self.cases]
+
+    def record(self, scores: Sequence[str]) -> dict[str, Any]:
+        """The row as flat, unrounded data."""
+        record: dict[str, Any] = {"variant": self.row.variant, "settings": describe(self.row.point)}
+        record |= {"tuned": describe(self.tuned), "monitor": self.row.monitor if self.row.is_trained else ""}
+        record |= {"seeds": len(self.jobs), "failed": self.planned - len(self.jobs)}
+        for name in scores:
+            values = self.values.get(name, [])
+            record[f"{name} mean"] = statistics.fmean(values) if values else None
+            record[f"{name} std"] = statistics.stdev(values) if len(values) > 1 else None
+            record |= {f"{name} min": min(values, default=None), f"{name} max": max(values, default=None)}
+            difference = self.differences.get(name, (None, None, None))
+            record |= dict(zip((f"{name} diff", f"{name} diff low", f"{name} diff high"), difference, strict=True))
+        return record
+
+
+def summarise(comparison: Comparison, rows: Sequence[Row]) -> tuple[list[Result], list[str]]:
+    """A result for each row, and the names of the scores to show."""
+    results = [_tuned(row, comparison.tune_on or row.monitor) for row in rows]
+    for result in results:
+        for job in result.jobs:
+            for name, value in job.folder.scores().items():
+                if result.row.is_trained or name.partition("/")[2] not in _OF_THE_PREDICTOR:
+                    result.values.setdefault(name, []).append(value)
+    usual = [f"test/{name}" for name in _USUAL_SCORES if any(f"test/{name}" in r.values for r in results)]
+    scores = comparison.scores or usual
+    tested = [name for name in scores if name.startswith("test/")]
+    for result in results:
+        _read_examples(result, [name.removeprefix("test/") for name in tested] if comparison.baseline else [])
+    baselines = [result for result in results if result.row.variant == comparison.baseline and result.jobs]
+    for result in results:
+        point = result.row.point
+        peers = (other for other in baselines if all(point.get(k, v) == v for k, v in other.row.point.items()))
+        baseline = next(peers, None)
+        if result.resamples and baseline and result.row.variant != comparison.baseline and result.examples == baseline.examples:
+            for name, (low, high) in zip(tested, difference_intervals(result.resamples, baseline.resamples), strict=True):
+                if name in result.values and name in baseline.values and not math.isnan(low):
+                    change = statistics.fmean(result.values[name]) - statistics.fmean(baseline.values[name])
+                    result.differences[name] = (change, float(low), float(high))
+    return results, scores
+
+
+def _tuned(row: Row, criterion: str) -> Result:
+    """The candidate with the best mean validation score, among those with the most finished runs."""
+    results = [
+        Result(row, tuned, [job for job in jobs if job.folder.metrics.exists()], len(jobs)) for tuned, jobs in row.candidates
+    ]
+    if len(results) == 1:
+        return results[0]
+    sign = -1 if lower_is_better(criterion) else 1
+    return max(results, key=lambda r: (len(r.jobs), sign * sum(job.folder.scores()[criterion] for job in r.jobs)))
+
+
+def _read_examples(result: Result, resampled: Sequence[str]) -> None:
+    if not result.jobs:
+        return
+    examples = list(result.jobs[0].setup.data().examples("test"))
+    for job in result.jobs if resampled else result.jobs[:1]:
+        if not job.folder.results("test").exists():  # the trainer was told to test no batches
+            continue
+        answered = read_answered(job.folder.results("test"), examples)
+        if resampled:
+            result.resamples[job.seed] = resampled_scores([count(e.annotation(), p) for e, p in answered], resampled)
+        if not result.cases:
+            cases = (Case.of(example, prediction) for example, prediction in answered)
+            result.cases = [c if result.row.is_trained else replace(c, answer=None, confidence=None) for c in cases]
