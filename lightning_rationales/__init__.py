@@ -37,7 +37,7 @@ _EXPORTS = {
     "solvers": "budget_map gibbs_marginals sparsemap",
 }
 _MODULE_OF = {name: module for module, names in _EXPORTS.items() for name in names.split()}
-__all__ = [*sorted(_MODULE_OF), "testing"]  # noqa: PLE0604
+__all__ = [*sorted(_MODULE_OF), "testing"]
 
 
 def __getattr__(name: str) -> Any:

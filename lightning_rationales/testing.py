@@ -148,7 +148,10 @@ def _sampler_ranges(sampler: MaskSampler) -> None:
         for method, _, selection in _both(sampler, scale=scale):
             for name in ("mask", "probs"):
                 tensor = getattr(selection, name)
-                _expect(((tensor >= 0) & (tensor <= 1)).all(), f"{method}'s {name} leaves 0..1, at logits of size {scale:g}.")
+                _expect(
+                    ((tensor >= 0) & (tensor <= 1)).all(),
+                    f"{method}'s {name} leaves 0..1, at logits of size {scale:g}.",
+                )
 
 
 def _sampler_padding(sampler: MaskSampler) -> None:
@@ -176,7 +179,10 @@ def _sampler_gradients(sampler: MaskSampler) -> None:
         loss.backward()
         found = [tensor.grad for tensor in (scores.logits, scores.features) if tensor.grad is not None]
         own = {name: weights.grad for name, weights in sampler.named_parameters() if weights.grad is not None}
-        _expect(all(g.isfinite().all() for g in (*found, *own.values())), f"a gradient is not finite, at logits of size {scale:g}.")
+        _expect(
+            all(g.isfinite().all() for g in (*found, *own.values())),
+            f"a gradient is not finite, at logits of size {scale:g}.",
+        )
         _expect(not any(g[~scores.valid].any() for g in found), "padding receives a gradient.")
         reached |= any(gradient.any() for gradient in found)
         unused -= own.keys()
@@ -211,7 +217,9 @@ def _sampler_half_precision(sampler: MaskSampler) -> None:
                     values = [selection.mask, selection.probs]
                     if method == "sample" and (loss := _training_loss(sampler, selection)).requires_grad:
                         values += torch.autograd.grad(loss, scores.logits, materialize_grads=True)
-                    _expect(all(v.isfinite().all() for v in values), f"{method} or its gradient is not finite in {dtype}.")
+                    _expect(
+                        all(v.isfinite().all() for v in values), f"{method} or its gradient is not finite in {dtype}."
+                    )
 
 
 def _sampler_round_trip(sampler: MaskSampler) -> None:
@@ -255,7 +263,9 @@ def _penalty(objective: SparsityObjective, scores: UnitScores, hard: bool = Fals
 
 
 def _is_finite_with_gradient(penalty: Tensor, scores: UnitScores) -> bool:
-    gradients = torch.autograd.grad(penalty.sum(), scores.logits, materialize_grads=True) if penalty.requires_grad else ()
+    gradients = (
+        torch.autograd.grad(penalty.sum(), scores.logits, materialize_grads=True) if penalty.requires_grad else ()
+    )
     return all(values.isfinite().all() for values in (penalty, *gradients))
 
 
@@ -294,7 +304,10 @@ def _objective_half_precision(objective: SparsityObjective) -> None:
     for dtype in _HALF_TYPES:
         scores = _scores(dtype=dtype, scale=20.0)
         with torch.autocast("cpu", dtype):
-            _expect(_is_finite_with_gradient(_penalty(objective, scores), scores), f"it or its gradient is not finite in {dtype}.")
+            _expect(
+                _is_finite_with_gradient(_penalty(objective, scores), scores),
+                f"it or its gradient is not finite in {dtype}.",
+            )
 
 
 def _objective_round_trip(objective: SparsityObjective) -> None:

@@ -60,7 +60,8 @@ def run(command: str, arguments: Sequence[str]) -> int:
     options = _parser().parse_intermixed_args(arguments)
     style = options.format or (_FORMAT_OF_SUFFIX.get(options.output.suffix) if options.output else "terminal")
     require(
-        style and not (options.output and style == "terminal"), "With --output, choose a --format of jsonl, csv or html."
+        style and not (options.output and style == "terminal"),
+        "With --output, choose a --format of jsonl, csv or html.",
     )
     require(options.files or options.text or not sys.stdin.isatty(), "Give a FILE or --text, or pipe a text in.")
     for path in (Path(name) for name in options.files if name != "-"):

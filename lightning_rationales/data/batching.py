@@ -51,7 +51,7 @@ def collate(
         targets = np.array(answers, np.float32)
     arrays = (pieces, segments, unit, padded_chunks, unit_sizes, gold, has_gold, targets)
     return Batch(
-        *map(torch.from_numpy, arrays),
+        *map(torch.from_numpy, arrays),  # type: ignore[arg-type]
         seeds=torch.tensor([row.seed for row in rows]),  # type: ignore[misc]
         examples=[row.example for row in rows],
         unit_spans=[row.units for row in rows],

@@ -83,7 +83,9 @@ class BeerFolder:
                 words, rating = [str(word) for word in line["x"]], _number(line["y"][self._column])
                 gold = [(start, end) for start, end in line[str(self._column)]]
             except (LookupError, TypeError, ValueError):
-                raise InputError(f'{place}: expected words in "x", ratings in "y" and spans in "{self._column}".') from None
+                raise InputError(
+                    f'{place}: expected words in "x", ratings in "y" and spans in "{self._column}".'
+                ) from None
             for start, end in gold:
                 check_span(start, end, len(words), place)
             yield place, words, rating, gold

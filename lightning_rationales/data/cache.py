@@ -92,7 +92,7 @@ def write_cache(folder: Path, corpus: Corpus, vocabulary: Vocabulary, reading: R
     folder.mkdir()
     summaries: dict[str, SplitSummary] = {}
     blocks: dict[str, list[dict[str, Any]]] = {}
-    writers = {}
+    writers: dict[str, pa.ipc.RecordBatchFileWriter] = {}
 
     def flush(split: str) -> None:
         writers[split].write_batch(pa.RecordBatch.from_pylist(blocks[split], _SCHEMA))
@@ -168,5 +168,5 @@ class CachedSplit:
             fields["gold"] and [(start, end) for start, end in fields["gold"]],
             {docid: (start, end) for docid, (start, end) in fields["documents"].items()},
         )
-        arrays = {name: array(name) for name in _ARRAYS}
+        arrays: dict[str, Any] = {name: array(name) for name in _ARRAYS}
         return Encoded(example, units=array("units").reshape(-1, 2), **arrays, **{n: fields[n] for n in _SCALARS})

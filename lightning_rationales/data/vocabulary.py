@@ -1,6 +1,7 @@
 """An encoder's tokenizer, applied to one word at a time."""
 
 from collections.abc import Sequence
+from typing import Any
 
 from tokenizers import Tokenizer
 
@@ -31,7 +32,7 @@ class Vocabulary:
 
         with fetching(name):
             tokenizer = AutoTokenizer.from_pretrained(name, trust_remote_code=False)
-        backend = getattr(tokenizer, "backend_tokenizer", None)
+        backend: Any = getattr(tokenizer, "backend_tokenizer", None)
         require(
             backend is not None and len(tokenizer) > len(tokenizer.all_special_ids),
             f"The encoder {name} has no tokenizer that the `tokenizers` library can run.",

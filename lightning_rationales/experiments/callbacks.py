@@ -46,7 +46,9 @@ class LastCheckpoint(_Checkpoint):
     """Apart from the best one, because `save_last` goes stale under a monitor."""
 
     def __init__(self, folder: RunFolder) -> None:
-        super().__init__(folder.last.parent, folder.last.stem, save_on_train_epoch_end=True, enable_version_counter=False)
+        super().__init__(
+            folder.last.parent, folder.last.stem, save_on_train_epoch_end=True, enable_version_counter=False
+        )
 
 
 class StopEarly(EarlyStopping):

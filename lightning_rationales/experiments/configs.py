@@ -39,7 +39,9 @@ class _Loader(yaml.SafeLoader):
     """Reads 5e-5 as a number, which YAML 1.1 does not."""
 
 
-_Loader.add_implicit_resolver("tag:yaml.org,2002:float", re.compile(r"^[-+]?\d+\.?\d*[eE][-+]?\d+$"), list("-+0123456789"))
+_Loader.add_implicit_resolver(
+    "tag:yaml.org,2002:float", re.compile(r"^[-+]?\d+\.?\d*[eE][-+]?\d+$"), list("-+0123456789")
+)
 
 
 def parse_yaml(text: str, source: object) -> Any:
@@ -113,7 +115,9 @@ def assign(config: Config, key: str, value: Any) -> None:
         parent, name = _parent(config, key.removesuffix("+"))
         if key.startswith("model.terms") and value is not None:
             value = [_merged_part(None, term, key) for term in _listed(value)]
-            require(all(term and "class_path" in term for term in value), "Every one of model.terms needs a class_path.")
+            require(
+                all(term and "class_path" in term for term in value), "Every one of model.terms needs a class_path."
+            )
         parent[name] = [*_listed(parent.get(name) or []), *_listed(value)] if key.endswith("+") else value
 
 

@@ -9,11 +9,8 @@ from typing import Any
 
 from pytorch_lightning import Callback, Trainer
 from pytorch_lightning.loggers import WandbLogger
-from pytorch_lightning.plugins import CheckpointIO
-from pytorch_lightning.utilities.exceptions import MisconfigurationException
 
 from lightning_rationales.data.modules.base import RationaleDataModule
-from lightning_rationales.errors import InputError, require
 from lightning_rationales.experiments import callbacks, tracking
 from lightning_rationales.experiments.curves import CurveLogger, read_curves
 from lightning_rationales.experiments.environment import describe_environment, peak_memory_gb
@@ -74,7 +71,9 @@ def execute(command: str, setup: Setup) -> Outcome | None:
             if command != "fit" and setup.ckpt_path is None:
                 log.warning("No --ckpt_path: the model is untrained, so only a rule's rationale scores mean anything.")
             if setup.config["wandb"]["project"]:
-                tracker = stack.enter_context(tracking.wandb_run(setup.config["wandb"], folder.path, command, setup.config))
+                tracker = stack.enter_context(
+                    tracking.wandb_run(setup.config["wandb"], folder.path, command, setup.config)
+                )
         if setup.config["wandb"]["project"]:  # on every rank, since Lightning expects the same loggers
             trainer.loggers.append(WandbLogger(experiment=tracker))
 
@@ -122,7 +121,9 @@ def _trainer(command: str, setup: Setup, folder: RunFolder, monitor: str, epochs
 
 def _best_checkpoint(trainer: Trainer) -> Path | None:
     """The best checkpoint or, if no validation was reached, the last. Every rank gets the first one's path."""
-    ours = (c for c in trainer.checkpoint_callbacks if isinstance(c, callbacks.BestCheckpoint | callbacks.LastCheckpoint))
+    ours = (
+        c for c in trainer.checkpoint_callbacks if isinstance(c, callbacks.BestCheckpoint | callbacks.LastCheckpoint)
+    )
     return next((Path(saved.best_model_path) for saved in ours if saved.best_model_path), None)
 
 

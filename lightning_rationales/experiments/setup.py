@@ -11,16 +11,16 @@ from typing import Any
 
 import jsonargparse
 from pytorch_lightning import Callback, Trainer
+from pytorch_lightning.cli import LightningArgumentParser, LightningCLI
 from pytorch_lightning.loggers import Logger
 from pytorch_lightning.plugins import CheckpointIO
 from pytorch_lightning.utilities.exceptions import MisconfigurationException
-from lightning_rationales.experiments.callbacks import WholeCheckpoints
-from pytorch_lightning.cli import LightningArgumentParser, LightningCLI
 
 from lightning_rationales import parts
 from lightning_rationales.data.modules.base import RationaleDataModule
 from lightning_rationales.errors import InputError, require
 from lightning_rationales.experiments import configs
+from lightning_rationales.experiments.callbacks import WholeCheckpoints
 from lightning_rationales.experiments.configs import Config
 from lightning_rationales.experiments.tracking import WandbSettings
 from lightning_rationales.metrics.scoring import monitorable_scores

@@ -68,7 +68,13 @@ def log_rationales(run: Any, split: str, cases: Sequence[Case]) -> None:
 
     shown = cases[:: max(len(cases) // _TABLE_ROWS, 1)][:_TABLE_ROWS]
     rows = [
-        [str(case.id), case.query, case.label, case.answer, wandb.Html(marked_html(case.passage), data_is_not_path=True)]
+        [
+            str(case.id),
+            case.query,
+            case.label,
+            case.answer,
+            wandb.Html(marked_html(case.passage), data_is_not_path=True),
+        ]
         for case in shown
     ]
     run.log({f"{split}/rationales": wandb.Table(["id", "query", "label", "prediction", "rationale"], rows)})
@@ -77,5 +83,5 @@ def log_rationales(run: Any, split: str, cases: Sequence[Case]) -> None:
 def log_summary(run: Any, records: Sequence[Mapping[str, Any]]) -> None:
     import wandb
 
-    columns = list(records[0])
+    columns: list[Any] = list(records[0])
     run.log({"summary": wandb.Table(columns, [[record[name] for name in columns] for record in records])})

@@ -11,6 +11,12 @@ from lightning_rationales.records import Annotation, Label, Prediction, Rational
 
 RUN_IOU_THRESHOLDS = (0.1, 0.5)
 AOPC_THRESHOLDS = (0.01, 0.05, 0.1, 0.2, 0.5)
+_AGREEMENT = ("iou_f1", "iou_f1_0.1", "token_f1", "token_f1_macro", "token_f1_annotated", "auprc")
+SCORE_NAMES = (
+    *("task_f1", "task_f1_macro", "accuracy", "mse", "constant_score"),
+    *(*_AGREEMENT, "token_precision", "token_recall", "gold_in_window"),
+    *("comprehensiveness", "sufficiency", "selected", "sampled_sparsity", "sampled_sparsity_var"),
+)
 
 
 def lower_is_better(score_name: str) -> bool:
@@ -19,8 +25,7 @@ def lower_is_better(score_name: str) -> bool:
 
 def monitorable_scores(is_regression: bool, has_gold: bool) -> list[str]:
     """The scores that can choose a checkpoint."""
-    agreement = ["iou_f1", "iou_f1_0.1", "token_f1", "token_f1_macro", "token_f1_annotated", "auprc"]
-    return (["mse"] if is_regression else ["task_f1", "task_f1_macro", "accuracy"]) + (agreement if has_gold else [])
+    return (["mse"] if is_regression else ["task_f1", "task_f1_macro", "accuracy"]) + list(_AGREEMENT) * has_gold
 
 
 def count(
@@ -85,9 +90,7 @@ def run_scores(totals: Counts, constant: Label | None = None) -> dict[str, float
     return {name: float(value) for name, value in scores.items() if value is not None}
 
 
-def eraser_scores(
-    totals: Counts, iou_thresholds: Sequence[float], aopc_thresholds: Sequence[float]
-) -> dict[str, Any]:
+def eraser_scores(totals: Counts, iou_thresholds: Sequence[float], aopc_thresholds: Sequence[float]) -> dict[str, Any]:
     """The scores under the keys of ERASER's own scorer."""
     scores: dict[str, Any] = {}
     if totals.get("documents with spans") and ("token", "gold") in totals:
@@ -96,10 +99,7 @@ def eraser_scores(
             for t in iou_thresholds
         ]
         for name, level in (("rationale_prf", "span"), ("token_prf", "token")):
-            scores[name] = {
-                "instance_micro": spans.micro(totals, level),
-                "instance_macro": spans.macro(totals, level),
-            }
+            scores[name] = {"instance_micro": spans.micro(totals, level), "instance_macro": spans.macro(totals, level)}
     for level in ("token", "sentence"):
         if mean(totals, (level, "auprc")) is not None:
             scores[f"{level}_soft_metrics"] = {name: mean(totals, (level, name)) for name in RANKING_SCORES}

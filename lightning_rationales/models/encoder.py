@@ -56,7 +56,11 @@ class Encoder(nn.Module):
 
     def __init__(self, config: PretrainedConfig, name: str | None) -> None:
         super().__init__()
-        options = {"attn_implementation": GATED_ATTENTION, "dtype": torch.float32, "trust_remote_code": False}
+        options: dict[str, Any] = {
+            "attn_implementation": GATED_ATTENTION,
+            "dtype": torch.float32,
+            "trust_remote_code": False,
+        }
         if name is None:
             self.model = AutoModel.from_config(config, **options)
         else:

@@ -76,7 +76,7 @@ class Explainer(nn.Module):
             wanted, slots = pack(pooled)
             states = self.encoder(*inputs, wanted=wanted)
         owners, sizes = owner[pooled].unique_consecutive(return_counts=True)  # a unit never straddles two chunks
-        pieces, starts, states = slots.flatten().nonzero().squeeze(1), sizes.cumsum(0) - sizes, states.flatten(0, 1)
+        pieces, starts, states = (slots.flatten().nonzero().squeeze(1), sizes.cumsum(0) - sizes, states.flatten(0, 1))
         if self.pooling == "mean":
             return owners, functional.embedding_bag(pieces, states.float(), starts, mode="mean")
         ends = torch.stack([pieces[starts], pieces[starts + sizes - 1]], dim=1)

@@ -2,6 +2,7 @@
 
 import json
 from pathlib import Path
+from typing import Any
 
 from safetensors import SafetensorError
 from safetensors.torch import load_model, save_model
@@ -37,7 +38,11 @@ def read_export(folder: Path, trust_code: bool) -> tuple[Rationalizer, Tokenizer
             f"The model {folder} needs the sampler {sampler}, which is not built in. Loading it imports and runs "
             f"the module `{sampler.rpartition('.')[0]}`. If you trust that, pass --trust_code, or trust_code=True.",
         )
-        training_only = {"objective": None, "terms": [], "encoder_config": dict(description["encoder_config"])}
+        training_only: dict[str, Any] = {
+            "objective": None,
+            "terms": [],
+            "encoder_config": dict(description["encoder_config"]),
+        }
         model = Rationalizer.from_description(description | training_only)
     except (json.JSONDecodeError, KeyError, TypeError, AttributeError) as error:
         raise InputError(f"{folder / DESCRIPTION} is damaged ({type(error).__name__}: {error}).") from None

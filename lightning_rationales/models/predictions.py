@@ -10,7 +10,7 @@ from lightning_rationales.records import Batch, Example, Prediction, Rationale, 
 
 def to_predictions(batch: Batch, selection: Selection, answers: Sequence[Answer], unit: Unit) -> list[Prediction]:
     chosen = (selection.mask > 0).cpu().numpy()
-    ranking = selection.probs.float().cpu().numpy().astype(np.float64).round(8)  # short in a results file
+    ranking = selection.probs.detach().float().cpu().numpy().astype(np.float64).round(8)  # short in a results file
     return [
         Prediction(example.id, _rationales(example, units, chosen[row], ranking[row], unit), *answers[row])
         for row, (example, units) in enumerate(zip(batch.examples, batch.unit_spans, strict=True))

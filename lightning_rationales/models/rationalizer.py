@@ -12,6 +12,7 @@ from typing import Any, Literal, Self
 import numpy as np
 import torch
 from pytorch_lightning import LightningModule
+from pytorch_lightning.utilities.types import OptimizerLRScheduler
 from torch import Tensor, nn
 
 from lightning_rationales import parts
@@ -24,6 +25,7 @@ from lightning_rationales.models.checkpoints import CHECKPOINT_KEY, FORMAT_VERSI
 from lightning_rationales.models.encoder import Encoder, encoder_config
 from lightning_rationales.models.explainer import Explainer
 from lightning_rationales.models.health import CollapseWatch, require_finite
+from lightning_rationales.models.optimisation import linear_schedule, parameter_groups
 from lightning_rationales.models.predictions import to_predictions
 from lightning_rationales.models.predictor import Predictor
 from lightning_rationales.models.settings import check_gold, check_settings
@@ -60,7 +62,9 @@ class Rationalizer(LightningModule):
         explainer_lr: Adam's learning rate for the explainer's encoder.
         predictor_lr: The same for the predictor's encoder.
         head_lr: The same for the two heads, and for the parameters of the sampler, objective and terms.
-        predictor_slowdown: Divides `predictor_lr`.
+        embedding_lr: The same for the word embeddings. None means the rate of their encoder.
+        predictor_slowdown: Divides the learning rates of the predictor's encoder.
+        lr_schedule: `linear` warms up over the first 5% of the steps, and then falls to 0 at the last.
         weight_decay: Decoupled weight decay.
         class_weights: `balanced`, `equal`, or a weight for each label. `auto` is `balanced` for tables.
         aopc_thresholds: The shares of top-ranked units for AOPC. Each costs two predictor passes at test.
@@ -89,7 +93,9 @@ class Rationalizer(LightningModule):
         explainer_lr: float = 5e-5,
         predictor_lr: float = 5e-5,
         head_lr: float = 5e-5,
+        embedding_lr: float | None = None,
         predictor_slowdown: float = 1.0,
+        lr_schedule: Literal["constant", "linear"] = "constant",
         weight_decay: float = 0.0,
         class_weights: ClassWeights = "auto",
         aopc_thresholds: Sequence[float] = AOPC_THRESHOLDS,
@@ -145,7 +151,7 @@ class Rationalizer(LightningModule):
             shares = budget / counts.clamp(min=1)
         else:
             sparsity = sparsity or self.settings["sparsity"]
-            budget, shares = budget_for(sparsity, counts), torch.full_like(counts, sparsity, dtype=torch.float32)
+            budget, shares = (budget_for(sparsity, counts), torch.full_like(counts, sparsity, dtype=torch.float32))
         scores = UnitScores(logits, valid, features, shares, budget, batch.seeds)
         if self.sampler.reads_gold == "always" or (self.sampler.reads_gold == "training" and self.training):
             return replace(scores, gold=batch.gold, has_gold=batch.has_gold)
@@ -194,21 +200,16 @@ class Rationalizer(LightningModule):
     def setup(self, stage: str) -> None:
         check_gold(self.sampler, self.terms, self.task, stage)
 
-    def configure_optimizers(self) -> torch.optim.Optimizer:
-        settings = self.settings
-        rates: list[tuple[nn.Module | None, float]] = [
-            (self.explainer and self.explainer.encoder, settings["explainer_lr"]),
-            (self.predictor.encoder, settings["predictor_lr"] / settings["predictor_slowdown"]),
-            (self, settings["head_lr"]),
-        ]
-        groups, taken = [], set[nn.Parameter]()
-        for module, rate in rates:
-            if fresh := [p for p in (module.parameters() if module else ()) if p.requires_grad and p not in taken]:
-                groups.append({"params": fresh, "lr": rate})
-                taken.update(fresh)
+    def configure_optimizers(self) -> OptimizerLRScheduler:
+        explainer = None if self.explainer is None else self.explainer.encoder
+        groups = parameter_groups(self, explainer, self.predictor.encoder, self.settings)
         # Lightning cannot clip gradients for a fused optimiser under mixed precision.
         fused = self.device.type in ("cpu", "cuda") and not (self._trainer and "mixed" in self.trainer.precision)
-        return torch.optim.AdamW(groups, weight_decay=settings["weight_decay"], fused=fused)
+        optimizer = torch.optim.AdamW(groups, weight_decay=self.settings["weight_decay"], fused=fused)
+        if self.settings["lr_schedule"] == "constant":
+            return optimizer
+        schedule = linear_schedule(optimizer, self.trainer.estimated_stepping_batches)
+        return {"optimizer": optimizer, "lr_scheduler": {"scheduler": schedule, "interval": "step"}}
 
     def on_train_epoch_start(self) -> None:
         # Checkpoints hold no random state, and every rank starts from the same seed.

@@ -8,13 +8,17 @@ from lightning_rationales.objectives import LossTerm
 from lightning_rationales.records import Task
 from lightning_rationales.samplers import MaskSampler
 
+_CHOICES = {
+    "pooling": ("first_last", "mean"),
+    "predictor_pooling": ("cls", "mean"),
+    "lr_schedule": ("constant", "linear"),
+}
 _SPLITS_OF_STAGE = {"fit": ("train", "val"), "validate": ("val",), "test": ("test",), "predict": ("test",)}
 
 
 def check_sparsity(sparsity: float) -> None:
     require(
-        0 < sparsity <= 1,
-        f"sparsity is a share of the units, above 0 and at most 1 (0.2 for 20%), got {sparsity}.",
+        0 < sparsity <= 1, f"sparsity is a share of the units, above 0 and at most 1 (0.2 for 20%), got {sparsity}."
     )
 
 
@@ -22,14 +26,14 @@ def check_settings(settings: Mapping[str, Any], task: Task) -> None:
     check_sparsity(settings["sparsity"])
     budget = settings["budget"]
     require(budget is None or budget >= 1, f"budget is a number of units, 1 or more, got {budget}.")
-    for name in ("explainer_lr", "predictor_lr", "head_lr", "weight_decay"):
-        require(settings[name] >= 0, f"{name} must be 0 or more, got {settings[name]}.")
+    for name in ("explainer_lr", "predictor_lr", "head_lr", "embedding_lr", "weight_decay"):
+        require((settings[name] or 0) >= 0, f"{name} must be 0 or more, got {settings[name]}.")
     require(settings["predictor_slowdown"] > 0, "predictor_slowdown must be above 0.")
     require(
         settings["predictor_slowdown"] == 1 or not settings["shared_encoder"],
         "A shared encoder has one learning rate, so predictor_slowdown cannot be used with it.",
     )
-    for name, choices in (("pooling", ("first_last", "mean")), ("predictor_pooling", ("cls", "mean"))):
+    for name, choices in _CHOICES.items():
         require(settings[name] in choices, f"{name} must be one of {choices}, got {settings[name]!r}.")
     require(all(0 < t <= 1 for t in settings["aopc_thresholds"]), "aopc_thresholds must be shares in 0..1.")
     require(

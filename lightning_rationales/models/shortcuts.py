@@ -34,7 +34,10 @@ def narrowed(layer: Any, wanted: Tensor) -> Iterator[None]:
         return attended[:, : wanted.shape[1]], take(residual, wanted)
 
     attention = layer.attention
-    with attention.self.register_forward_pre_hook(ask, with_kwargs=True), attention.output.register_forward_pre_hook(cut):
+    with (
+        attention.self.register_forward_pre_hook(ask, with_kwargs=True),
+        attention.output.register_forward_pre_hook(cut),
+    ):
         yield
 
 

@@ -42,7 +42,7 @@ def _weights(task: Task, choice: ClassWeights) -> list[float]:
         require(all(weight > 0 for weight in choice.values()), "Every class weight must be above 0.")
         return [float(choice.get(label, 1)) for label in task.labels]
     require(choice in ("auto", "balanced", "equal"), f"Unknown class_weights {choice!r}.")
-    if (choice == "balanced" or (choice == "auto" and task.lopsided)) and sum(task.label_counts):
+    if (choice == "balanced" or (choice == "auto" and task.lopsided)) and any(task.label_counts):
         return [sum(task.label_counts) / (len(task.labels) * max(count, 1)) for count in task.label_counts]
     return [1.0] * len(task.labels)
 

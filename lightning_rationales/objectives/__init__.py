@@ -7,13 +7,4 @@ from lightning_rationales.objectives.kl_prior import KLPrior
 from lightning_rationales.objectives.l0 import L0, ControlledL0
 from lightning_rationales.objectives.supervision import Supervision
 
-__all__ = [
-    "L0",
-    "Agreement",
-    "Continuity",
-    "ControlledL0",
-    "KLPrior",
-    "LossTerm",
-    "SparsityObjective",
-    "Supervision",
-]
+__all__ = ["L0", "Agreement", "Continuity", "ControlledL0", "KLPrior", "LossTerm", "SparsityObjective", "Supervision"]

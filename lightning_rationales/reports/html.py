@@ -17,7 +17,7 @@ _STYLES = {
 def marked_html(passage: Passage) -> str:
     parts = []
     for text, kinds in passage.stretches():
-        tag, style = "mark" if "selected" in kinds else "span", ";".join(_STYLES[k] for k in _STYLES if k in kinds)
+        tag, style = ("mark" if "selected" in kinds else "span", ";".join(_STYLES[k] for k in _STYLES if k in kinds))
         parts.append(f'<{tag} style="{style}">{escape(text)}</{tag}>' if kinds else escape(text))
     # The class stops a notebook from reading dollar signs as mathematics.
     opening = '<div dir="auto" class="tex2jax_ignore mathjax_ignore" style="white-space:pre-wrap;line-height:1.6">'

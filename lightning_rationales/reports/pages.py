@@ -62,7 +62,9 @@ def write_comparison_report(
 ) -> None:
     """`cases` holds each method's answers to the same examples, in the same order."""
     images = {title: as_data_url(figure) for title, figure in figures.items()}
-    _write(path, title=name, notes=notes, tables=tables, figures=images, split="test", documents=_documents(task, cases))
+    _write(
+        path, title=name, notes=notes, tables=tables, figures=images, split="test", documents=_documents(task, cases)
+    )
 
 
 def _documents(task: Task, cases: Mapping[str, Sequence[Case]]) -> str:

@@ -34,7 +34,9 @@ def latex(header: Sequence[str], rows: Rows) -> str:
         return " & ".join(" ".join(cell.split()).translate(str.maketrans(_LATEX)) for cell in cells) + r" \\"
 
     opening = rf"\begin{{tabular}}{{l{'r' * (len(header) - 1)}}}"
-    return "\n".join([opening, r"\toprule", line(header), r"\midrule", *map(line, rows), r"\bottomrule", "\\end{tabular}\n"])
+    return "\n".join(
+        [opening, r"\toprule", line(header), r"\midrule", *map(line, rows), r"\bottomrule", "\\end{tabular}\n"]
+    )
 
 
 def csv_line(cells: Iterable[object]) -> str:

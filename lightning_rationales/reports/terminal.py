@@ -43,7 +43,8 @@ def print_passage(console: Console, title: str, query: str, passage: Passage, lo
     stretches = []
     for text, kinds in passage.stretches():
         if longest_gap and len(text) > longest_gap and kinds <= {"unread"}:
-            text = f"{text[: longest_gap // 2]} […] {text[-longest_gap // 2 :]}"
+            opening, ending = text[: longest_gap // 2], text[-longest_gap // 2 :]
+            text = f"{opening.rpartition(' ')[0] or opening} […] {ending.partition(' ')[2] or ending}"
         stretches.append((text.replace("\n", " ") if longest_gap else text, kinds))
     console.print()
     console.print(Text(harmless(title), "bold"))

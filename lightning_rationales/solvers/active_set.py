@@ -51,15 +51,7 @@ def solve_rows(
         if row >= len(scores):
             break
         sizes[row], finished = _solve(
-            scores[row, : lengths[row]],
-            bonus[row],
-            budgets[row],
-            exact,
-            max_steps,
-            mixture,
-            atoms[row],
-            table,
-            scratch,
+            scores[row, : lengths[row]], bonus[row], budgets[row], exact, max_steps, mixture, atoms[row], table, scratch
         )
         _write_marginals(atoms[row], mixture.weights, sizes[row], marginals[row])
         unfinished += not finished

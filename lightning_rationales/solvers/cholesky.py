@@ -3,7 +3,7 @@
 import math
 
 from lightning_rationales.solvers.compiled import Array, inner_kernel, unsigned
-from lightning_rationales.solvers.lanes import LANES, add, load, multiply, pack, store, unpack
+from lightning_rationales.solvers.lanes import LANES, add, load, multiply, pack, unpack
 
 
 @inner_kernel
@@ -32,9 +32,7 @@ def solve_transposed(factor: Array, size: int, vector: Array) -> None:
 def solve(factor: Array, size: int, vector: Array) -> None:
     """Overwrite `vector` with R⁻¹ · vector."""
     for i in range(size - 1, -1, -1):
-        vector[i] = (vector[i] - dot(factor[i, i + 1 :], vector[i + 1 :], size - i - 1)) * (
-            1.0 / factor[i, i]
-        )
+        vector[i] = (vector[i] - dot(factor[i, i + 1 :], vector[i + 1 :], size - i - 1)) * (1.0 / factor[i, i])
 
 
 @inner_kernel
@@ -53,7 +51,4 @@ def delete_column(factor: Array, size: int, column: int, first: Array, second: A
             upper, lower = factor[i, j], factor[i + 1, j]
             factor[i, j], factor[i + 1, j] = cos * upper + sin * lower, cos * lower - sin * upper
         first[i], first[i + 1] = cos * first[i] + sin * first[i + 1], cos * first[i + 1] - sin * first[i]
-        second[i], second[i + 1] = (
-            cos * second[i] + sin * second[i + 1],
-            cos * second[i + 1] - sin * second[i],
-        )
+        second[i], second[i + 1] = (cos * second[i] + sin * second[i + 1], cos * second[i + 1] - sin * second[i])

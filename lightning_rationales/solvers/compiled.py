@@ -4,16 +4,20 @@ from typing import Any
 
 import numba
 import numpy as np
-from numba.extending import intrinsic
+from numba import extending
 
 Array = np.ndarray
+
+# numba's stubs omit some options, and expect callers to pass an intrinsic its typing context.
+_njit: Any = numba.njit
+intrinsic: Any = extending.intrinsic
 
 # numba keys a cached kernel on its own file alone: after editing a kernel that another file calls,
 # delete this folder's __pycache__.
 kernel = numba.njit(cache=True, nogil=True, error_model="numpy")
 # For kernels that only other kernels call, and that allocate nothing. Without numba's runtime they skip the
 # atomic reference counts of their arrays, and without a Python entry point they compile faster.
-inner_kernel = numba.njit(error_model="numpy", _nrt=False, no_cpython_wrapper=True, no_cfunc_wrapper=True)
+inner_kernel = _njit(error_model="numpy", _nrt=False, no_cpython_wrapper=True, no_cfunc_wrapper=True)
 
 # numba checks every signed index for wrap-around, which keeps a loop from being vectorised.
 unsigned = np.uint64

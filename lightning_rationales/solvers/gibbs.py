@@ -87,9 +87,7 @@ def _moments_of_rows(
         width = length - budget + 1 if exact else length + 1
         trellis, ends = np.empty((budget + 1, width, 3)), np.empty((budget + 1, 3))
         _forward(scores[row], bonus[row], direction[row], length, trellis, ends)
-        _backward(
-            direction[row], length, exact, trellis, ends, moments[0, row], moments[1, row], moments[2, row]
-        )
+        _backward(direction[row], length, exact, trellis, ends, moments[0, row], moments[1, row], moments[2, row])
 
 
 @kernel

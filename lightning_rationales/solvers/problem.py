@@ -50,9 +50,7 @@ def read_problem(
     if not isinstance(scores, Tensor):
         raise InputError(f"scores must be a float tensor [batch, length], got {type(scores).__name__}")
     if scores.ndim != 2 or not scores.is_floating_point():
-        raise InputError(
-            f"scores must be a float tensor [batch, length], got {scores.dtype} {list(scores.shape)}"
-        )
+        raise InputError(f"scores must be a float tensor [batch, length], got {scores.dtype} {list(scores.shape)}")
     batch, length = scores.shape
     values = to_array(scores)
     bonus = _read_bonus(transition, batch, length)
@@ -71,8 +69,7 @@ def read_problem(
         raise InputError(f"cannot keep exactly {budgets[row]} of the {sizes[row]} units of row {row}")
     if fault == _BAD_SCORE:
         raise InputError(
-            f"scores must be finite (within ±{LARGEST_SCORE:g}), got {values[row, unit]} "
-            f"at unit {unit} of row {row}"
+            f"scores must be finite (within ±{LARGEST_SCORE:g}), got {values[row, unit]} at unit {unit} of row {row}"
         )
     raise InputError(f"transition must be finite and not negative, got {bonus[row, unit]} in row {row}")
 
@@ -112,8 +109,7 @@ def _read_bonus(transition: float | Tensor, batch: int, length: int) -> Array:
         edges = max(length - 1, 0)
         if transition.shape not in ((), (batch,), (batch, edges)):
             raise InputError(
-                f"a transition tensor must have shape [], [{batch}] or [{batch}, {edges}], "
-                f"got {list(transition.shape)}"
+                f"a transition tensor must have shape [], [{batch}] or [{batch}, {edges}], got {list(transition.shape)}"
             )
         values = to_array(transition)
         bonus[:, 1:] = values[:, None] if values.ndim == 1 else values

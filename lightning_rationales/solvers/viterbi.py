@@ -80,9 +80,7 @@ def best_structure(
 
 
 @inner_kernel
-def _trace_back(
-    scores: Array, bonus: Array, count: int, top: float, width: int, table: Array, bits: Array
-) -> None:
+def _trace_back(scores: Array, bonus: Array, count: int, top: float, width: int, table: Array, bits: Array) -> None:
     """Find each cell's predecessor by repeating the sum that made it, which gives the very same float."""
     lane, step = LANES - 1, width - 1
     wanted, last_score, last_bonus = top, 0.0, 0.0

@@ -50,7 +50,9 @@ class Columns:
         require(self.text, "text_column must name at least one column.")
         self.required = [("text", name) for name in self.text] + [(r, name) for r, name in roles.items() if name]
         taken = {column_key(name) for _, name in self.required}
-        self.roles = {role: name or role for role, name in roles.items() if name or (name is None and role not in taken)}
+        self.roles = {
+            role: name or role for role, name in roles.items() if name or (name is None and role not in taken)
+        }
         self._text_keys = [column_key(name) for name in self.text]
         self._role_keys = {role: column_key(name) for role, name in self.roles.items()}
 

@@ -87,8 +87,10 @@ class TableReader:
                     "Make the ids unique, or ignore them with --data.id_column ''."
                 )
             same_text = f"{seed} {tidy(row.text).casefold()}".encode(errors="replace")
-            text, query = hashlib.blake2b(same_text, digest_size=12).digest(), hash(row.get("query").casefold())
-            entries.append(_Entry(number, row.place, row.get("label"), text, query, row.get("group") or None, _split(row)))
+            text, query = (hashlib.blake2b(same_text, digest_size=12).digest(), hash(row.get("query").casefold()))
+            entries.append(
+                _Entry(number, row.place, row.get("label"), text, query, row.get("group") or None, _split(row))
+            )
         require(entries, f"{self._table.source} has no row with both a text and a label.")
         used = {"text": " + ".join(self._columns.text)} | {r: n for r, n in self._columns.roles.items() if r in roles}
         self._notes.append("Columns: " + ", ".join(r if r == n else f"{r} from {n!r}" for r, n in used.items()) + ".")
@@ -103,14 +105,18 @@ class TableReader:
         conflicts = [(one, other) for one, other in pairs if one.label != other.label]
         for one, other in conflicts[:_PLACES_SHOWN]:
             where = _listed([one.place, other.place])
-            self._warnings.append(f"One text has two labels, {one.label!r} and {other.label!r}: {where}. Both are kept.")
+            self._warnings.append(
+                f"One text has two labels, {one.label!r} and {other.label!r}: {where}. Both are kept."
+            )
         if rest := [other.place for _, other in conflicts[_PLACES_SHOWN:]]:
             self._warnings.append(f"More texts have two labels ({len(rest):,}): {_listed(rest)}.")
 
     def _check_overlap(self, entries: Sequence[_Entry], allow_overlap: bool) -> None:
         given = [entry for entry in entries if entry.split]
         if given and len(given) < len(entries):
-            raise InputError(f"{_listed([e.place for e in entries if not e.split])}: no split, though other rows have one.")
+            raise InputError(
+                f"{_listed([e.place for e in entries if not e.split])}: no split, though other rows have one."
+            )
         first: dict[object, _Entry] = {}
         shared = [
             (kind, first[key], entry)
@@ -162,7 +168,7 @@ class TableReader:
             if entry := entries.get(number):
                 gold = gold_spans(row.cells.get("rationale"), row.text, row.place)
                 text = segment(row.text.replace("\r\n", "\n").replace("\r", "\n").strip(), language, row.place)
-                yield str(entry.split), Example(_identifier(row, number), *text, row.get("query"), entry.label, gold)
+                yield (str(entry.split), Example(_identifier(row, number), *text, row.get("query"), entry.label, gold))
 
 
 def _identifier(row: Row, number: int) -> str:

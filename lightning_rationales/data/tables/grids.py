@@ -30,18 +30,22 @@ def delimited_records(path: Path, columns: Columns, encoding: str | None) -> Rec
         return -len(columns.missing_from(best)), len(best)
 
     delimiter = max("\t" + _DELIMITERS if ".tsv" in path.suffixes else _DELIMITERS, key=fitness)
-    quoted = True
+    # A space after the separator is padding only if the header has it too. Otherwise it counts in a text's offsets.
+    header = min(
+        opening, key=lambda line: len(columns.missing_from(line.replace('"', "").split(delimiter))), default=""
+    )
+    spaced, quoted = f"{delimiter} " in header, True
     if delimiter == "\t":  # many programs write TSV without quoting, and a quote mark is then just text
         quoted = False
         with suppress(InputError):
-            quoted = all(_delimited_grid(path, encoding, delimiter, quoted=True))
-    return _under_header(_delimited_grid(path, encoding, delimiter, quoted), columns, path)
+            quoted = all(_delimited_grid(path, encoding, delimiter, quoted=True, spaced=spaced))
+    return _under_header(_delimited_grid(path, encoding, delimiter, quoted, spaced), columns, path)
 
 
-def _delimited_grid(path: Path, encoding: str, delimiter: str, quoted: bool) -> _Grid:
-    quoting = csv.QUOTE_MINIMAL if quoted else csv.QUOTE_NONE
+def _delimited_grid(path: Path, encoding: str, delimiter: str, quoted: bool, spaced: bool) -> _Grid:
     lines, line = read_lines(path, encoding), 1
-    reader = csv.reader(lines, delimiter=delimiter, quoting=quoting, strict=True, skipinitialspace=True)
+    quote = '"' if quoted else None
+    reader = csv.reader(lines, delimiter=delimiter, quotechar=quote, strict=True, skipinitialspace=spaced)
     try:
         for cells in reader:
             yield f"{path}, line {line}", cells

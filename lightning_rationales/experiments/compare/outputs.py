@@ -39,7 +39,9 @@ def write_outputs(folder: Path, comparison: Comparison, results: Sequence[Result
     if first is not None:
         cases = {result.row.name: result.cases for result in results if result.examples == first.examples}
         setup = first.jobs[0].setup
-        write_comparison_report(folder / "report.html", name, setup.data().task, notes, shown | {"Cost of a run": costs}, plots, cases)
+        write_comparison_report(
+            folder / "report.html", name, setup.data().task, notes, shown | {"Cost of a run": costs}, plots, cases
+        )
         if (wandb := setup.config["wandb"])["project"]:
             config = {"rows": [result.row.name for result in results], "baseline": comparison.baseline}
             with tracking.wandb_run(wandb | {"name": "summary"}, folder, "summary", config) as run:

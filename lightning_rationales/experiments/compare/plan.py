@@ -17,6 +17,7 @@ from lightning_rationales.experiments.configs import Config
 from lightning_rationales.experiments.folder import RunFolder
 from lightning_rationales.experiments.run import splits_for
 from lightning_rationales.experiments.setup import Setup, resolve, shortened
+from lightning_rationales.metrics.scoring import SCORE_NAMES
 from lightning_rationales.models.encoder import encoder_config
 
 RULES = ("random", "first", "last")
@@ -112,6 +113,12 @@ def read_comparison(path: Path) -> Comparison:
         comparison.tune_on is None or comparison.tune_on.startswith("val/"),
         f"{path}: tuning chooses on validation scores only, so tune_on cannot be {comparison.tune_on}.",
     )
+    for name in comparison.scores or ():
+        split, _, score = name.partition("/")
+        require(
+            split in ("val", "test") and score in SCORE_NAMES,
+            f"{path}: no score is called {name}. Each is val/ or test/ and one of {', '.join(SCORE_NAMES)}.",
+        )
     return comparison
 
 
@@ -160,7 +167,9 @@ def plan(comparison: Comparison, path: Path, overlays: Sequence[str], flags: Seq
                     raise InputError(f"{row.name}: {error}") from None
                 place = folder / "runs" / _folder_name(name, point | tuned)
                 title = Row(name, point | tuned).name
-                jobs = [Job(command, _seeded(setup, s, title, folder), RunFolder(place / f"seed-{s}"), s) for s in seeds]
+                jobs = [
+                    Job(command, _seeded(setup, s, title, folder), RunFolder(place / f"seed-{s}"), s) for s in seeds
+                ]
                 row.candidates.append((tuned, jobs))
             rows.append(row)
     require(len({row.name for row in rows}) == len(rows), "Two rows have the same name: does a grid repeat a value?")

@@ -74,7 +74,9 @@ def _run(job: Job, environment: Environment, progress: str) -> None:
         command += ["--ckpt_path", str(folder.last)]
     log.info("%s %s %s", progress, "Resuming" if folder.last.exists() else "Starting", folder.path)
     with output.open("ab") as stream:
-        status = subprocess.call(command, stdin=subprocess.DEVNULL, stdout=stream, stderr=stream, env=os.environ | environment)
+        status = subprocess.call(
+            command, stdin=subprocess.DEVNULL, stdout=stream, stderr=stream, env=os.environ | environment
+        )
     if status:
         lines = output.read_text(errors="replace").strip().splitlines()
         cause = next((line for line in reversed(lines) if "rror" in line), f"exit status {status}")

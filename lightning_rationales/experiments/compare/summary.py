@@ -68,8 +68,15 @@ def summarise(comparison: Comparison, rows: Sequence[Row]) -> tuple[list[Result]
         point = result.row.point
         peers = (other for other in baselines if all(point.get(k, v) == v for k, v in other.row.point.items()))
         baseline = next(peers, None)
-        if result.resamples and baseline and result.row.variant != comparison.baseline and result.examples == baseline.examples:
-            for name, (low, high) in zip(tested, difference_intervals(result.resamples, baseline.resamples), strict=True):
+        if (
+            result.resamples
+            and baseline
+            and result.row.variant != comparison.baseline
+            and result.examples == baseline.examples
+        ):
+            for name, (low, high) in zip(
+                tested, difference_intervals(result.resamples, baseline.resamples), strict=True
+            ):
                 if name in result.values and name in baseline.values and not math.isnan(low):
                     change = statistics.fmean(result.values[name]) - statistics.fmean(baseline.values[name])
                     result.differences[name] = (change, float(low), float(high))
@@ -79,7 +86,8 @@ def summarise(comparison: Comparison, rows: Sequence[Row]) -> tuple[list[Result]
 def _tuned(row: Row, criterion: str) -> Result:
     """The candidate with the best mean validation score, among those with the most finished runs."""
     results = [
-        Result(row, tuned, [job for job in jobs if job.folder.metrics.exists()], len(jobs)) for tuned, jobs in row.candidates
+        Result(row, tuned, [job for job in jobs if job.folder.metrics.exists()], len(jobs))
+        for tuned, jobs in row.candidates
     ]
     if len(results) == 1:
         return results[0]

@@ -1,0 +1,28 @@
+PYTHON ?= python3
+BIN := .venv/bin
+# One thread in each of two test processes: the test models are too small to gain from more.
+PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest -q -n 2
+
+.PHONY: install demo test test-real lint
+
+install: .venv/installed
+
+.venv/installed: pyproject.toml constraints.txt
+	test -x $(BIN)/python || $(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable ".[dev]"
+	touch $@
+
+demo: install
+	$(BIN)/lr-cli fit --config configs/demo.yaml
+
+test: install
+	HF_HUB_OFFLINE=1 $(PYTEST)
+
+test-real: install
+	$(PYTEST) -m real
+
+lint: install
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports

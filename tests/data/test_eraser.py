@@ -1,0 +1,108 @@
+import json
+import unicodedata
+
+import pytest
+
+import lightning_rationales as lr
+from lightning_rationales.data.eraser import EraserFolder
+from tests.corpora import annotation, write_eraser, write_lines, write_reviews
+
+DOCUMENT = "the film was\n\nawful \x96 .\nwe sat .\n"
+
+
+def only_example(folder):
+    ((_, example),) = EraserFolder(folder).corpus(["NEG", "POS"], False).examples
+    return example
+
+
+def gold_words(example):
+    return [example.word_texts(*span) for span in example.gold]
+
+
+@pytest.mark.parametrize("docids", [["a"], None, "absent"])
+def test_the_document_is_found_whatever_docids_holds(docids, tmp_path):
+    line = annotation(7, "NEG", [(3, 4)], docid="a", docids=docids)
+    if docids == "absent":
+        del line["docids"]
+    example = only_example(write_eraser(tmp_path, {"a": DOCUMENT}, test=[line]))
+    assert (example.id, gold_words(example)) == (7, [["awful"]])
+    assert example.sentences.tolist() == [[0, 3], [3, 6], [6, 9]]
+
+
+def test_without_docids_or_evidence_the_id_names_the_document(tmp_path):
+    example = only_example(write_eraser(tmp_path, {"a.txt": DOCUMENT}, test=[annotation("a.txt", "POS", docids=None)]))
+    assert (len(example.words), example.gold) == (9, [])
+
+
+def test_blank_lines_count_as_a_word_in_docs_jsonl(tmp_path):
+    write_lines(tmp_path / "docs.jsonl", [{"docid": "a", "document": DOCUMENT}])
+    write_lines(tmp_path / "test.jsonl", [annotation("a", "NEG", [(4, 5)])])
+    assert gold_words(only_example(tmp_path)) == [["awful"]]
+
+
+def test_odd_spans_are_kept_and_sentence_offsets_ignored(tmp_path):
+    line = annotation("a", "NEG", [(2, 2), (3, 5), (3, 5), (4, 7)])
+    line["evidences"][1][0] |= {"start_sentence": -1, "end_sentence": -1}
+    assert only_example(write_eraser(tmp_path, {"a": DOCUMENT}, test=[line])).gold == [(2, 2), (3, 5), (3, 5), (4, 7)]
+
+
+@pytest.mark.parametrize("stored", ["Café's & F.C.", unicodedata.normalize("NFD", "Café's & F.C."), "Café's & F.C"])
+def test_docids_with_odd_characters(stored, tmp_path):
+    folder = write_eraser(tmp_path, {stored: DOCUMENT}, test=[annotation("Café's & F.C.", "NEG", [(3, 4)])])
+    assert gold_words(only_example(folder)) == [["awful"]]
+
+
+def test_several_documents_keep_their_own_offsets(tmp_path):
+    line = annotation("x", "NEG", [(3, 4)], docid="b", docids=["a", "b"])
+    example = only_example(write_eraser(tmp_path, {"a": "we sat .", "b": DOCUMENT}, test=[line]))
+    assert gold_words(example) == [["awful"]]
+    assert example.annotation().spans == {"a": [], "b": [(3, 4)]}
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "cp1252"])
+def test_files_saved_on_windows(encoding, tmp_path):
+    folder = write_eraser(tmp_path, {"a": ""})
+    line = json.dumps(annotation("a", "NEG", [(2, 4)], query="café?"), ensure_ascii=False)
+    (folder / "test.jsonl").write_text(f"{line}\n\n", encoding, newline="\r\n")
+    (folder / "docs" / "a").write_text("the film\nwas naïve\n", encoding, newline="\r\n")
+    example = only_example(folder)
+    assert (example.query, gold_words(example)) == ("café?", [["was", "naïve"]])
+
+
+@pytest.mark.parametrize(
+    ("line", "cause"),
+    [
+        ('{"annotation_id": "b",', "not valid JSON"),
+        (annotation("b", "MAYBE", docid="a"), "unknown label 'MAYBE'"),
+        (annotation("b", "NEG", [(3, 99)], docid="a"), "3..99 is past the end"),
+        (annotation("b", "NEG", [(4, 3)], docid="a"), "start <= end"),
+        (annotation("b", "NEG"), "'b' is not in"),
+        (annotation("a", "NEG"), "used before"),
+        (annotation("b", "NEG", docid="../train.jsonl"), "reaches outside"),
+        (annotation("b", "NEG", docid="a", evidences=[{"docid": "a"}]), "list of lists"),
+    ],
+)
+def test_a_bad_line_is_refused_with_its_place(line, cause, tmp_path, tiny, refusal):
+    folder = write_eraser(tmp_path / "data", {"a": DOCUMENT}, train=[annotation("a", "NEG")])
+    with (folder / "train.jsonl").open("a") as stream:
+        stream.write(line if isinstance(line, str) else json.dumps(line))
+    message = refusal("fit", *tiny, "--data.source", folder, "--run_dir", "run")
+    assert "train.jsonl, line 2" in message
+    assert cause in message
+    assert not (tmp_path / "run").exists()
+
+
+def test_evidence_inference_trains_and_tests(tmp_path, encoder, cli):
+    labels = dict(zip(lr.EvidenceInferenceDataModule.labels, ("shown", "awful", "superb"), strict=True))
+    source = write_reviews(tmp_path / "trials", (6, 3, 3), labels, before=(20, 30))
+    settings = ["--model.encoder", encoder, "--data.source", source, "--trainer.max_epochs", 1]
+    cli("fit", "--config", "evidence_inference_sib", *settings, "--run_dir", "run")
+    first = json.loads((tmp_path / "run" / "test_results.jsonl").read_text().splitlines()[0])
+    assert first["classification_scores"].keys() == labels.keys()
+
+
+def test_any_eraser_folder_gives_its_own_labels_or_targets(tmp_path, encoder):
+    source = write_reviews(tmp_path, (4, 2, 2), {"1": "awful", "5": "superb"})
+    assert lr.EraserDataModule(source, encoder=encoder).task.labels == ("1", "5")
+    task = lr.EraserDataModule(source, encoder=encoder, regression=True).task
+    assert (task.labels, task.target_range, task.constant) == ((), (1, 5), 3)

@@ -1,0 +1,53 @@
+import pytest
+import torch
+
+import lightning_rationales as lr
+from tests.corpora import write_reviews
+from tests.support import SAMPLERS, plain_trainer
+
+
+@pytest.mark.parametrize("unit", ["sentence", "word"])
+@pytest.mark.parametrize("name", SAMPLERS)
+def test_the_reported_spans_are_exactly_what_the_predictor_read(name, unit, encoder, reviews):
+    data = lr.MoviesDataModule(reviews, encoder=encoder, window="whole", unit=unit, max_length=24)
+    model, read = lr.Rationalizer(data.task, encoder, SAMPLERS[name](), sparsity=0.8), []
+    model.predictor.encoder.register_forward_pre_hook(lambda _, inputs: read.append(inputs))
+    batch = next(iter(data.test_dataloader()))
+    model.losses(batch)
+    predictions = model.eval().predict(batch)
+    (in_training, _, _), (pieces, _, visibility) = read
+    assert batch.pieces.shape[1] > 24 >= max(in_training.shape[1], pieces.shape[1])
+    for example, prediction, row, present in zip(batch.examples, predictions, pieces, visibility.present, strict=True):
+        words = [word for span in prediction.spans_in(example) for word in example.word_texts(*span)]
+        tokens = [data.vocabulary.tokenizer.id_to_token(piece) for piece in row[present]]
+        assert words
+        assert tokens == ["[CLS]", "the", "film", "[SEP]", *words, "[SEP]"]
+
+
+def test_every_chunk_carries_the_query_and_every_unit_is_scored_once(encoder, reviews):
+    data = lr.MoviesDataModule(reviews, encoder=encoder, window="whole", chunk_length=20)
+    batch = next(iter(data.test_dataloader()))
+    assert len(batch.chunks) > len(batch)
+    assert (batch.pieces.take(batch.chunks[:, :4]) == batch.pieces[0, :4]).all()
+    places = batch.chunks[batch.chunks >= 0]
+    assert sorted(places[batch.unit.take(places) >= 0].tolist()) == (batch.unit.flatten() >= 0).nonzero()[:, 0].tolist()
+    scores = lr.Rationalizer(data.task, encoder).score_units(batch)
+    assert scores.logits[scores.valid].all()
+
+
+def test_only_whole_finds_a_deciding_sentence_beyond_piece_3000(encoder, tmp_path):
+    source, scores = write_reviews(tmp_path, (48, 2, 16), before=(501, 520), after=(0, 20), query=""), {}
+    for window in ("whole", "head"):
+        torch.manual_seed(0)
+        data = lr.MoviesDataModule(source, encoder=encoder, window=window, chunk_length=32, batch_size=4)
+        assert all(example.gold[0][0] > 3000 for example in data.examples("test"))
+        rates = dict.fromkeys(("explainer_lr", "predictor_lr", "head_lr"), 0.01)
+        poolings = {"pooling": "mean", "predictor_pooling": "mean", "dropout": 0.0, "attention_dropout": 0.0}
+        model = lr.Rationalizer(data.task, encoder, None, lr.KLPrior(), budget=1, **rates, **poolings)
+        trainer = plain_trainer(max_epochs=8, limit_val_batches=0, gradient_clip_val=1.0)
+        trainer.fit(model, data)  # on the labels alone
+        (scores[window],) = trainer.test(model, data, verbose=False)
+    assert scores["whole"]["test/accuracy"] > 0.9
+    assert scores["whole"]["test/token_recall"] > 0.9
+    assert scores["head"]["test/accuracy"] < 0.8
+    assert scores["head"]["test/gold_in_window"] == 0

@@ -1,0 +1,76 @@
+import shutil
+from pathlib import Path
+
+import pytest
+from playwright.sync_api import sync_playwright
+
+from lightning_rationales.records import Task
+from lightning_rationales.reports import tables
+from lightning_rationales.reports.pages import write_comparison_report
+from lightning_rationales.reports.passages import Case, Passage
+from tests.corpora import read_lines, write_reviews
+
+SCRIPT = "</script><script>window.broken=1</script>"
+
+
+@pytest.fixture
+def open_page():
+    chromium = shutil.which("chromium") or shutil.which("chromium-browser") or pytest.skip("needs chromium")
+    with sync_playwright() as playwright:
+        page = playwright.chromium.launch(executable_path=chromium).new_page()
+        faults = []
+        page.on("pageerror", lambda error: faults.append(error))
+        page.on("request", lambda request: request.url.startswith(("file:", "data:")) or faults.append(request.url))
+
+        def go(path):
+            page.goto(Path(path).resolve().as_uri())
+            return page
+
+        yield go
+        assert page.evaluate("window.broken") is None
+    assert faults == []
+
+
+def test_a_runs_page_filters_and_keeps_text_as_text(open_page, tiny, cli, tmp_path):
+    source = write_reviews(tmp_path / "data", (8, 4, 25), {SCRIPT: SCRIPT, "POS": "superb"}, query=SCRIPT)
+    data = ["--data", "EraserDataModule", "--data.source", source, "--data.max_sentences", 3]
+    cli("fit", *tiny, *data, "--trainer.max_epochs", 1, "--run_dir", "run")
+    pairs = zip(read_lines(source / "test.jsonl"), read_lines(Path("run/test_results.jsonl")), strict=True)
+    wrong = [truth["classification"] for truth, said in pairs if truth["classification"] != said["classification"]]
+
+    page = open_page("run/report.html")
+    articles = page.locator("article")
+    assert articles.count() == 20
+    assert articles.first.inner_text().count(SCRIPT) >= 3  # the label, the query and the document
+    assert all(articles.locator(mark).count() for mark in (".selected", ".gold", ".unread"))
+    assert page.locator("img").evaluate("image => image.naturalWidth") > 0
+    page.click("#next")
+    assert articles.count() == 5
+    page.select_option("#outcome", "wrong")
+    assert 0 < articles.count() == len(wrong)
+    page.select_option("#label", wrong[0])
+    assert articles.count() == wrong.count(wrong[0])
+    page.fill("#search", "no such words")
+    assert page.inner_text("#count") == "No document matches"
+
+
+def test_a_comparisons_page_shows_methods_side_by_side(open_page):
+    def case(selected):
+        return [Case(SCRIPT, SCRIPT, "a", "a", 0.9, Passage("😀 One. Two.", [selected], [], (0, 11)))]
+
+    methods = {SCRIPT: case((2, 6)), "other": case((7, 11))}
+    write_comparison_report(
+        Path("p.html"), SCRIPT, Task(("a", "b")), [SCRIPT], {"T": ([SCRIPT], [[SCRIPT]])}, {}, methods
+    )
+    page = open_page("p.html")
+    marks = page.locator("article .selected")
+    assert marks.all_inner_texts() == ["One.", "Two."]
+    assert marks.first.bounding_box()["y"] == marks.last.bounding_box()["y"]
+    page.get_by_label("other").uncheck()
+    assert marks.all_inner_texts() == ["One."]
+
+
+def test_text_stays_text_in_tables():
+    assert tables.markdown(["a"], [["x|<b>\n*y*"]]).splitlines()[2] == r"| x\|\<b\> \*y\* |"
+    assert r"\textbackslash{}input\{x\} \& 5\%" in tables.latex(["a"], [[r"\input{x} & 5%"]])
+    assert tables.csv_line(["=1+1", -1.5, "a,b"]) == '\'=1+1,-1.5,"a,b"\r\n'
