@@ -18,6 +18,7 @@ from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 
 import torch
+from timing import print_header, print_row
 from torch import Tensor
 
 from lightning_rationales.solvers import sparsemap
@@ -58,14 +59,6 @@ def measure(solver: Solver, scores: Tensor, upstream: Tensor) -> tuple[float, Te
 
 def row_by_row(scores: Tensor, budget: int, transition: float) -> Tensor:
     return torch.cat([sparsemap(row, budget, transition) for row in scores.split(1)])
-
-
-def print_header(title: str, *columns: str) -> None:
-    print(f"\n{title}\n\n| {' | '.join(columns)} |\n|{'---:|' * len(columns)}")
-
-
-def print_row(*cells: object) -> None:
-    print(f"| {' | '.join(map(str, cells))} |", flush=True)
 
 
 def grid() -> None:

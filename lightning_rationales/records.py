@@ -139,6 +139,7 @@ class Batch(_Tensors):
     unit: Tensor  # [batch, length]: each piece's unit, ALWAYS_READ or PADDING
     chunks: Tensor  # [chunks, chunk length]: the explainer's inputs, as places in flat `pieces`; -1 pads
     unit_sizes: Tensor  # [batch, units]: pieces in each unit; 0 on padding
+    sentence: Tensor  # [batch, units]: each unit's sentence, counted from the window's first
     gold: Tensor  # [batch, units], bool
     has_gold: Tensor  # [batch], bool
     targets: Tensor  # [batch]: class indices or regression targets

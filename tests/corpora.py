@@ -40,16 +40,17 @@ def write_eraser(folder, documents, **splits):
     return folder
 
 
-def write_reviews(folder, sizes=(48, 9, 11), verdicts=VERDICTS, before=(0, 4), after=(0, 3), query="the film"):
+def write_reviews(folder, sizes=(48, 9, 11), verdicts=VERDICTS, before=(0, 4), after=(0, 3), query="the film", filler=sentence):
     """Documents of filler, in which one sentence, the gold one, decides the label."""
     rng, documents, splits = random.Random(0), {}, {}
     for split, size in zip(("train", "val", "test"), sizes, strict=True):
         splits[split] = []
         for number in range(size):
             label, docid = list(verdicts)[number % len(verdicts)], f"{split}_{number}"
-            opening, ending = ([sentence(rng) for _ in range(rng.randint(*counts))] for counts in (before, after))
+            opening, ending = ([filler(rng) for _ in range(rng.randint(*counts))] for counts in (before, after))
             documents[docid] = "\n".join([*opening, f"the film was {verdicts[label]} .", *ending])
-            splits[split].append(annotation(docid, label, [(6 * len(opening), 6 * len(opening) + 5)], query=query))
+            start = len(" ".join(opening).split())
+            splits[split].append(annotation(docid, label, [(start, start + 5)], query=query))
     return write_eraser(folder, documents, **splits)
 
 

@@ -23,7 +23,7 @@ def collate(
     length, width = max(map(len, rows)), max(len(row.units) for row in rows)
     pieces, segments = np.zeros((2, len(rows), length), np.int64)
     unit = np.full((len(rows), length), PADDING)
-    unit_sizes = np.zeros((len(rows), width), np.int64)
+    unit_sizes, sentence = np.zeros((2, len(rows), width), np.int64)
     gold, has_gold = np.zeros((len(rows), width), bool), np.zeros(len(rows), bool)
     chunks = []
     for number, (row, index) in enumerate(zip(rows, indices, strict=True)):
@@ -34,6 +34,7 @@ def collate(
         unit[number, : len(row)] = ALWAYS_READ
         unit[number, start:end] = np.repeat(np.arange(count), row.unit_sizes)
         unit_sizes[number, :count] = row.unit_sizes
+        sentence[number, 1:count] = np.isin(row.units[1:, 0], row.example.sentences[:, 0]).cumsum()
         places = np.arange(len(row)) + number * length
         for first, last in pairwise(row.chunk_edges + start):
             chunks.append(np.concatenate([places[:start], places[first:last], places[end:]]))
@@ -49,7 +50,7 @@ def collate(
         targets = np.array([-1 if answer is None else labels.index(answer) for answer in answers])
     else:
         targets = np.array(answers, np.float32)
-    arrays = (pieces, segments, unit, padded_chunks, unit_sizes, gold, has_gold, targets)
+    arrays = (pieces, segments, unit, padded_chunks, unit_sizes, sentence, gold, has_gold, targets)
     return Batch(
         *map(torch.from_numpy, arrays),  # type: ignore[arg-type]
         seeds=torch.tensor([row.seed for row in rows]),  # type: ignore[misc]

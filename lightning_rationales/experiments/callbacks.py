@@ -18,6 +18,8 @@ from lightning_rationales.records import Batch, Prediction
 
 log = logging.getLogger(__name__)
 
+_FEW_STEPS = 150
+
 
 class WholeCheckpoints(TorchCheckpointIO):
     """Renames a checkpoint into place. Lightning's copies it, if the temporary folder is on another disk."""
@@ -67,6 +69,10 @@ class EpochLog(Callback):
     def __init__(self, monitor: str) -> None:
         self.monitor = monitor
         self.seconds = 0.0
+
+    def on_train_start(self, trainer: Trainer, module: LightningModule) -> None:
+        if trainer.is_global_zero and 0 < (steps := trainer.estimated_stepping_batches) < _FEW_STEPS:
+            log.warning("Training takes only %d steps, which may be too few. Raise --trainer.max_epochs.", steps)
 
     def on_train_epoch_start(self, trainer: Trainer, module: LightningModule) -> None:
         self._started = time.monotonic()

@@ -39,10 +39,11 @@ class PositionBias(nn.Module):
 class Explainer(nn.Module):
     """Encodes each chunk of `query, document`, pools the pieces of each unit, and gives it a logit."""
 
-    def __init__(self, encoder: Encoder, pooling: Literal["first_last", "mean"], position_bias: bool) -> None:
+    def __init__(self, encoder: Encoder, pooling: Literal["first_last", "mean"], position_bias: bool, sentence_weight: float) -> None:
         super().__init__()
         self.encoder = encoder
         self.pooling = pooling
+        self.sentence_weight = sentence_weight
         self.feature_size = encoder.size * (2 if pooling == "first_last" else 1)
         self.head = nn.Linear(self.feature_size, 1)
         self.position_bias = PositionBias() if position_bias else None
@@ -59,6 +60,8 @@ class Explainer(nn.Module):
         valid = batch.unit_sizes > 0
         if self.position_bias is not None:
             logits = logits + self.position_bias(valid)
+        if self.sentence_weight:
+            logits = logits.lerp(_sentence_means(logits, batch.sentence, valid), self.sentence_weight)
         return logits * valid, features
 
     def _encode(self, batch: Batch, chunks: Tensor) -> tuple[Tensor, Tensor]:
@@ -81,6 +84,12 @@ class Explainer(nn.Module):
             return owners, functional.embedding_bag(pieces, states.float(), starts, mode="mean")
         ends = torch.stack([pieces[starts], pieces[starts + sizes - 1]], dim=1)
         return owners, states.index_select(0, ends.flatten()).view(-1, self.feature_size)
+
+
+def _sentence_means(values: Tensor, sentence: Tensor, valid: Tensor) -> Tensor:
+    """For each unit, the mean of `values` over the real units of its sentence."""
+    sums, sizes = (torch.zeros_like(values).scatter_add(1, sentence, part) for part in (values * valid, valid.float()))
+    return (sums / sizes.clamp(min=1)).gather(1, sentence)
 
 
 def _groups(chunks: Tensor) -> Iterator[Tensor]:

@@ -52,6 +52,7 @@ class Rationalizer(LightningModule):
         pooling: A unit's features: the states of its first and last piece, or the mean of all.
         predictor_pooling: What the predictor's head reads: the first token, or the gated mean.
         position_bias: Add to each logit a learned function of the unit's place in the window.
+        sentence_weight: With word units, how far each logit is pulled to its sentence's mean, from 0 to 1.
         shared_encoder: Use one encoder for both halves, trained at `explainer_lr`.
         close_gaps: Number the selected pieces consecutively, which hides from the predictor where
             they stood. None means only under the `whole` window, which needs it.
@@ -67,6 +68,7 @@ class Rationalizer(LightningModule):
         lr_schedule: `linear` warms up over the first 5% of the steps, and then falls to 0 at the last.
         weight_decay: Decoupled weight decay.
         class_weights: `balanced`, `equal`, or a weight for each label. `auto` is `balanced` for tables.
+        label_smoothing: The share of each training label that is spread evenly over the classes.
         aopc_thresholds: The shares of top-ranked units for AOPC. Each costs two predictor passes at test.
         saved_encoder: A stored encoder configuration, to build it without its pretrained weights.
     """
@@ -84,6 +86,7 @@ class Rationalizer(LightningModule):
         pooling: Literal["first_last", "mean"] = "first_last",
         predictor_pooling: Literal["cls", "mean"] = "cls",
         position_bias: bool = False,
+        sentence_weight: float = 0.0,
         shared_encoder: bool = False,
         close_gaps: bool | None = None,
         frozen_explainer_layers: int | None = None,
@@ -98,6 +101,7 @@ class Rationalizer(LightningModule):
         lr_schedule: Literal["constant", "linear"] = "constant",
         weight_decay: float = 0.0,
         class_weights: ClassWeights = "auto",
+        label_smoothing: float = 0.0,
         aopc_thresholds: Sequence[float] = AOPC_THRESHOLDS,
         saved_encoder: dict[str, Any] | None = None,
     ) -> None:
@@ -109,7 +113,7 @@ class Rationalizer(LightningModule):
         self.sampler = GumbelBernoulli() if sampler is None else sampler
         self.objective = objective
         self.terms: Any = nn.ModuleList(terms)
-        self.target = target_for(task, class_weights)
+        self.target = target_for(task, class_weights, label_smoothing)
         check_settings(self.settings, task)
         self._described_parts()  # a part that cannot be saved should fail now, not after an epoch
 
@@ -121,7 +125,8 @@ class Rationalizer(LightningModule):
         )
         self.explainer = None
         if self.sampler.needs_explainer:
-            self.explainer = Explainer(reader if shared_encoder else copy.deepcopy(reader), pooling, position_bias)
+            own = reader if shared_encoder else copy.deepcopy(reader)
+            self.explainer = Explainer(own, pooling, position_bias, sentence_weight)
             if frozen_explainer_layers is not None:
                 self.explainer.encoder.freeze(frozen_explainer_layers)
         if frozen_predictor_layers is not None:
@@ -358,7 +363,8 @@ class Rationalizer(LightningModule):
         )
         # The weights mean what they meant in training, whatever data they are tested on.
         self.task = replace(self.task, target_range=trained.target_range, constant=trained.constant)
-        self.target = target_for(self.task, self.settings["class_weights"]).to(self.device)
+        self.target = target_for(self.task, self.settings["class_weights"], self.settings["label_smoothing"])
+        self.target.to(self.device)
         self._scores.constant = trained.constant
 
 

@@ -28,6 +28,7 @@ def check_settings(settings: Mapping[str, Any], task: Task) -> None:
     require(budget is None or budget >= 1, f"budget is a number of units, 1 or more, got {budget}.")
     for name in ("explainer_lr", "predictor_lr", "head_lr", "embedding_lr", "weight_decay"):
         require((settings[name] or 0) >= 0, f"{name} must be 0 or more, got {settings[name]}.")
+    require(0 <= settings["sentence_weight"] <= 1, "sentence_weight must be in 0..1.")
     require(settings["predictor_slowdown"] > 0, "predictor_slowdown must be above 0.")
     require(
         settings["predictor_slowdown"] == 1 or not settings["shared_encoder"],

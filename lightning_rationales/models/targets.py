@@ -18,8 +18,9 @@ class Classification(nn.Module):
 
     weights: Tensor
 
-    def __init__(self, task: Task, class_weights: ClassWeights) -> None:
+    def __init__(self, task: Task, class_weights: ClassWeights, smoothing: float) -> None:
         super().__init__()
+        self.smoothing = smoothing
         self.labels = task.labels
         self.size = len(task.labels)
         self.register_buffer("weights", torch.tensor(_weights(task, class_weights)), persistent=False)
@@ -28,7 +29,7 @@ class Classification(nn.Module):
         return raw
 
     def loss(self, output: Tensor, targets: Tensor) -> Tensor:
-        return cross_entropy(output, targets, self.weights.to(output.dtype), reduction="none")
+        return cross_entropy(output, targets, reduction="none", label_smoothing=self.smoothing) * self.weights[targets]
 
     def answers(self, output: Tensor) -> list[Answer]:
         rows = output.cpu().double().softmax(-1).tolist()
@@ -70,8 +71,10 @@ class Regression(nn.Module):
         return [(self.low + self.width * value, None) for value in output.tolist()]
 
 
-def target_for(task: Task, class_weights: ClassWeights) -> Classification | Regression:
+def target_for(task: Task, class_weights: ClassWeights, smoothing: float) -> Classification | Regression:
     if task.is_regression:
         require(class_weights in ("auto", "equal"), "class_weights cannot be used for regression.")
+        require(not smoothing, "label_smoothing cannot be used for regression.")
         return Regression(task)
-    return Classification(task, class_weights)
+    require(0 <= smoothing < 1, f"label_smoothing must be in 0..1, below 1, got {smoothing}.")
+    return Classification(task, class_weights, smoothing)

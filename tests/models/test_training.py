@@ -126,6 +126,17 @@ def test_a_linear_schedule_rises_and_falls_to_zero(encoder, reviews):
     assert (seen[0], seen[24], seen[-1]) == pytest.approx((1e-3 / 2.4, 5e-4, 1e-3 / 48))
 
 
+def test_sentence_weight_pulls_each_word_to_its_sentences_mean(encoder, reviews):
+    model, batch = model_and_batch(encoder, reviews, unit="word", sentence_weight=0.75)
+    pulled = model.eval().score_units(batch).logits
+    model.explainer.sentence_weight = 0
+    plain = model.score_units(batch).logits
+    for row, example in enumerate(batch.examples):
+        for start, end in example.sentences:
+            words = plain[row, start:end]
+            torch.testing.assert_close(pulled[row, start:end], 0.25 * words + 0.75 * words.mean())
+
+
 def test_class_weights_scale_each_examples_loss(encoder, reviews):
     model, _ = model_and_batch(encoder, reviews, class_weights={"POS": 3})
     negative, positive = model.target.loss(torch.zeros(2, 2), torch.tensor([0, 1]))

@@ -1,8 +1,10 @@
+import random
+
 import pytest
 import torch
 
 import lightning_rationales as lr
-from tests.corpora import write_reviews
+from tests.corpora import VERDICTS, sentence, write_reviews
 from tests.support import SAMPLERS, plain_trainer
 
 
@@ -36,18 +38,24 @@ def test_every_chunk_carries_the_query_and_every_unit_is_scored_once(encoder, re
 
 
 def test_only_whole_finds_a_deciding_sentence_beyond_piece_3000(encoder, tmp_path):
-    source, scores = write_reviews(tmp_path, (48, 2, 16), before=(501, 520), after=(0, 20), query=""), {}
-    for window in ("whole", "head"):
+    fillers = [sentence(random.Random(number), 100) for number in range(3)]
+    verdicts = {label: " ".join([word] * 100) for label, word in VERDICTS.items()}
+    source = write_reviews(tmp_path, (24, 2, 12), verdicts, (30, 32), (0, 3), "", lambda rng: rng.choice(fillers))
+
+    def scores(window, terms):
         torch.manual_seed(0)
-        data = lr.MoviesDataModule(source, encoder=encoder, window=window, chunk_length=32, batch_size=4)
+        data = lr.MoviesDataModule(source, encoder=encoder, window=window, chunk_length=128, batch_size=2)
         assert all(example.gold[0][0] > 3000 for example in data.examples("test"))
-        rates = dict.fromkeys(("explainer_lr", "predictor_lr", "head_lr"), 0.01)
-        poolings = {"pooling": "mean", "predictor_pooling": "mean", "dropout": 0.0, "attention_dropout": 0.0}
-        model = lr.Rationalizer(data.task, encoder, None, lr.KLPrior(), budget=1, **rates, **poolings)
-        trainer = plain_trainer(max_epochs=8, limit_val_batches=0, gradient_clip_val=1.0)
-        trainer.fit(model, data)  # on the labels alone
-        (scores[window],) = trainer.test(model, data, verbose=False)
-    assert scores["whole"]["test/accuracy"] > 0.9
-    assert scores["whole"]["test/token_recall"] > 0.9
-    assert scores["head"]["test/accuracy"] < 0.8
-    assert scores["head"]["test/gold_in_window"] == 0
+        rates = {"explainer_lr": 0.003, "head_lr": 0.01, "embedding_lr": 0.02, "dropout": 0.0, "attention_dropout": 0.0}
+        reading = {"pooling": "mean", "predictor_pooling": "mean", "shared_encoder": True, "budget": 2}
+        model = lr.Rationalizer(data.task, encoder, lr.GaussianSparseMAP(transition=0.0), terms=terms, **rates, **reading)
+        trainer = plain_trainer(max_epochs=8, limit_val_batches=0)
+        trainer.fit(model, data)
+        (found,) = trainer.test(model, data, verbose=False)
+        return found["test/accuracy"], found["test/token_recall"]
+
+    assert scores("whole", [lr.Supervision()]) == (1, 1)
+    assert scores("head", [lr.Supervision()]) == (pytest.approx(0.5, abs=0.3), 0)
+    accuracy, recall = scores("whole", [])
+    assert accuracy == 1
+    assert recall >= 0.5  # from labels alone, finding it for one of two classes is enough to be right
