@@ -104,7 +104,10 @@ def padding(given: argparse.Namespace) -> None:
     padded = PaddedSparseIB(given.encoder)
     with torch.no_grad():
         scores = [ours.score_units(batch) for batch in batches]
-    steps = {"ours": our_stepper(ours, batches), "padded": stepper(padded, lambda n: padded(batches[n], ours, scores[n]))}
+    steps = {
+        "ours": our_stepper(ours, batches),
+        "padded": stepper(padded, lambda n: padded(batches[n], ours, scores[n])),
+    }
     times = interleaved(steps, BATCHES, rounds=2)
     print_header("Sparse IB on FEVER, the first steps of a shuffled epoch", "Ours, s", "Padded to 512, s", "Ratio")
     print_row(f"{times['ours']:.2f}", f"{times['padded']:.2f}", f"{times['padded'] / times['ours']:.1f}")

@@ -72,4 +72,6 @@ if __name__ == "__main__":
         print_header("GumbelBernoulli on sentences, the whole window", "Work", "Words or rows", "Seconds", "Peak GB")
         for work, sizes in (plan for name in given.tables for plan in plans[name]):
             for size in sizes:
-                print_row(work.__name__, f"{size:,}", *processes.submit(measured, work, folder, given.encoder, size).result())
+                print_row(
+                    work.__name__, f"{size:,}", *processes.submit(measured, work, folder, given.encoder, size).result()
+                )

@@ -38,7 +38,11 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     for argument in ("data_dir", "split", "results"):
         parser.add_argument(argument)
-    flags = [f"--{name}={value}" for name, value in vars(parser.parse_args()).items()] + ["--iou_thresholds", "0.1", "0.5"]
+    flags = [f"--{name}={value}" for name, value in vars(parser.parse_args()).items()] + [
+        "--iou_thresholds",
+        "0.1",
+        "0.5",
+    ]
     if find_spec("rationale_benchmark") is None:
         sys.exit("The official scorer is not on PYTHONPATH.")
     with tempfile.TemporaryDirectory() as scratch:

@@ -40,7 +40,9 @@ def write_eraser(folder, documents, **splits):
     return folder
 
 
-def write_reviews(folder, sizes=(48, 9, 11), verdicts=VERDICTS, before=(0, 4), after=(0, 3), query="the film", filler=sentence):
+def write_reviews(
+    folder, sizes=(48, 9, 11), verdicts=VERDICTS, before=(0, 4), after=(0, 3), query="the film", filler=sentence
+):
     """Documents of filler, in which one sentence, the gold one, decides the label."""
     rng, documents, splits = random.Random(0), {}, {}
     for split, size in zip(("train", "val", "test"), sizes, strict=True):

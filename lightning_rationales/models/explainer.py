@@ -39,7 +39,9 @@ class PositionBias(nn.Module):
 class Explainer(nn.Module):
     """Encodes each chunk of `query, document`, pools the pieces of each unit, and gives it a logit."""
 
-    def __init__(self, encoder: Encoder, pooling: Literal["first_last", "mean"], position_bias: bool, sentence_weight: float) -> None:
+    def __init__(
+        self, encoder: Encoder, pooling: Literal["first_last", "mean"], position_bias: bool, sentence_weight: float
+    ) -> None:
         super().__init__()
         self.encoder = encoder
         self.pooling = pooling

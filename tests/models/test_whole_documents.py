@@ -48,7 +48,9 @@ def test_only_whole_finds_a_deciding_sentence_beyond_piece_3000(encoder, tmp_pat
         assert all(example.gold[0][0] > 3000 for example in data.examples("test"))
         rates = {"explainer_lr": 0.003, "head_lr": 0.01, "embedding_lr": 0.02, "dropout": 0.0, "attention_dropout": 0.0}
         reading = {"pooling": "mean", "predictor_pooling": "mean", "shared_encoder": True, "budget": 2}
-        model = lr.Rationalizer(data.task, encoder, lr.GaussianSparseMAP(transition=0.0), terms=terms, **rates, **reading)
+        model = lr.Rationalizer(
+            data.task, encoder, lr.GaussianSparseMAP(transition=0.0), terms=terms, **rates, **reading
+        )
         trainer = plain_trainer(max_epochs=8, limit_val_batches=0)
         trainer.fit(model, data)
         (found,) = trainer.test(model, data, verbose=False)

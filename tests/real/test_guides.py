@@ -1,0 +1,60 @@
+"""The code that the docs show, run as a reader would run it."""
+
+import os
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import nbformat
+import pytest
+from nbclient import NotebookClient
+
+from tests.corpora import read_lines
+from tests.support import ROOT, read_json
+
+pytestmark = pytest.mark.real
+
+
+@pytest.fixture(autouse=True)
+def _this_environment(monkeypatch, tmp_path):
+    monkeypatch.setenv("PATH", f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}")
+    monkeypatch.syspath_prepend(tmp_path)
+
+
+def follow(page, languages=("python", "bash", "yaml")):
+    """Run each block in order, or save it if its fence names a file. Returns the Python variables."""
+    variables = {}
+    for language, name, code in re.findall(r"^```(\w+) ?(\S*)\n(.*?)^```", page.read_text("utf-8"), re.M | re.S):
+        if name:
+            Path(name).write_text(code, encoding="utf-8")
+        elif language == "python":
+            exec(code, variables)
+        elif language in languages:
+            subprocess.run(["bash", "-eo", "pipefail", "-c", code], check=True, stdin=subprocess.DEVNULL)
+    return variables
+
+
+def test_the_guide_to_your_own_data():
+    result = follow(ROOT / "docs/own-data.md")["result"]
+    assert (result.label, [span.text for span in result.spans]) == ("negative", ["The ending was dreadful."])
+    assert read_json("runs/reviews/metrics.json")["test/task_f1_macro"] > 0.95
+    assert len(read_lines(Path("explained.jsonl"))) == 1600
+
+
+def test_the_guide_to_your_own_sampler():
+    follow(ROOT / "docs/own-sampler.md")
+    assert read_json("runs/noisy/model/rationalizer.json")["sampler"]["init_args"] == {"noise": 1.0}
+    assert "| Mine | 1 |" in Path("runs/mine/table.md").read_text(encoding="utf-8")
+
+
+def test_the_python_examples():
+    assert follow(ROOT / "docs/configuration.md", ["python"])["model"].objective.beta == 0.1
+    assert follow(ROOT / "docs/sparsemap.md", ["python"])["mask"].sum(-1).tolist() == pytest.approx([3, 2])
+
+
+@pytest.mark.parametrize("path", sorted(ROOT.glob("notebooks/*.ipynb")), ids=lambda path: path.stem)
+def test_the_notebooks(path):
+    notebook = NotebookClient(nbformat.read(path, as_version=4), timeout=600).execute()
+    shown = [output.get("data", {}) for cell in notebook.cells for output in cell.get("outputs", ())]
+    assert any("<mark" in data.get("text/html", "") or "Sparse IB" in data.get("text/markdown", "") for data in shown)

@@ -1,0 +1,113 @@
+import inspect
+from pathlib import Path
+
+import pytest
+import yaml
+
+import lightning_rationales as lr
+from lightning_rationales.experiments import configs
+from lightning_rationales.experiments.compare.plan import plan, read_comparison
+from lightning_rationales.experiments.setup import parse
+from lightning_rationales.records import Task
+from tests.corpora import write_beer, write_reviews
+
+SHIPPED = configs.shipped()
+COMPARISONS = [name for name in SHIPPED if name.startswith("compare/")]
+RECIPES = [name for name, path in SHIPPED.items() if "class_path" in configs.read(path).get("data", {})]
+OVERLAYS = [name for name in SHIPPED if name not in RECIPES + COMPARISONS]
+TASK = Task(("a", "b"), gold_splits=("train", "val", "test"))
+
+
+def resolved(*arguments):
+    return parse("fit", list(map(str, arguments))).config
+
+
+def defaults_of(kind):
+    return {name: parameter.default for name, parameter in inspect.signature(kind).parameters.items()}
+
+
+@pytest.mark.parametrize("name", RECIPES)
+def test_every_recipe_builds_its_parts(name):
+    setup = parse("fit", ["-c", name, "-c", "cpu"])
+    assert isinstance(setup.model_arguments(TASK, "fit")["sampler"], lr.MaskSampler)
+    assert setup.data().encoder == "google/bert_uncased_L-2_H-128_A-2"
+
+
+@pytest.mark.parametrize("name", OVERLAYS)
+def test_an_overlay_inherits_nothing_from_the_class_that_it_replaces(name):
+    odd = {"sampler": {"temperature": 0.123}, "objective": {"class_path": "L0", "weight": 0.123}}
+    Path("odd.yaml").write_text(yaml.safe_dump({"model": odd}))
+    setup = parse("fit", ["-c", "movies_sib", "-c", "odd.yaml", "-c", name])
+    setup.model_arguments(TASK, "fit")
+    own = configs.read(SHIPPED[name]).get("model", {})
+    for key, old in (("sampler", "GumbelBernoulli"), ("objective", "L0")):
+        part = setup.config["model"][key]
+        if part and not part["class_path"].endswith(f".{old}"):
+            given = own[key].get("init_args", {}) if isinstance(own[key], dict) else {}
+            assert part.get("init_args", {}) == defaults_of(getattr(lr, part["class_path"].split(".")[1])) | given
+
+
+@pytest.mark.parametrize("name", COMPARISONS)
+def test_every_shipped_comparison_plans_its_runs(name, encoder, reviews, tmp_path):
+    comparison = read_comparison(SHIPPED[name])
+    comparison.grid = {key: values[-1:] for key, values in comparison.grid.items()}
+    for variant in comparison.variants.values():
+        variant.grid, variant.tune = ({k: v[-1:] for k, v in grid.items()} for grid in (variant.grid, variant.tune))
+    task, flags = comparison.base[0].partition("_")[0], ["--data.source", str(reviews)]
+    if task == "beer":
+        flags = ["--data.source", str(write_beer(tmp_path)), "--data.aspect", "aroma", "--data.tuning_reviews", "2"]
+    elif task != "movies":
+        labels = {"fever": lr.FeverDataModule, "multirc": lr.MultiRCDataModule}[task].labels
+        flags = ["--data.source", str(write_reviews(tmp_path, (4, 2, 2), dict.fromkeys(labels, "superb")))]
+    rows = plan(comparison, SHIPPED[name], [], [*flags, "--model.encoder", encoder], tmp_path / "out")
+    assert {row.variant for row in rows} >= {*comparison.variants, "random", "first", "last"}
+
+
+def test_a_flag_that_changes_a_class_starts_it_afresh_wherever_it_stands():
+    sampler = resolved("--model.sampler.sigma", 2, "--model.sampler=GaussianSparseMAP", "-c", "movies_sib")
+    assert sampler["model"]["sampler"]["init_args"] == defaults_of(lr.GaussianSparseMAP) | {"sigma": 2}
+
+
+def test_terms_add_up_and_can_be_addressed():
+    overlays = ["-c", "continuity", "-c", "agreement"]
+    terms = resolved("-c", "movies_sib", *overlays, "--model.terms.Continuity.weight", 3)["model"]["terms"]
+    assert [term["init_args"]["weight"] for term in terms] == [3, 1]
+
+
+def test_the_cpu_overlay_changes_no_method_setting():
+    plain, small = resolved("-c", "movies_sib"), resolved("-c", "movies_sib", "-c", "cpu")
+    changed = {name for name in plain["model"] if plain["model"][name] != small["model"][name]}
+    assert {name for name in changed if "lr" not in name.split("_")} == {"encoder", "attention_dropout"}
+    assert plain["data"] == small["data"]
+
+
+def test_a_config_that_names_only_its_data_is_sparse_ib():
+    Path("mine.yaml").write_text("data: MoviesDataModule")
+    arguments = parse("fit", ["-c", "mine.yaml"]).model_arguments(TASK, "fit")
+    assert (type(arguments["sampler"]), type(arguments["objective"])) == (lr.GumbelBernoulli, lr.KLPrior)
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "cp1252"])
+def test_a_config_saved_on_windows(encoding):
+    Path("win.yaml").write_bytes("# Café\r\nmodel:\r\n  head_lr: 3e-4\r\n".encode(encoding))
+    assert resolved("-c", "movies_sib", "-c", "win.yaml")["model"]["head_lr"] == 3e-4
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("model:\n  sparsity: [", "bad.yaml, line 2: not valid YAML"),
+        ("model: {sparsty: 0.1}", "sparsty"),
+        ("model: {sampler: Reinforse}", "Did you mean Reinforce?"),
+        ("model: {sampler: {temperature: -1}}", "temperature must be above 0"),
+        ("format_version: 2", "format version 2"),
+    ],
+)
+def test_a_bad_config_is_refused(text, cause, tiny, refusal):
+    Path("bad.yaml").write_text(text)
+    assert cause in refusal("fit", *tiny, "-c", "bad.yaml")
+
+
+def test_configs_are_listed_and_printed(cli):
+    assert [line.split()[0] for line in cli("configs").out.splitlines()] == list(SHIPPED)
+    assert cli("configs", "reinforce").out == SHIPPED["methods/reinforce"].read_text(encoding="utf-8")
