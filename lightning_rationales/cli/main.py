@@ -80,6 +80,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         module = import_module(f"{__package__}.{_COMMANDS[command][0]}")
         for name in ("pytorch_lightning", "lightning_fabric", "lightning.pytorch"):
             logging.getLogger(name).setLevel(logging.WARNING)
+            logging.getLogger(f"{name}.utilities").setLevel(logging.WARNING)  # a later import resets the parent
         for pattern in _IRRELEVANT_WARNINGS:
             warnings.filterwarnings("ignore", pattern)
         return module.run(command, arguments[1:])
