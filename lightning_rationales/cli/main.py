@@ -38,6 +38,7 @@ _IRRELEVANT_WARNINGS = (
     ".*LeafSpec",
     ".*it is recommended to use `Trainer.devices=1",
     ".*but have no logger configured",
+    ".*callbacks used to create the checkpoint need to be provided",
     ".*There is a wandb run already in progress",
 )
 

@@ -82,19 +82,19 @@ def execute(command: str, setup: Setup) -> Outcome | None:
             trainer.fit(model, data, ckpt_path=checkpoint, weights_only=True)
             checkpoint = _best_checkpoint(trainer) or checkpoint
         trainer.loggers = []  # the best checkpoint's scores are no part of the curves
-        started = time.monotonic()
-        _evaluate(trainer, model, data, command, splits, checkpoint)
-        if not trainer.is_global_zero:
-            return None
-
-        facts = {
+        facts = {  # now, before loading the best checkpoint turns the clock back
             "command": command,
             "checkpoint": checkpoint and str(checkpoint),
             "monitor": monitor if command == "fit" else None,
             "epochs": trainer.current_epoch if command == "fit" else None,
             "training_seconds": epochs.seconds,
-            "evaluation_seconds": time.monotonic() - started,
         }
+        started = time.monotonic()
+        _evaluate(trainer, model, data, command, splits, checkpoint)
+        if not trainer.is_global_zero:
+            return None
+
+        facts["evaluation_seconds"] = time.monotonic() - started
         if command == "fit" and checkpoint is not None:
             export(Rationalizer.load_from_checkpoint(checkpoint), data.vocabulary.tokenizer, folder.path / "model")
         return _finish(setup, folder, data, splits, model, facts, tracker)

@@ -142,7 +142,7 @@ class Setup:
         }
         try:
             return Trainer(**arguments | ours)
-        except (MisconfigurationException, ValueError) as error:
+        except (MisconfigurationException, ValueError, ImportError) as error:
             raise InputError(f"The trainer's settings do not work here: {error}") from None
 
 
@@ -187,7 +187,7 @@ def resolve(command: str, stacked: Config, flags: Sequence[str], name: str) -> S
     if not stacked.get("data") and any(re.match(r"--data\.(?!help)", flag) for flag in flags):
         raise InputError(_NO_DATA)
     cli = _Parser(command, ["--config", json.dumps(stacked, default=str), *flags])
-    config = json.loads(cli.parser.dump(cli.config, format="json", skip_none=False))
+    config = json.loads(cli.parser.dump(cli.config, format="json", skip_unset=False))
     check_sparsity(config["model"]["sparsity"])
     require(config["patience"] >= 1, f"patience must be 1 or more, got {config['patience']}.")
     for section, key in ((config["model"], "encoder"), ((config.get("data") or {}).get("init_args", {}), "source")):

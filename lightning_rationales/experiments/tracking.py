@@ -51,7 +51,7 @@ def wandb_run(settings: Mapping[str, Any], folder: Path, job_type: str, config: 
             **options,
             id=id_file.read_text().strip(),
             resume="allow",
-            dir=folder,
+            dir=folder.resolve(),  # the service that writes it may have another current folder
             job_type=job_type,
             config=dict(config),
             mode="offline" if settings["offline"] else None,

@@ -74,10 +74,13 @@ def test_a_moved_run_resumes_to_the_unbroken_result(finished_run, tiny, cli):
         assert (run / name).read_text() == Path("unbroken", name).read_text()
 
 
-def test_training_stops_early(tiny, cli):
+def test_training_stops_early_and_all_its_time_is_counted(tiny, cli):
     frozen = [f"--model.{part}_lr=0" for part in ("explainer", "predictor", "head")]
     cli("fit", *tiny, *frozen, "--trainer.max_epochs", 9, "--patience", 1, "--run_dir", "run")
-    assert read_json("run/run.json")["epochs"] == 2
+    best, last = (torch.load(f"run/checkpoints/{name}.ckpt", weights_only=True) for name in ("best", "last"))
+    facts = read_json("run/run.json")
+    assert (best["epoch"], facts["epochs"]) == (0, 2)
+    assert facts["training_seconds"] == last["callbacks"]["EpochLog"]["seconds"]
 
 
 def test_a_run_is_never_overwritten(finished_run, tiny, refusal):
