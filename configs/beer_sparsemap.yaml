@@ -5,11 +5,15 @@ data:
     aspect: appearance
     unit: word
     window: head
-    batch_size: 16
+    batch_size: 32
 model:
   encoder: google-bert/bert-base-uncased
   sparsity: 0.1
+  shared_encoder: true  # with two encoders, the halves settle on words that are not about the aspect
+  pooling: mean
+  predictor_pooling: mean
+  position_bias: true
   sampler:
     class_path: GaussianSparseMAP
-    init_args: {sigma: 0.1, temperature: 0.5, transition: 1.0, exact_budget: true}
+    init_args: {sigma: 0.1, temperature: 1.0, transition: 3.0, exact_budget: true}
   objective: null

@@ -14,6 +14,7 @@ model:
   predictor_pooling: mean
   position_bias: true
   dropout: 0.25
+  label_smoothing: 0.3
   sampler: GumbelBernoulli
   objective:
     class_path: KLPrior

@@ -143,6 +143,13 @@ def test_class_weights_scale_each_examples_loss(encoder, reviews):
     assert positive == pytest.approx(3 * negative)
 
 
+def test_with_label_smoothing_the_loss_is_least_short_of_certainty(encoder, reviews):
+    model, _ = model_and_batch(encoder, reviews, label_smoothing=0.3)
+    logits = torch.tensor([[0.15, 0.85]]).log().requires_grad_()
+    model.target.loss(logits, torch.tensor([1])).backward()
+    assert logits.grad.abs().max() < 1e-6
+
+
 def test_an_empty_selection_still_gives_a_prediction_and_scores(encoder, tmp_path):
     data = lr.BeerDataModule(write_beer(tmp_path), encoder=encoder, aspect="aroma")
     model = lr.Rationalizer(data.task, encoder, lr.SparseMAP(exact_budget=False), predictor_pooling="mean")
