@@ -1,6 +1,7 @@
 """The entry point. Each command's module is imported only when it is called."""
 
 import argparse
+import io
 import logging
 import os
 import sys
@@ -70,9 +71,16 @@ def _parser() -> argparse.ArgumentParser:
     return parser
 
 
+def _let_output_hold_any_text() -> None:
+    """A pipe on Windows, or an ASCII locale, would otherwise stop at the first letter that it lacks."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding=sys.stdout.encoding if sys.stdout.isatty() else "utf-8", errors="replace")
+
+
 def main(arguments: Sequence[str] | None = None) -> int:
     arguments = list(sys.argv[1:] if arguments is None else arguments)
     command = _parser().parse_args(arguments[:1] or ["--help"]).command
+    _let_output_hold_any_text()
     log = logging.getLogger("lightning_rationales")
     handler = _Messages()
     log.addHandler(handler)

@@ -92,6 +92,9 @@ def test_doubtful_rows_are_reported_by_line(table):
     ("labels", "settings", "expected"),
     [
         (["0", "1", "1.0"], {}, ("0", "1")),
+        (["no", "no", "No.", "ｎｏ", "yes"], {}, ("no", "yes")),
+        (["C", "C++", "C#"], {}, ("C", "C#", "C++")),
+        (["−１．５", "2", "3"], {}, (-1.5, 3)),
         (["1", "2", "3"], {"task_type": "classification"}, ("1", "2", "3")),
         (["1", "2", "3"], {"task_type": "regression"}, (1, 3)),
         (["-250.5", "0", "1e3"], {}, (-250.5, 1000)),
@@ -110,6 +113,11 @@ def test_what_labels_mean(labels, settings, expected, table):
 def test_labels_in_doubt_ask_for_a_setting(labels, setting, table):
     with pytest.raises(lr.InputError, match=f"--data.{setting}"):
         table(with_labels(labels)).prepare_data()
+
+
+def test_a_total_under_the_table_is_pointed_out(table):
+    (warning,) = table([*with_labels(["0.5", "1", "2"]), {"text": "Total", "label": "35"}]).summary.warnings
+    assert warning.startswith("t.csv, line 32: 'Total'")
 
 
 def test_tables_are_read_whole_with_weighted_classes_and_macro_f1(encoder, cli):

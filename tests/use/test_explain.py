@@ -135,3 +135,9 @@ def test_every_source_and_format(finished_run, model, cli, monkeypatch):
 def test_an_input_is_never_overwritten(finished_run, refusal):
     table = write_csv(Path("t.csv"), table_rows(2))
     assert "overwrite" in refusal("explain", finished_run, table, "--output", table)
+
+
+def test_a_pipe_gets_utf8_whatever_the_locale(finished_run, cli, monkeypatch):
+    monkeypatch.setattr(sys, "stdout", pipe := io.TextIOWrapper(io.BytesIO(), "cp1252", write_through=True))
+    cli("explain", finished_run, "--text", "映画は最高。", "--format", "csv")
+    assert "映画は最高。" in pipe.buffer.getvalue().decode("utf-8")

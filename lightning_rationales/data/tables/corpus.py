@@ -19,6 +19,7 @@ from lightning_rationales.errors import InputError, require
 from lightning_rationales.records import Example, Label
 
 _PLACES_SHOWN = 8
+_SUMMARY_WORDS = ("total", "totals", "grand total", "sum", "average", "mean")
 
 
 @dataclass(slots=True)
@@ -92,6 +93,10 @@ class TableReader:
                 _Entry(number, row.place, row.get("label"), text, query, row.get("group") or None, _split(row))
             )
         require(entries, f"{self._table.source} has no row with both a text and a label.")
+        if row.place == entries[-1].place and tidy(row.text).casefold().rstrip(":") in _SUMMARY_WORDS:
+            self._warnings.append(
+                f"{row.place}: {tidy(row.text)!r} is kept as a text. If it sums the table up, delete it."
+            )
         used = {"text": " + ".join(self._columns.text)} | {r: n for r, n in self._columns.roles.items() if r in roles}
         self._notes.append("Columns: " + ", ".join(r if r == n else f"{r} from {n!r}" for r, n in used.items()) + ".")
         for role, places in blank.items():

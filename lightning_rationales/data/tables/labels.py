@@ -10,12 +10,13 @@ from lightning_rationales.records import Label
 
 TaskType = Literal["auto", "classification", "regression"]
 _CHOOSE = "Set --data.task_type to classification or regression."
+_PLAIN_FORMS = {code: code - 0xFEE0 for code in range(0xFF01, 0xFF5F)} | {ord("−"): ord("-")}  # full-width, and minus
 
 
 def _number(text: str, decimal: str) -> float | None:
     point, thousands = re.escape(decimal), "[, ']" if decimal == "." else "[. ']"
     whole = rf"(?:[1-9]\d{{0,2}}(?:{thousands}\d{{3}})+|\d+)"
-    text = text.replace("−", "-")
+    text = text.translate(_PLAIN_FORMS)
     if not re.fullmatch(rf"[+-]?(?:{whole}(?:{point}\d*)?|{point}\d+)(?:[eE][+-]?\d{{1,2}})?", text):
         return None
     return float(re.sub(thousands, "", text).replace(decimal, "."))
@@ -35,6 +36,10 @@ def _numbers(places: Mapping[str, str], decimal: str | None) -> dict[str, float]
                 "Set --data.decimal to . or ,",
             )
     return max(readings.values(), key=len)
+
+
+def _class_key(text: str) -> str:
+    return text.translate(_PLAIN_FORMS).casefold().removesuffix(".")
 
 
 def interpret(
@@ -62,7 +67,7 @@ def interpret(
 
     spellings: dict[str | float, list[str]] = {}
     for text in sorted(counts, key=lambda text: (-counts[text], text)):
-        spellings.setdefault(numbers.get(text, text.casefold()), []).append(text)
+        spellings.setdefault(numbers.get(text, _class_key(text)), []).append(text)
     meanings: dict[str, Label] = {}
     for key, texts in spellings.items():
         name = texts[0] if isinstance(key, str) else f"{key:.15g}"
