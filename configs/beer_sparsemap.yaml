@@ -6,6 +6,7 @@ data:
     unit: word
     window: head
     batch_size: 32
+    tuning_reviews: 200  # the settings below were chosen on these, so they are left out of the test
 model:
   encoder: google-bert/bert-base-uncased
   sparsity: 0.1
