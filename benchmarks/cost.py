@@ -6,6 +6,7 @@
 """
 
 import argparse
+import logging
 import time
 from dataclasses import replace
 from importlib.util import find_spec
@@ -149,13 +150,17 @@ def peer(given: argparse.Namespace) -> None:
         return
     from cost_peer import folded_rationalizer
 
-    shared = ["--model.shared_encoder", "true", "--model.pooling", "mean", "--model.predictor_pooling", "mean"]
-    title = "Examples a second on Movies: a shared encoder, word units, π = 0.2, the same batches"
-    print_header(title, "Our sampler", "Work", "Ours", "pyhighlights' FR", "Ratio")
-    for sampler in ("GumbelBernoulli", "SparseMAP"):
-        flags = ["--data.unit", "word", "--model.sparsity", "0.2", "--model.sampler", sampler]
-        for row in _against_peer(*load(given, "movies_sib", *shared, *flags), folded_rationalizer):
-            print_row(sampler, *row)
+    like_peer = ["--model.shared_encoder", "true", "--model.pooling", "mean", "--model.predictor_pooling", "mean"]
+    models = {
+        "movies_sib": [],
+        "Like FR, GumbelBernoulli": ["--data.unit", "word", *like_peer],
+        "Like FR, SparseMAP": ["--data.unit", "word", *like_peer, "--model.sampler", "SparseMAP"],
+    }
+    title = "Examples a second on Movies, at π = 0.2, on the same batches"
+    print_header(title, "Our model", "Work", "Ours", "pyhighlights' FR", "Ratio")
+    for name, flags in models.items():
+        for row in _against_peer(*load(given, "movies_sib", "--model.sparsity", "0.2", *flags), folded_rationalizer):
+            print_row(name, *row)
 
 
 def _against_peer(ours: lr.Rationalizer, batches: list[Batch], build: Any) -> list[list[str]]:
@@ -168,7 +173,7 @@ def _against_peer(ours: lr.Rationalizer, batches: list[Batch], build: Any) -> li
         times["Evaluation"] = interleaved(passes, BATCHES)
     examples = sum(map(len, batches))
     return [
-        [work, f"{examples / t['ours']:.0f}", f"{examples / t['theirs']:.0f}", f"{t['theirs'] / t['ours']:.2f}"]
+        [work, f"{examples / t['ours']:.1f}", f"{examples / t['theirs']:.1f}", f"{t['theirs'] / t['ours']:.2f}"]
         for work, t in times.items()
     ]
 
@@ -178,6 +183,7 @@ if __name__ == "__main__":
     arguments = options(__doc__, list(tables))
     skip_without(arguments.data)
     tune_process()
+    logging.disable(logging.INFO)  # Lightning would announce its seed in the middle of a table
     print(f"{arguments.encoder}, {torch.get_num_threads()} thread(s), no attention dropout on any side.")
     for name in arguments.tables:
         tables[name](arguments)

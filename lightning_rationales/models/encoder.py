@@ -1,6 +1,7 @@
 """A pretrained BERT-like encoder behind one small interface."""
 
 import inspect
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import torch
@@ -85,14 +86,24 @@ class Encoder(nn.Module):
         depth = self.model.config.num_hidden_layers
         return next((m for m in self.model.modules() if isinstance(m, nn.ModuleList) and len(m) == depth), None)
 
-    def forward(self, pieces: Tensor, segments: Tensor, visibility: Visibility, wanted: Tensor | None = None) -> Tensor:
-        """Every piece's state `[batch, length, size]`, or those at the places `wanted` `[batch, count]`."""
-        inputs = {"position_ids": visibility.positions + self._first_position, "visibility": visibility}
+    def embed(self, groups: Sequence[Tensor]) -> Iterable[Tensor]:
+        """The word embeddings of each group of pieces `[batch, length]`."""
+        table = self.model.get_input_embeddings()
+        if not torch.is_grad_enabled():
+            return map(table, groups)  # lazily, or a long document would fill the memory
+        # In one lookup, because the backward pass of each fills a gradient as big as the vocabulary.
+        parts = table(torch.cat([group.flatten() for group in groups])).split([group.numel() for group in groups])
+        return [part.unflatten(0, group.shape) for part, group in zip(parts, groups, strict=True)]
+
+    def forward(self, words: Tensor, segments: Tensor, visibility: Visibility, wanted: Tensor | None = None) -> Tensor:
+        """From `embed`'s output, every state `[batch, length, size]`, or those at the places `wanted`."""
+        positions = visibility.positions + self._first_position
+        inputs = {"inputs_embeds": words, "position_ids": positions, "visibility": visibility}
         inputs |= {"token_type_ids": segments} if self._reads_segments else {}
         if wanted is not None and (layers := self._layers) and can_narrow(layers[-1]):
             with narrowed(layers[-1], wanted):
-                return self.model(pieces, **inputs).last_hidden_state
-        states = self.model(pieces, **inputs).last_hidden_state
+                return self.model(**inputs).last_hidden_state
+        states = self.model(**inputs).last_hidden_state
         return states if wanted is None else take(states, wanted)
 
     def saved_config(self) -> dict[str, Any]:

@@ -1,6 +1,7 @@
 """The half of the model that scores units."""
 
 from collections.abc import Iterator
+from functools import partial
 from typing import Literal
 
 import torch
@@ -53,7 +54,9 @@ class Explainer(nn.Module):
     def forward(self, batch: Batch) -> tuple[Tensor, Tensor]:
         """Logits `[batch, units]` and features `[batch, units, feature_size]`, both zero on padding."""
         rows, width = batch.unit_sizes.shape
-        owners, parts = zip(*(self._encode(batch, chunks) for chunks in _groups(batch.chunks)), strict=True)
+        groups = list(_groups(batch.chunks))
+        embedded = self.encoder.embed([batch.pieces.take(chunks.clamp(min=0)) for chunks in groups])
+        owners, parts = zip(*map(partial(self._encode, batch), groups, embedded), strict=True)
         pooled = torch.cat(parts).to(self.head.weight.dtype)
         features = pooled.new_zeros(rows * width, self.feature_size).index_copy(0, torch.cat(owners), pooled)
         features = features.view(rows, width, -1)
@@ -66,11 +69,11 @@ class Explainer(nn.Module):
             logits = logits.lerp(_sentence_means(logits, batch.sentence, valid), self.sentence_weight)
         return logits * valid, features
 
-    def _encode(self, batch: Batch, chunks: Tensor) -> tuple[Tensor, Tensor]:
+    def _encode(self, batch: Batch, chunks: Tensor, words: Tensor) -> tuple[Tensor, Tensor]:
         """The units in these chunks, as places in the flat batch, and their features."""
         present, places = chunks >= 0, chunks.clamp(min=0)
         positions = torch.arange(chunks.shape[1], device=chunks.device).expand_as(chunks)
-        inputs = batch.pieces.take(places), batch.segments.take(places), Visibility(present, positions)
+        inputs = words, batch.segments.take(places), Visibility(present, positions)
         unit = batch.unit.take(places).masked_fill(~present, PADDING)
         owner = places // batch.pieces.shape[1] * batch.unit_sizes.shape[1] + unit
         pooled = unit >= 0

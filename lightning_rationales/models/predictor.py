@@ -57,7 +57,8 @@ class Predictor(nn.Module):
         positions = (gates > 0).cumsum(-1) - 1 if self.close_gaps else places
         is_binary = not mask.requires_grad and bool(((gates == 1) == present).all())
         visibility = Visibility(present, positions, None if is_binary else gates, keeps_closed)
-        inputs = pieces.gather(1, places), segments.gather(1, places), visibility
+        (words,) = self.encoder.embed([pieces.gather(1, places)])
+        inputs = words, segments.gather(1, places), visibility
         if self.pooling == "cls":
             summary = self.encoder(*inputs, wanted=torch.zeros_like(places[:, :1]))[:, 0]
         else:
