@@ -31,7 +31,9 @@ _NOT_IN_KEY = ("source", "encoder", "batch_size", "eval_batch_size", "num_worker
 
 @dataclass(eq=False)
 class RationaleDataModule(LightningDataModule):
-    """The base of the DataModules. A subclass writes `read` and `fingerprint`.
+    """The examples, and how they are cut into units and batches.
+
+    A subclass writes `read` and `fingerprint`.
 
     Args:
         source: Where the data is: a folder, an archive or a table.
