@@ -9,6 +9,7 @@ variants:
     grid: {model.sparsity: [0.4]}
   random:
     configs: random
+    seeds: [1, 2, 3]
     grid: {model.sparsity: [0.4, 0.2, 0.1]}
   Sparse IB, sparser:
     grid: {model.sparsity: [0.2, 0.1]}
