@@ -3,7 +3,7 @@
     python benchmarks/solver.py [grid] [training] [growth]
 
 The grid is timed beside lp-sparsemap's `SequenceBudget` if `lpsmap` can be imported. Otherwise the baseline
-is this solver called one row at a time, on one thread. Compare figures within one run only.
+is this solver called one row at a time. Compare figures within one run only.
 """
 
 import argparse
@@ -16,6 +16,7 @@ import time
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
+from itertools import product
 
 import torch
 from timing import print_header, print_row
@@ -48,13 +49,24 @@ def forward_backward(solver: Solver, scores: Tensor, upstream: Tensor) -> tuple[
 
 
 def measure(solver: Solver, scores: Tensor, upstream: Tensor) -> tuple[float, Tensor, Tensor]:
-    """The median milliseconds of as many calls as start within half a second, and the last call's results."""
+    """The median milliseconds of as many calls as start within 0.2 seconds, and the last call's results."""
     scores, times = scores.clone().requires_grad_(), []
-    while sum(times) < 0.5:
+    while sum(times) < 0.2:
         start = time.perf_counter()
         marginals, gradient = forward_backward(solver, scores, upstream)
         times.append(time.perf_counter() - start)
     return 1000 * statistics.median(times), marginals.detach(), gradient
+
+
+def race(solvers: list[Solver], scores: Tensor, upstream: Tensor) -> tuple[list[float], float]:
+    """Each solver's median milliseconds over 4 seconds of turns, and how far the results differ."""
+    turns, end = [], time.perf_counter() + 4
+    while time.perf_counter() < end:
+        results = [measure(solver, scores, upstream) for solver in solvers]
+        turns.append([result[0] for result in results])
+    first, *others = (torch.cat(result[1:]) for result in results)
+    difference = (torch.stack(others) - first).abs().max().item()
+    return [statistics.median(times) for times in zip(*turns, strict=True)], difference
 
 
 def row_by_row(scores: Tensor, budget: int, transition: float) -> Tensor:
@@ -62,31 +74,32 @@ def row_by_row(scores: Tensor, budget: int, transition: float) -> Tensor:
 
 
 def grid() -> None:
-    baseline = solver_peer.peer_sparsemap if solver_peer else row_by_row
-    name = "lp-sparsemap" if solver_peer else "One row at a time"
-    columns = "Length", "Budget", "Deviation", "Transition", f"{name}, ms", "Ours, ms", "Ratio"
+    baselines = {"Ours, one row at a time": row_by_row}
+    if solver_peer:
+        baselines = {"SequenceBudget": solver_peer.sequence_budget, "Its bare factor": solver_peer.bare_factor}
+    columns = "Length", "Budget", "Deviation", "Transition", "Ours, ms", *(f"{name}, × ours" for name in baselines)
     print_header(f"Batch {BATCH}, at-most budget", *columns)
-    ratios, worst, passed_over = [], 0.0, 0
-    for length, budget in SIZES:
-        for deviation, transition in REGIMES:
-            scores, upstream = draw(2 * BATCH, length, deviation)
-            rows = list(range(BATCH))
-            if solver_peer:
-                # The peer cycles on a few rows. Timing those would only measure its step limit.
-                rows = solver_peer.converging_rows(scores, budget, transition, BATCH)
-                passed_over += rows[-1] + 1 - BATCH
-            scores, upstream = scores[rows], upstream[rows]
-            theirs, *expected = measure(partial(baseline, budget=budget, transition=transition), scores, upstream)
-            ours, *found = measure(partial(sparsemap, budget=budget, transition=transition), scores, upstream)
-            worst = max(worst, *((a - b).abs().max().item() for a, b in zip(expected, found, strict=True)))
-            ratios.append(theirs / ours)
-            print_row(length, budget, deviation, transition, f"{theirs:.1f}", f"{ours:.2f}", f"{ratios[-1]:.1f}")
-    print(f"\nRatio: geometric mean {statistics.geometric_mean(ratios):.1f}, least {min(ratios):.1f}.")
-    print(f"Greatest difference in a marginal or a gradient: {worst:.1e}.")
+    ratios, differences, passed_over = [], [], 0
+    for (length, budget), (deviation, transition) in product(SIZES, REGIMES):
+        scores, upstream = draw(4 * BATCH, length, deviation)
+        rows = list(range(BATCH))
+        if solver_peer:
+            # The peer cycles on some rows. Timing those would only measure its step limit.
+            rows = solver_peer.converging_rows(scores, budget, transition, BATCH)
+            passed_over += rows[-1] + 1 - BATCH
+        solvers = [partial(each, budget=budget, transition=transition) for each in (sparsemap, *baselines.values())]
+        (ours, *theirs), difference = race(solvers, scores[rows], upstream[rows])
+        differences.append(difference)
+        ratios.append([each / ours for each in theirs])
+        print_row(length, budget, deviation, transition, f"{ours:.2f}", *(f"{ratio:.0f}" for ratio in ratios[-1]))
+    print()
+    for name, column in zip(baselines, zip(*ratios, strict=True), strict=True):
+        print(f"{name}: geometric mean {statistics.geometric_mean(column):.0f}, least {min(column):.0f}.")
+    print(f"Greatest difference in a marginal or a gradient: {max(differences):.1e}.")
     if solver_peer:
         print(f"Rows replaced because the peer did not converge: {passed_over}.")
-    if not worst < 1e-4:
-        sys.exit("The two solvers disagree.")
+    if not all(difference < 1e-4 for difference in differences):
+        sys.exit("The solvers disagree.")
 
 
 def training() -> None:
