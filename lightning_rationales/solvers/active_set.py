@@ -1,4 +1,4 @@
-"""SparseMAP by Wolfe's active-set method, and its Jacobian.
+"""SparseMAP by Wolfe's active-set method.
 
 The solution is a mixture of a few structures (see `mixture`), anchored at the MAP structure. Each step asks
 Viterbi for the best structure under the scores less the marginals. If that beats the atoms it joins them,
@@ -11,6 +11,7 @@ from lightning_rationales.solvers import mixture as mix
 from lightning_rationales.solvers.bitsets import add_at, shifted, sum_at
 from lightning_rationales.solvers.cholesky import dot
 from lightning_rationales.solvers.compiled import Array, count_ones, inner_kernel, kernel, take_ticket
+from lightning_rationales.solvers.jacobian import span_face
 from lightning_rationales.solvers.lanes import LANES
 from lightning_rationales.solvers.mixture import Mixture
 from lightning_rationales.solvers.viterbi import best_structure, pad, stripe, stripe_width
@@ -44,7 +45,7 @@ def solve_rows(
     """
     mixture = mix.allocate(atoms.shape[1] - 1)
     table = np.empty(cells + LANES * longest)
-    scratch = np.empty((3, LANES * (2 * longest + 1)))
+    scratch = np.empty((4, LANES * (2 * longest + 1)))
     unfinished = 0
     while allowance > 0:
         row = take_ticket(tickets)
@@ -87,7 +88,7 @@ def _solve(
     mixture.weights[0] = mixture.factor[0, 0] = mixture.half_ones[0] = 1.0
     mixture.values[0] = mixture.half_values[0] = 0.0
     for step in range(max_steps + 1):
-        _subtract_marginals(scores, atoms, mixture.weights, size, residual)
+        mix.subtract_marginals(scores, atoms, mixture.weights, size, residual)
         stripe(residual, budget, width, striped_scores)
         newcomer = atoms[size]
         for word in range(len(anchor)):
@@ -98,33 +99,13 @@ def _solve(
         mix.fill_column(mixture, atoms, size)
         gain = mixture.values[size] - dot(mixture.column, mixture.weights, size) - level
         if gain <= LEAST_GAIN + error or idle == IDLE_STEPS:
-            return size, True
+            return span_face(scores, budget, width, exact, mixture, atoms, size, table, scratch), True
         if step < max_steps:
             size, level = mix.reweight(mixture, atoms, mix.admit(mixture, atoms, size))
             reached = dot(mixture.values, mixture.weights, size) + level  # twice the objective
             idle = 0 if reached > objective else idle + 1
             objective = max(objective, reached)
     return size, False
-
-
-@inner_kernel
-def _subtract_marginals(scores: Array, atoms: Array, weights: Array, size: int, residual: Array) -> None:
-    """`residual = scores − μ`, with μ summed up from its jumps: an atom has far fewer runs than units."""
-    length = len(scores)
-    for unit in range(length):  # a jump just past the end lands on the padding, which stays −inf
-        residual[unit] = 0.0
-    for atom in range(size):
-        before = 0
-        for word in range(atoms.shape[1]):
-            kept = atoms[atom, word] ^ atoms[-1, word]
-            after = shifted(kept, before)
-            add_at(residual, word, kept & ~after, weights[atom])
-            add_at(residual, word, after & ~kept, -weights[atom])
-            before = kept
-    marginal = 0.0
-    for unit in range(length):
-        marginal += residual[unit]
-        residual[unit] = scores[unit] - marginal
 
 
 @inner_kernel
@@ -143,77 +124,11 @@ def _value(flips: Array, anchor: Array, scores: Array, bonus: Array) -> tuple[fl
 
 
 @inner_kernel
-def _varying(atoms: Array, size: int, word: int) -> int:
-    """The units of a word on which the atoms disagree. All others are exactly 0 or 1, with no gradient."""
-    bits = 0
-    for atom in range(1, size):
-        bits |= atoms[atom, word] ^ atoms[0, word]
-    return bits
-
-
-@inner_kernel
 def _write_marginals(atoms: Array, weights: Array, size: int, marginals: Array) -> None:
     for word in range(atoms.shape[1]):
-        varying, base = _varying(atoms, size, word), atoms[-1, word]
+        varying, base = mix.varying_units(atoms, size, word), atoms[-1, word]
         add_at(marginals, word, (atoms[0, word] ^ base) & ~varying, 1.0)
         for atom in range(size):
             add_at(marginals, word, (atoms[atom, word] ^ base) & varying, weights[atom])
     for unit in range(len(marginals)):
         marginals[unit] = min(marginals[unit], 1.0)
-
-
-@kernel
-def backward_rows(
-    tickets: Array, upstream: Array, atoms: Array, sizes: Array, of_scores: Array, of_bonus: Array
-) -> None:
-    """Add the gradients of the rows drawn from `tickets` to `of_scores`, and to `of_bonus` unless it is empty.
-
-    With the atoms fixed, the weights are linear in the atoms' values. So the gradient in the values solves
-    the same symmetric system as the weights do, for `upstream · atom` and a total of 0.
-    """
-    largest = 1
-    for size in sizes:
-        largest = max(largest, size)
-    mixture = mix.allocate(largest)
-    while True:
-        row = take_ticket(tickets)
-        if row >= len(upstream):
-            return
-        if sizes[row] > 1:
-            _gradient_in_values(upstream[row], mixture, atoms[row], sizes[row])
-            _spread(mixture.target, atoms[row], sizes[row], of_scores[row])
-            if len(of_bonus):
-                _spread_over_pairs(mixture.target, atoms[row], sizes[row], of_bonus[row])
-
-
-@inner_kernel
-def _gradient_in_values(upstream: Array, mixture: Mixture, atoms: Array, size: int) -> None:
-    """Leaves it in `mixture.target`. R is built anew, as keeping every row's would take far more memory."""
-    for atom in range(size):
-        mixture.values[atom] = 0.0
-    for word in range(atoms.shape[1]):
-        varying, base = _varying(atoms, size, word), atoms[-1, word]
-        for atom in range(size):
-            mixture.values[atom] += sum_at(upstream, word, (atoms[atom, word] ^ base) & varying)
-    for atom in range(size):
-        mix.fill_column(mixture, atoms, atom)
-        mix.append(mixture, atom, mix.pivot(mixture, atom))
-    mix.solve_weights(mixture, size, 0.0)
-
-
-@inner_kernel
-def _spread(of_values: Array, atoms: Array, size: int, of_scores: Array) -> None:
-    for word in range(atoms.shape[1]):
-        varying, base = _varying(atoms, size, word), atoms[-1, word]
-        for atom in range(size):
-            add_at(of_scores, word, (atoms[atom, word] ^ base) & varying, of_values[atom])
-
-
-@inner_kernel
-def _spread_over_pairs(of_values: Array, atoms: Array, size: int, of_bonus: Array) -> None:
-    for atom in range(size):
-        before = 0
-        for word in range(atoms.shape[1]):
-            kept = atoms[atom, word] ^ atoms[-1, word]
-            add_at(of_bonus, word, kept & shifted(kept, before), of_values[atom])
-            before = kept

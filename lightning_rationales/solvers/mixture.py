@@ -16,6 +16,7 @@ from typing import NamedTuple
 import numpy as np
 
 from lightning_rationales.solvers import cholesky
+from lightning_rationales.solvers.bitsets import add_at, shifted
 from lightning_rationales.solvers.cholesky import dot
 from lightning_rationales.solvers.compiled import Array, count_ones, inner_kernel, kernel
 
@@ -140,3 +141,32 @@ def _remove(mixture: Mixture, atoms: Array, size: int, leaving: int) -> None:
         weights[atom], values[atom] = weights[atom + 1], values[atom + 1]
         for word in range(atoms.shape[1]):
             atoms[atom, word] = atoms[atom + 1, word]
+
+
+@inner_kernel
+def subtract_marginals(scores: Array, atoms: Array, weights: Array, size: int, residual: Array) -> None:
+    """`residual = scores − μ`, with μ summed up from its jumps: an atom has far fewer runs than units."""
+    length = len(scores)
+    for unit in range(length):  # a jump just past the end lands on the padding, which stays −inf
+        residual[unit] = 0.0
+    for atom in range(size):
+        before = 0
+        for word in range(atoms.shape[1]):
+            kept = atoms[atom, word] ^ atoms[-1, word]
+            after = shifted(kept, before)
+            add_at(residual, word, kept & ~after, weights[atom])
+            add_at(residual, word, after & ~kept, -weights[atom])
+            before = kept
+    marginal = 0.0
+    for unit in range(length):
+        marginal += residual[unit]
+        residual[unit] = scores[unit] - marginal
+
+
+@inner_kernel
+def varying_units(atoms: Array, size: int, word: int) -> int:
+    """The units of a word on which the atoms disagree. All others are exactly 0 or 1, with no gradient."""
+    bits = 0
+    for atom in range(1, size):
+        bits |= atoms[atom, word] ^ atoms[0, word]
+    return bits

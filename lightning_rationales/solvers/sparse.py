@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from lightning_rationales.errors import InputError
-from lightning_rationales.solvers import active_set, unchained
+from lightning_rationales.solvers import active_set, jacobian, unchained
 from lightning_rationales.solvers.problem import (
     Counts,
     Problem,
@@ -121,6 +121,6 @@ class _ActiveSet(torch.autograd.Function):
         of_marginals = to_array(upstream)
         of_scores = np.zeros(of_marginals.shape)
         of_bonus = np.zeros(of_marginals.shape if learns_transition else (0, 0))
-        run_rows(active_set.backward_rows, ctx.threads, new_tickets(), of_marginals, *ctx.solution, of_scores, of_bonus)
+        run_rows(jacobian.backward_rows, ctx.threads, new_tickets(), of_marginals, *ctx.solution, of_scores, of_bonus)
         of_transition = transition_gradient(of_bonus, ctx.transition) if learns_transition else None
         return to_tensor(of_scores, upstream), of_transition, None, None

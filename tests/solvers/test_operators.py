@@ -23,6 +23,25 @@ def test_gradcheck(operator, shape, exact):
     assert torch.autograd.grad(solve(scores, transition).square().sum(), scores)[0].any()
 
 
+@pytest.mark.parametrize("exact", [False, True])
+@pytest.mark.parametrize(
+    ("length", "deviation", "bonus"), [(256, 1, 0.5), (640, 1, 0.5), (200, 0.3, 0.02), (300, 0.1, 3)]
+)
+def test_the_gradient_of_a_long_row_matches_finite_differences(length, deviation, bonus, exact):
+    """The marginals of such rows converge before the active set spans the optimal face."""
+    scores, score_step, upstream = torch.randn(3, 3, length, dtype=torch.float64)
+    scores, transition = deviation * scores, torch.full((3, length - 1), bonus, dtype=torch.float64)
+    transition_step = torch.randn_like(transition)
+
+    def loss(step):
+        moved = scores + step * score_step, length // 5, transition + step * transition_step
+        return (upstream * sparsemap(*moved, exact_budget=exact)).sum()
+
+    step = torch.zeros((), dtype=torch.float64, requires_grad=True)
+    expected = (loss(1e-7) - loss(-1e-7)) / 2e-7
+    torch.testing.assert_close(torch.autograd.grad(loss(step), step)[0], expected, rtol=1e-3, atol=1e-2)
+
+
 @pytest.mark.parametrize("transition", [0.0, 0.7])
 @pytest.mark.parametrize("operator", OPERATORS)
 def test_padded_rows_equal_lone_rows_on_any_number_of_threads(operator, transition):
