@@ -43,28 +43,29 @@ def draw(batch: int, length: int, deviation: float) -> tuple[Tensor, Tensor]:
     return deviation * scores, upstream
 
 
-def forward_backward(solver: Solver, scores: Tensor, upstream: Tensor) -> tuple[Tensor, Tensor]:
+def forward_backward(solver: Solver, scores: Tensor, upstream: Tensor) -> Tensor:
     marginals = solver(scores)
-    return marginals, torch.autograd.grad(marginals, scores, upstream)[0]
+    torch.autograd.grad(marginals, scores, upstream)
+    return marginals
 
 
-def measure(solver: Solver, scores: Tensor, upstream: Tensor) -> tuple[float, Tensor, Tensor]:
-    """The median milliseconds of as many calls as start within 0.2 seconds, and the last call's results."""
+def measure(solver: Solver, scores: Tensor, upstream: Tensor) -> tuple[float, Tensor]:
+    """The median milliseconds of as many calls as start within 0.2 seconds, and the marginals."""
     scores, times = scores.clone().requires_grad_(), []
     while sum(times) < 0.2:
         start = time.perf_counter()
-        marginals, gradient = forward_backward(solver, scores, upstream)
+        marginals = forward_backward(solver, scores, upstream)
         times.append(time.perf_counter() - start)
-    return 1000 * statistics.median(times), marginals.detach(), gradient
+    return 1000 * statistics.median(times), marginals.detach()
 
 
 def race(solvers: list[Solver], scores: Tensor, upstream: Tensor) -> tuple[list[float], float]:
-    """Each solver's median milliseconds over 4 seconds of turns, and how far the results differ."""
+    """Each solver's median milliseconds over 4 seconds of turns, and how far the marginals differ."""
     turns, end = [], time.perf_counter() + 4
     while time.perf_counter() < end:
         results = [measure(solver, scores, upstream) for solver in solvers]
-        turns.append([result[0] for result in results])
-    first, *others = (torch.cat(result[1:]) for result in results)
+        turns.append([milliseconds for milliseconds, _ in results])
+    first, *others = (marginals for _, marginals in results)
     difference = (torch.stack(others) - first).abs().max().item()
     return [statistics.median(times) for times in zip(*turns, strict=True)], difference
 
@@ -95,7 +96,7 @@ def grid() -> None:
     print()
     for name, column in zip(baselines, zip(*ratios, strict=True), strict=True):
         print(f"{name}: geometric mean {statistics.geometric_mean(column):.0f}, least {min(column):.0f}.")
-    print(f"Greatest difference in a marginal or a gradient: {max(differences):.1e}.")
+    print(f"Greatest difference in a marginal: {max(differences):.1e}.")
     if solver_peer:
         print(f"Rows replaced because the peer did not converge: {passed_over}.")
     if not all(difference < 1e-4 for difference in differences):

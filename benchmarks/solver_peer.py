@@ -44,7 +44,7 @@ def converging_rows(scores: Tensor, budget: int, transition: float, wanted: int)
         residual = np.subtract(row, states)
         best = factor.solve_map(residual, chain.edges)[0]
         gap = best - residual @ states - np.dot(chain.edges, edges)
-        if gap < CONVERGED and chain.solve(row, extra_steps=1)[1] == states:
+        if abs(gap) < CONVERGED and chain.solve(row, extra_steps=1)[1] == states:
             rows.append(number)
         if len(rows) == wanted:
             return rows
