@@ -51,7 +51,7 @@ class BeerFolder:
 
     def _examples(self, binarize: bool, tuning_reviews: int, warnings: list[str]) -> Iterator[tuple[str, Example]]:
         for split, path in self._paths.items():
-            dropped = 0
+            dropped, number = 0, -1
             reviews = self._annotated(path) if split == "test" else self._plain(path)
             for number, (place, words, rating, gold) in enumerate(reviews):
                 require(words, f"{place}: the review has no words.")
@@ -64,6 +64,10 @@ class BeerFolder:
                 text = join_words(_sentences(words), place)
                 example = Example(f"{self.aspect}-{split}-{number}", *text, label=label, gold=gold)
                 yield "val" if split == "test" and number < tuning_reviews else split, example
+            require(
+                split != "test" or not 0 <= number < tuning_reviews,
+                f"{path.name} has {number + 1} reviews, so tuning_reviews={tuning_reviews} leaves none to test on.",
+            )
             if dropped:
                 warnings.append(f"Binarising left out {dropped:,} reviews of {path.name}, rated between 0.4 and 0.6.")
 

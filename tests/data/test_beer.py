@@ -55,10 +55,15 @@ def test_rows_that_need_training_rationales_are_refused(overlay, beer, encoder, 
 
 def test_a_regression_run_is_scored_and_explained(beer, encoder, cli):
     settings = ["--data.source", beer, "--data.aspect", "aroma", "--model.encoder", encoder, "--trainer.max_epochs", 1]
-    cli("fit", "--config", "beer_sparsemap", *settings, "--run_dir", "run")
+    cli("fit", "--config", "beer_sparsemap", *settings, "--data.tuning_reviews", 0, "--run_dir", "run")
     cli("score", "--data_dir", beer, "--split", "test", "--results", "run/test_results.jsonl", "--score_file", "s.json")
     assert read_json("s.json")["regression_scores"]["mse"] == pytest.approx(read_json("run/metrics.json")["test/mse"])
     assert 0 < lr.load("run").explain("The film was superb.")[0].label < 1
+
+
+def test_tuning_on_every_annotated_review_is_refused(beer, encoder):
+    with pytest.raises(lr.InputError, match="tuning_reviews=200 leaves none to test on"):
+        lr.BeerDataModule(beer, encoder=encoder, aspect="aroma", tuning_reviews=200).prepare_data()
 
 
 def test_a_broken_line_is_refused(beer, encoder):

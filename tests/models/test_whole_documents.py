@@ -17,8 +17,10 @@ def test_the_reported_spans_are_exactly_what_the_predictor_read(name, unit, enco
     batch = next(iter(data.test_dataloader()))
     model.losses(batch)
     predictions = model.eval().predict(batch)
-    (in_training, _, _), (pieces, _, visibility) = read
-    assert batch.pieces.shape[1] > 24 >= max(in_training.shape[1], pieces.shape[1])
+    (in_training, _, _), (vectors, _, visibility) = read
+    assert batch.pieces.shape[1] > 24 >= max(in_training.shape[1], vectors.shape[1])
+    table = model.predictor.encoder.model.get_input_embeddings().weight
+    pieces = (vectors[..., None, :] == table).all(-1).int().argmax(-1)
     for example, prediction, row, present in zip(batch.examples, predictions, pieces, visibility.present, strict=True):
         words = [word for span in prediction.spans_in(example) for word in example.word_texts(*span)]
         tokens = [data.vocabulary.tokenizer.id_to_token(piece) for piece in row[present]]
