@@ -1,4 +1,4 @@
-# Sparse IB on Beer, at the settings of Paranjape et al. (2020).
+# Sparse IB on Beer, at the settings of Paranjape et al. (2020), but for β.
 data:
   class_path: BeerDataModule
   init_args:
