@@ -32,7 +32,8 @@ def optimality_gap(marginals, structures, values):
     gains = values - values.max() - structures @ marginals
     relevant = gains > gains.max() - 1e3  # the others cannot be in a solution, and would swamp the program
     equations = torch.cat([structures[relevant].T, torch.ones(1, int(relevant.sum()))])
-    mixture = linprog(gains.max() - gains[relevant], A_eq=equations, b_eq=[*marginals, 1.0])
+    shortfalls = gains.max() - gains[relevant]
+    mixture = linprog(shortfalls.numpy(), A_eq=equations.numpy(), b_eq=[*marginals.tolist(), 1.0])
     assert mixture.success, "no mixture of good structures has these marginals"
     return mixture.fun
 
