@@ -43,6 +43,10 @@ class BestCheckpoint(_Checkpoint):
     def __init__(self, folder: RunFolder, monitor: str, mode: str) -> None:
         super().__init__(folder.best.parent, folder.best.stem, monitor, mode=mode, enable_version_counter=False)
 
+    def on_train_epoch_end(self, trainer: Trainer, module: LightningModule) -> None:
+        if self.monitor in trainer.callback_metrics:  # the trainer may be told not to validate
+            super().on_train_epoch_end(trainer, module)
+
 
 class LastCheckpoint(_Checkpoint):
     """Apart from the best one, because `save_last` goes stale under a monitor."""
@@ -56,11 +60,22 @@ class LastCheckpoint(_Checkpoint):
 class StopEarly(EarlyStopping):
     """Also stops a resumed run that had already run out of patience, as the unbroken run did."""
 
+    def __init__(self, monitor: str, patience: int, mode: str) -> None:
+        super().__init__(monitor, patience=patience, mode=mode, strict=False)  # there may be no validation
+
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         super().load_state_dict(state_dict | {"patience": self.patience})
 
     def on_train_start(self, trainer: Trainer, module: LightningModule) -> None:
         trainer.should_stop = self.wait_count >= self.patience
+
+
+class ValidateAtMaxSteps(Callback):
+    """Lightning validates in mid-epoch only when asked to stop. Unvalidated steps could never be the best."""
+
+    def on_train_batch_end(self, trainer: Trainer, module: LightningModule, *_: Any) -> None:
+        if trainer.global_step == trainer.max_steps:
+            trainer.should_stop = True
 
 
 class EpochLog(Callback):
@@ -69,6 +84,7 @@ class EpochLog(Callback):
     def __init__(self, monitor: str) -> None:
         self.monitor = monitor
         self.seconds = 0.0
+        self._score: torch.Tensor | None = None
 
     def on_train_start(self, trainer: Trainer, module: LightningModule) -> None:
         if trainer.is_global_zero and 0 < (steps := trainer.estimated_stepping_batches) < _FEW_STEPS:
@@ -77,6 +93,10 @@ class EpochLog(Callback):
     def on_train_epoch_start(self, trainer: Trainer, module: LightningModule) -> None:
         self._started = time.monotonic()
         self._steps: list[torch.Tensor] = []
+        self._score = None
+
+    def on_validation_end(self, trainer: Trainer, module: LightningModule) -> None:
+        self._score = trainer.callback_metrics.get(self.monitor)
 
     def on_train_batch_end(self, trainer: Trainer, module: LightningModule, *_: Any) -> None:
         names = ("train/task_loss", "train/sparsity_loss", "train/kept")
@@ -88,9 +108,8 @@ class EpochLog(Callback):
         seconds = time.monotonic() - self._started
         self.seconds += seconds
         task, sparsity, kept = torch.stack(self._steps).mean(0).tolist()
-        score = trainer.callback_metrics.get(self.monitor)
         if trainer.is_global_zero:
-            checked = "" if score is None else f", {self.monitor} {score:.4f}"
+            checked = "" if self._score is None else f", {self.monitor} {self._score:.4f}"
             line = "Epoch %d: task loss %.4f, sparsity loss %.4f, kept %.2f%s (%.0f s)"
             log.info(line, trainer.current_epoch, task, sparsity, kept, checked, seconds)
 

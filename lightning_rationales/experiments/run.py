@@ -85,7 +85,7 @@ def execute(command: str, setup: Setup) -> Outcome | None:
         facts = {  # now, before loading the best checkpoint turns the clock back
             "command": command,
             "checkpoint": checkpoint and str(checkpoint),
-            "monitor": monitor if command == "fit" else None,
+            "monitor": monitor if command == "fit" and folder.best.is_file() else None,
             "epochs": trainer.current_epoch if command == "fit" else None,
             "training_seconds": epochs.seconds,
         }
@@ -115,7 +115,8 @@ def _trainer(command: str, setup: Setup, folder: RunFolder, monitor: str, epochs
     if command == "fit":
         mode = "min" if lower_is_better(monitor) else "max"
         stop = callbacks.StopEarly(monitor, patience=setup.config["patience"], mode=mode)
-        ours += [epochs, stop, callbacks.BestCheckpoint(folder, monitor, mode), callbacks.LastCheckpoint(folder)]
+        ours += [callbacks.ValidateAtMaxSteps(), epochs, stop]
+        ours += [callbacks.BestCheckpoint(folder, monitor, mode), callbacks.LastCheckpoint(folder)]
     return setup.build_trainer(ours, [CurveLogger(folder.curves, step)], folder.path)
 
 

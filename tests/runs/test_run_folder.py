@@ -1,3 +1,4 @@
+import csv
 import shutil
 from pathlib import Path
 
@@ -64,6 +65,26 @@ def test_a_checkpoint_made_in_python_keeps_its_parts(reviews, encoder):
     assert (loaded.sampler.momentum, loaded.objective.weight, loaded.terms[0].weight) == (0.5, 0.3, 2.0)
     assert loaded.description() == model.description()
     torch.testing.assert_close(loaded.state_dict(), model.state_dict())
+
+
+@pytest.mark.parametrize(
+    ("flag", "value", "validations"),
+    [
+        ("max_steps", 1, 1),
+        ("check_val_every_n_epoch", 2, 1),
+        ("check_val_every_n_epoch", 3, 0),
+        ("limit_val_batches", 0, 0),
+    ],
+)
+def test_a_run_that_skips_validations_still_ends_with_a_model(flag, value, validations, tiny, cli):
+    cli("fit", *tiny, f"--trainer.{flag}", value, "--run_dir", "run")
+    with Path("run/metrics.csv").open() as curves:
+        assert sum(bool(row.get("val/task_f1")) for row in csv.DictReader(curves)) == validations
+    facts = read_json("run/run.json")
+    expected = ("best.ckpt", "val/task_f1") if validations else ("last.ckpt", None)
+    assert (Path(facts["checkpoint"]).name, facts["monitor"]) == expected
+    assert "test/task_f1" in read_json("run/metrics.json")
+    assert Path("run/model/rationalizer.json").is_file()
 
 
 def test_a_moved_run_resumes_to_the_unbroken_result(finished_run, tiny, cli):
