@@ -5,7 +5,7 @@ from itertools import pairwise
 
 import numpy as np
 import torch
-from torch.utils.data import Dataset, DistributedSampler
+from torch.utils.data import Dataset, DistributedSampler, SequentialSampler
 
 from lightning_rationales.data.cache import CachedSplit
 from lightning_rationales.data.encoding import Encoded
@@ -105,6 +105,13 @@ class BatchPlanner(DistributedSampler):
 
     def __len__(self) -> int:
         return len(self._plans())
+
+
+class RepeatingPlanner(BatchPlanner, SequentialSampler):  # type: ignore[misc]
+    """The same batches in every epoch, for `overfit_batches`, under which Lightning replaces any other sampler."""
+
+    def set_epoch(self, epoch: int) -> None:
+        pass
 
 
 class Batches(Dataset[Batch]):

@@ -2,6 +2,7 @@ import logging
 
 import pytest
 import torch
+from pytorch_lightning.callbacks import LambdaCallback
 
 import lightning_rationales as lr
 from lightning_rationales.errors import TrainingError
@@ -59,6 +60,14 @@ def test_every_sampler_trains_in_each_precision(name, accelerator, precision, en
         model, data
     )
     assert any(finite) if precision == "16-mixed" else finite == [True, True]  # a loss scaler overflows on purpose
+
+
+def test_overfitting_repeats_the_same_batches(encoder, reviews):
+    data, seen = lr.MoviesDataModule(reviews, encoder=encoder, batch_size=4), []
+    record = LambdaCallback(on_train_batch_start=lambda trainer, model, batch, index: seen.append(list(batch.indices)))
+    plain_trainer(max_epochs=2, overfit_batches=2, callbacks=[record]).fit(lr.Rationalizer(data.task, encoder), data)
+    assert len(seen) == 4
+    assert seen[:2] == seen[2:]
 
 
 @pytest.mark.parametrize("family", FAMILIES)

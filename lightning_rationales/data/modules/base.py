@@ -15,7 +15,7 @@ import torch
 from pytorch_lightning import LightningDataModule
 from torch.utils.data import DataLoader
 
-from lightning_rationales.data.batching import Batches, BatchPlanner
+from lightning_rationales.data.batching import Batches, BatchPlanner, RepeatingPlanner
 from lightning_rationales.data.cache import CACHE_VERSION, CachedSplit, Summary, write_cache
 from lightning_rationales.data.corpus import Corpus
 from lightning_rationales.data.sources import lock_for
@@ -173,7 +173,7 @@ class RationaleDataModule(LightningDataModule):
 
     def _loader(self, name: str) -> DataLoader:
         split, trainer, is_training = self.split(name), self.trainer, name == "train"
-        planner = BatchPlanner(
+        planner = (RepeatingPlanner if getattr(trainer, "overfit_batches", 0) else BatchPlanner)(
             split.column("length"),
             self.batch_size if is_training else self.eval_batch_size,
             int(os.environ.get("PL_GLOBAL_SEED", self.seed)) if is_training else None,
