@@ -38,6 +38,18 @@ _DESCRIPTION = (
 )
 
 
+def _add_trainer_arguments(parser: LightningArgumentParser) -> None:
+    # Python caches `Optional[Union[int, float]]` in the order that it first met. With float first, a limit of
+    # 1 batch would become 1.0, which is all of them. So these get a type of their own.
+    limits = [f"limit_{stage}_batches" for stage in ("train", "val", "test", "predict")]
+    parser.add_class_arguments(
+        Trainer, "trainer", skip=set(limits), fail_untyped=False, instantiate=False, sub_configs=True
+    )
+    for limit in limits:
+        meaning = "A number of batches (1) or a share of them (1.0). None: all."
+        parser.add_argument(f"--trainer.{limit}", type=int | float | None, help=meaning)
+
+
 class _Parser(LightningCLI):
     """LightningCLI's arguments and seeding. Building waits until the config has been checked."""
 
@@ -61,7 +73,7 @@ class _Parser(LightningCLI):
         parser.add_subclass_arguments(RationaleDataModule, "data", skip={"encoder"})
         parser.add_class_arguments(Rationalizer, "model", skip={"task", "saved_encoder"})
         parser.add_class_arguments(WandbSettings, "wandb")
-        parser.add_lightning_class_args(Trainer, "trainer")
+        _add_trainer_arguments(parser)
 
     def parse_arguments(self, parser: LightningArgumentParser, args: Any) -> None:
         try:
@@ -125,7 +137,7 @@ class Setup:
     ) -> Trainer:
         """The configured trainer, with these callbacks and loggers before the user's own."""
         parser = LightningArgumentParser(exit_on_error=False)
-        parser.add_lightning_class_args(Trainer, "trainer")
+        _add_trainer_arguments(parser)
         arguments = vars(parser.instantiate(jsonargparse.Namespace(trainer=self._cli.config.trainer)).trainer)
         require(
             arguments["enable_checkpointing"] is not False,

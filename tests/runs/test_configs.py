@@ -1,4 +1,6 @@
 import inspect
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -111,3 +113,10 @@ def test_a_bad_config_is_refused(text, cause, tiny, refusal):
 def test_configs_are_listed_and_printed(cli):
     assert [line.split()[0] for line in cli("configs").out.splitlines()] == list(SHIPPED)
     assert cli("configs", "reinforce").out == SHIPPED["methods/reinforce"].read_text(encoding="utf-8")
+
+
+def test_a_limit_of_one_batch_is_not_a_share_whatever_was_imported_first():
+    program = "import typing as t; t.Optional[t.Union[float, int]]; import lightning_rationales.cli.main as m; m.main()"
+    flags = ["--trainer.limit_val_batches", "1", "--trainer.limit_test_batches", "1.0", "--print_config"]
+    printed = subprocess.check_output([sys.executable, "-c", program, "fit", "--config", "demo", *flags], text=True)
+    assert {"  limit_val_batches: 1", "  limit_test_batches: 1.0"} <= set(printed.splitlines())
