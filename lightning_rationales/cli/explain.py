@@ -150,7 +150,7 @@ def _json_lines(named: _Named) -> Iterator[str]:
 def _csv(named: _Named, labels: Sequence[str]) -> Iterator[str]:
     yield tables.csv_line(["id", "label", *(f"score {label}" for label in labels), "rationale", "spans", "note"])
     for name, item in named:
-        rationale = "\n".join(terminal.harmless(span.text) for span in item.spans)
+        rationale = "\n".join(terminal.without_controls(span.text) for span in item.spans)
         spans = json.dumps([[span.start, span.end] for span in item.spans])
         yield tables.csv_line([name, item.label, *map(item.scores.get, labels), rationale, spans, item.note])
 

@@ -19,7 +19,7 @@ def run(command: str, arguments: Sequence[str]) -> int:
     kind = "Regression" if task.is_regression else f"Classification into {len(task.labels)} classes"
     print(f"{kind}, with {task.reading.unit} units and the {task.reading.window} window.")
     for level, line in data_in_brief(data.summary):
-        print(terminal.harmless(("Warning: " if level >= logging.WARNING else "") + line))
+        print(terminal.without_controls(("Warning: " if level >= logging.WARNING else "") + line))
     header, rows = data_table(data.summary)
     terminal.print_table(console, header, rows)
     terminal.print_legend(console, ("gold", "unread"))

@@ -52,9 +52,9 @@ class _Messages(logging.Handler):
 
 
 def _say(message: str) -> None:
-    from lightning_rationales.reports.terminal import harmless
+    from lightning_rationales.reports.terminal import without_controls
 
-    print(harmless(message), file=sys.stderr, flush=True)
+    print(without_controls(message), file=sys.stderr, flush=True)
 
 
 def _parser() -> argparse.ArgumentParser:

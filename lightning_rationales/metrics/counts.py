@@ -23,7 +23,7 @@ def f1(precision: float, recall: float) -> float:
     return ratio(2 * precision * recall, precision + recall)
 
 
-def observe(name: Any, value: float) -> Counts:
+def one_observation(name: Any, value: float) -> Counts:
     """One observation towards `mean(totals, name)`."""
     return {("sum", name): value, ("count", name): 1}
 

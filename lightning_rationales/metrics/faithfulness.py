@@ -2,7 +2,7 @@
 
 import math
 
-from lightning_rationales.metrics.counts import Counts, observe
+from lightning_rationales.metrics.counts import Counts, one_observation
 from lightning_rationales.records import Erasure, Prediction
 
 Distribution = dict[str, float]
@@ -14,12 +14,12 @@ def faithfulness_counts(prediction: Prediction) -> Counts:
     if not isinstance(label, str) or scores is None:
         return counts
     for name, changed in _by_name(prediction.erasure).items():
-        counts |= observe(name, scores[label] - changed[label])
-        counts |= observe(f"{name}_entropy", _entropy(scores) - _entropy(changed))
-        counts |= observe(f"{name}_kl", _divergence(changed, scores))
+        counts |= one_observation(name, scores[label] - changed[label])
+        counts |= one_observation(f"{name}_entropy", _entropy(scores) - _entropy(changed))
+        counts |= one_observation(f"{name}_kl", _divergence(changed, scores))
     for threshold, erasure in prediction.erasure_at.items():
         for name, changed in _by_name(erasure).items():
-            counts |= observe((name, threshold), scores[label] - changed[label])
+            counts |= one_observation((name, threshold), scores[label] - changed[label])
     return counts
 
 

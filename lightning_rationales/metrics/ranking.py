@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from lightning_rationales.metrics.counts import Counts, observe
+from lightning_rationales.metrics.counts import Counts, one_observation
 from lightning_rationales.records import Span
 
 RANKING_SCORES = ("auprc", "average_precision", "roc_auc_score")
@@ -23,10 +23,10 @@ def ranking_counts(level: str, gold: Iterable[Span], scores: np.ndarray) -> Coun
     # Without gold, scikit-learn, and so ERASER, takes recall to be 1 throughout: an area of 0.5.
     recall = np.append(0.0, hits / hits[-1] if hits[-1] else np.ones(len(cuts)))
     precision = np.append(1.0, hits / (cuts + 1))
-    counts = observe((level, "auprc"), _trapezoid(recall, precision))
+    counts = one_observation((level, "auprc"), _trapezoid(recall, precision))
     if hits[-1] and misses[-1]:
-        counts |= observe((level, "average_precision"), float(np.diff(recall) @ precision[1:]))
-        counts |= observe((level, "roc_auc_score"), _trapezoid(np.append(0.0, misses / misses[-1]), recall))
+        counts |= one_observation((level, "average_precision"), float(np.diff(recall) @ precision[1:]))
+        counts |= one_observation((level, "roc_auc_score"), _trapezoid(np.append(0.0, misses / misses[-1]), recall))
     return counts
 
 

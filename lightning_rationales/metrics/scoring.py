@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from lightning_rationales.metrics import spans, task
-from lightning_rationales.metrics.counts import Counts, mean, observe, ratio, total
+from lightning_rationales.metrics.counts import Counts, mean, one_observation, ratio, total
 from lightning_rationales.metrics.faithfulness import faithfulness_counts
 from lightning_rationales.metrics.ranking import RANKING_SCORES, ranking_counts
 from lightning_rationales.records import Annotation, Label, Prediction, Rationale
@@ -36,8 +36,8 @@ def count(
     if annotation.label is not None and prediction.label is not None:
         parts.append(task.task_counts(annotation.label, prediction.label))
     if shares := prediction.sampled_shares:
-        parts.append(observe("sampled", sum(shares) / len(shares)))
-        parts.append(observe("sampled²", sum(share**2 for share in shares) / len(shares)))
+        parts.append(one_observation("sampled", sum(shares) / len(shares)))
+        parts.append(one_observation("sampled²", sum(share**2 for share in shares) / len(shares)))
     for docid in {**prediction.rationales, **(annotation.spans or {})}:
         rationale = prediction.rationales.get(docid, Rationale())
         if rationale.spans is not None:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 
-from lightning_rationales.metrics.counts import Counts, f1, mean, observe, ratio
+from lightning_rationales.metrics.counts import Counts, f1, mean, one_observation, ratio
 from lightning_rationales.records import Span
 
 Level = str | float  # "span" for exact matches, "token", or an IOU threshold
@@ -33,12 +33,12 @@ def _matches(level: Level, hits: int, predicted: int, gold: int) -> Counts:
     precision, recall = ratio(hits, predicted), ratio(hits, gold)
     counts: Counts = {(level, "hits"): hits, (level, "predicted"): predicted, (level, "gold"): gold}
     if predicted or gold:
-        counts |= observe((level, "p"), precision) | observe((level, "r"), recall)
-        counts |= observe((level, "f1"), f1(precision, recall))
+        counts |= one_observation((level, "p"), precision) | one_observation((level, "r"), recall)
+        counts |= one_observation((level, "f1"), f1(precision, recall))
     if predicted:
-        counts |= observe((level, "p if predicted"), precision)
+        counts |= one_observation((level, "p if predicted"), precision)
     if gold:
-        counts |= observe((level, "p if gold"), precision) | observe((level, "r if gold"), recall)
+        counts |= one_observation((level, "p if gold"), precision) | one_observation((level, "r if gold"), recall)
     return counts
 
 

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from lightning_rationales.metrics.counts import Counts, f1, mean, observe, ratio
+from lightning_rationales.metrics.counts import Counts, f1, mean, one_observation, ratio
 from lightning_rationales.records import Label
 
 Confusion = dict[tuple[str, str], float]  # by (true, predicted)
@@ -12,8 +12,8 @@ def task_counts(true: Label, predicted: Label) -> Counts:
     if isinstance(predicted, str):
         return {("confusion", str(true), predicted): 1}
     error = predicted - float(true)
-    counts = observe("mse", error**2) | observe("mae", abs(error))
-    return counts | observe("target", float(true)) | observe("target²", float(true) ** 2)
+    counts = one_observation("mse", error**2) | one_observation("mae", abs(error))
+    return counts | one_observation("target", float(true)) | one_observation("target²", float(true) ** 2)
 
 
 def confusion(totals: Counts) -> Confusion:
@@ -26,7 +26,7 @@ def classification_report(matrix: Confusion) -> dict[str, Any]:
     for label in sorted({label for pair in matrix for label in pair}):
         hits = matrix.get((label, label), 0)
         support = sum(count for (true, _), count in matrix.items() if true == label)
-        precision = ratio(hits, sum(count for (_, said), count in matrix.items() if said == label))
+        precision = ratio(hits, sum(count for (_, answer), count in matrix.items() if answer == label))
         recall = ratio(hits, support)
         rows[label] = {"precision": precision, "recall": recall, "f1-score": f1(precision, recall), "support": support}
     size = sum(matrix.values())

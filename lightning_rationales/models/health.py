@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from lightning_rationales.errors import TrainingError
-from lightning_rationales.metrics.counts import Counts, mean, observe, total
+from lightning_rationales.metrics.counts import Counts, mean, one_observation, total
 from lightning_rationales.metrics.metric import gather_objects
 from lightning_rationales.metrics.task import confusion
 from lightning_rationales.records import UnitScores
@@ -32,13 +32,15 @@ class CollapseWatch:
         self.counts: Counts = {}
 
     def see_training(self, kept: float, target: float) -> None:
-        self.counts = total([self.counts, observe("kept", kept), observe("target", target)])
+        self.counts = total([self.counts, one_observation("kept", kept), one_observation("target", target)])
 
     def see_validation(self, scores: UnitScores, output: Tensor) -> None:
         spread = scores.mean((scores.logits - scores.mean(scores.logits)[:, None]).abs())
-        seen = [observe("spread", value) for value in spread[scores.valid.sum(-1) > 1].tolist()]
+        seen = [one_observation("spread", value) for value in spread[scores.valid.sum(-1) > 1].tolist()]
         if output.ndim == 1:
-            seen += [observe("output", value) | observe("output²", value**2) for value in output.tolist()]
+            seen += [
+                one_observation("output", value) | one_observation("output²", value**2) for value in output.tolist()
+            ]
         self.counts = total([self.counts, *seen])
 
     def report(self, validation: Counts, has_explainer: bool) -> list[str]:

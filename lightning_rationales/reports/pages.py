@@ -37,7 +37,7 @@ def write_run_report(
     shown = ["train/task_loss", "train/sparsity_loss", "train/kept", task.monitor, "val/token_f1", "val/selected"]
     figure = curves_figure(curves, shown)
     pairs = Counter((case.label, case.answer) for case in cases)
-    confusion = [[true, *(f"{pairs[true, said]:,}" for said in task.labels)] for true in task.labels]
+    confusion = [[true, *(f"{pairs[true, answer]:,}" for answer in task.labels)] for true in task.labels]
     _write(
         path,
         title=name,
@@ -76,8 +76,8 @@ def _documents(task: Task, cases: Mapping[str, Sequence[Case]]) -> str:
             wrong = abs(case.label - case.answer) > tolerance
         else:
             wrong = case.answer is not None and case.label != case.answer
-        said = label_text(case.answer, case.confidence)
-        return {"said": said, "wrong": wrong, "selected": case.passage.selected, "window": case.passage.window}
+        label = label_text(case.answer, case.confidence)
+        return {"label": label, "wrong": wrong, "selected": case.passage.selected, "window": case.passage.window}
 
     texts: dict[str, int] = {}
     examples = [

@@ -18,7 +18,7 @@ _BRACKETS = {"selected": ("[[", "]]"), "gold": ("{{", "}}"), "unread": ("<<unrea
 _NAMES = {"selected": "selected", "gold": "gold rationale", "unread": "outside the window"}
 
 
-def harmless(text: str) -> str:
+def without_controls(text: str) -> str:
     return _CONTROL.sub("\ufffd", text).replace("\r", "")
 
 
@@ -29,7 +29,7 @@ def _marked(console: Console, stretches: Sequence[tuple[str, set[str]]]) -> Text
         if console.color_system is None:
             marked.append("".join(pair[1] for kind, pair in reversed(_BRACKETS.items()) if kind in before - kinds))
             marked.append("".join(pair[0] for kind, pair in _BRACKETS.items() if kind in kinds - before))
-        marked.append(harmless(text), " ".join(style for kind, style in _STYLES.items() if kind in kinds))
+        marked.append(without_controls(text), " ".join(style for kind, style in _STYLES.items() if kind in kinds))
         before = kinds
     return marked
 
@@ -47,18 +47,18 @@ def print_passage(console: Console, title: str, query: str, passage: Passage, lo
             text = f"{opening.rpartition(' ')[0] or opening} […] {ending.partition(' ')[2] or ending}"
         stretches.append((text.replace("\n", " ") if longest_gap else text, kinds))
     console.print()
-    console.print(Text(harmless(title), "bold"))
+    console.print(Text(without_controls(title), "bold"))
     if query:
-        console.print(Text(f"Query: {harmless(query)}", "italic"))
+        console.print(Text(f"Query: {without_controls(query)}", "italic"))
     console.print(_marked(console, stretches), soft_wrap=not console.is_terminal)
 
 
 def print_table(console: Console, header: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
     table = Table(box=box.SIMPLE_HEAD)
     for index, name in enumerate(header):
-        table.add_column(Text(harmless(name)), justify="right" if index else "left", overflow="fold")
+        table.add_column(Text(without_controls(name)), justify="right" if index else "left", overflow="fold")
     for row in rows:
-        table.add_row(*(Text(harmless(cell)) for cell in row))
+        table.add_row(*(Text(without_controls(cell)) for cell in row))
     console.print(table)
 
 

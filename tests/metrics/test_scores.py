@@ -11,8 +11,10 @@ from lightning_rationales.records import Annotation, Erasure, Prediction, Ration
 def span_scores(*documents):
     return run_scores(
         total(
-            count(Annotation(0, None, {"d": gold}), Prediction(0, {"d": Rationale(said, window=(0, 10), length=20)}))
-            for gold, said in documents
+            count(
+                Annotation(0, None, {"d": gold}), Prediction(0, {"d": Rationale(predicted, window=(0, 10), length=20)})
+            )
+            for gold, predicted in documents
         )
     )
 

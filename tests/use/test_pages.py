@@ -36,7 +36,9 @@ def test_a_runs_page_filters_and_keeps_text_as_text(open_page, tiny, cli, tmp_pa
     data = ["--data", "EraserDataModule", "--data.source", source, "--data.max_sentences", 3]
     cli("fit", *tiny, *data, "--trainer.max_epochs", 1, "--run_dir", "run")
     pairs = zip(read_lines(source / "test.jsonl"), read_lines(Path("run/test_results.jsonl")), strict=True)
-    wrong = [truth["classification"] for truth, said in pairs if truth["classification"] != said["classification"]]
+    wrong = [
+        truth["classification"] for truth, predicted in pairs if truth["classification"] != predicted["classification"]
+    ]
 
     page = open_page("run/report.html")
     articles = page.locator("article")

@@ -34,7 +34,7 @@ function article(example) {
   const answers = element("div", "answers");
   example.answers.forEach((answer, method) => {
     if (!shownMethods.has(method)) return;
-    const verdict = `${data.methods[method] || "Predicted"}: ${answer.said}${answer.wrong ? ` ✗ ${data.wrong}` : ""}`;
+    const verdict = `${data.methods[method] || "Predicted"}: ${answer.label}${answer.wrong ? ` ✗ ${data.wrong}` : ""}`;
     const column = element("section", "");
     column.append(element("p", answer.wrong ? "answer wrong" : "answer", verdict), markedText(example, answer));
     answers.append(column);
