@@ -9,6 +9,8 @@ from typing import Any
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
+from lightning_rationales.reports.controls import without_controls
+
 Spread = tuple[float, float, float]  # the mean, the least and the most
 _COLOURS = ("#0b57d0", "#d55e00", "#009e73", "#cc79a7", "#444444", "#e69f00", "#56b4e9")
 _LINES = list(zip(_COLOURS, "os^DvPX", cycle(("-", "--", "-.", ":"))))
@@ -52,11 +54,12 @@ def _errors(spreads: Sequence[Spread]) -> list[list[float]]:
 def rows_figure(scores: Mapping[str, Mapping[str, Spread]], rows: Sequence[str]) -> Figure:
     """A panel for each score, with each row's mean and its range over the seeds."""
     figure, panels = _panels(list(scores), 0.8 + 0.27 * len(rows))
+    names = [without_controls(row) for row in rows]
     for index, (panel, by_row) in enumerate(zip(panels, scores.values(), strict=True)):
         spreads = list(by_row.values())
         places = [rows.index(row) for row in by_row]
         panel.errorbar([s[0] for s in spreads], places, xerr=_errors(spreads), fmt="o", color=_COLOURS[0], capsize=3)
-        panel.set_yticks(range(len(rows)), rows if index % 3 == 0 else [""] * len(rows), parse_math=False)
+        panel.set_yticks(range(len(rows)), names if index % 3 == 0 else [""] * len(rows), parse_math=False)
         panel.set_ylim(len(rows) - 0.5, -0.5)
     return figure
 
@@ -75,7 +78,8 @@ def grid_figure(setting: str, scores: Mapping[str, Mapping[str, Mapping[float, S
                 values, [s[0] for s in spreads], _errors(spreads), color=colour, marker=marker, ls=dashes, capsize=3
             )
         panel.set_xlabel(setting, fontsize=9, parse_math=False)
-    legend = figure.legend(handles.values(), list(handles), loc="outside lower center", ncols=3, frameon=False)
+    labels = [without_controls(name) for name in handles]
+    legend = figure.legend(handles.values(), labels, loc="outside lower center", ncols=3, frameon=False)
     for text in legend.get_texts():
         text.set_parse_math(False)
     return figure

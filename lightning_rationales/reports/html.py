@@ -1,9 +1,10 @@
 """Highlighted text as fragments of HTML, for notebooks, W&B and `lr-cli explain`."""
 
+import html
 from collections.abc import Iterable, Iterator, Mapping
-from html import escape
 
 from lightning_rationales.records import Label
+from lightning_rationales.reports.controls import without_controls
 from lightning_rationales.reports.passages import Passage, label_text
 
 # Inline, as a notebook keeps no style sheet. Each differs from the others in more than its colour.
@@ -12,6 +13,10 @@ _STYLES = {
     "gold": "text-decoration:underline 2px #0b57d0;text-underline-offset:3px",
     "unread": "opacity:.55;font-style:italic",
 }
+
+
+def escape(text: str) -> str:
+    return html.escape(without_controls(text))
 
 
 def marked_html(passage: Passage) -> str:

@@ -5,6 +5,8 @@ import io
 import re
 from collections.abc import Iterable, Mapping, Sequence
 
+from lightning_rationales.reports.controls import without_controls
+
 Rows = Sequence[Sequence[str]]
 _LATEX = {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "±": r"$\pm$"}
 _LATEX |= {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", "[": "{[}", "]": "{]}", "*": "{*}"}
@@ -18,8 +20,12 @@ def score_table(scores: Mapping[str, float]) -> tuple[list[str], list[list[str]]
     return ["Score", *splits], rows
 
 
+def _one_line(text: str) -> str:
+    return without_controls(" ".join(text.split()))
+
+
 def markdown_text(text: str) -> str:
-    return re.sub(r"[\\`*<>|&$~]|\](?=[(\[:])|(?<![^\W_])_|_(?![^\W_])", r"\\\g<0>", " ".join(text.split()))
+    return re.sub(r"[\\`*<>|&$~]|\](?=[(\[:])|(?<![^\W_])_|_(?![^\W_])", r"\\\g<0>", _one_line(text))
 
 
 def markdown(header: Sequence[str], rows: Rows) -> str:
@@ -31,7 +37,7 @@ def latex(header: Sequence[str], rows: Rows) -> str:
     """A `tabular` for the booktabs package."""
 
     def line(cells: Sequence[str]) -> str:
-        return " & ".join(" ".join(cell.split()).translate(str.maketrans(_LATEX)) for cell in cells) + r" \\"
+        return " & ".join(_one_line(cell).translate(str.maketrans(_LATEX)) for cell in cells) + r" \\"
 
     opening = rf"\begin{{tabular}}{{l{'r' * (len(header) - 1)}}}"
     return "\n".join(
@@ -42,5 +48,10 @@ def latex(header: Sequence[str], rows: Rows) -> str:
 def csv_line(cells: Iterable[object]) -> str:
     """Text that a spreadsheet would run as a formula gets a leading apostrophe."""
     line = io.StringIO()
-    csv.writer(line).writerow(f"'{c}" if isinstance(c, str) and re.match(r"\s*[=+\-@]|[\t\r]", c) else c for c in cells)
+    csv.writer(line).writerow(_csv_text(cell) if isinstance(cell, str) else cell for cell in cells)
     return line.getvalue()
+
+
+def _csv_text(text: str) -> str:
+    text = without_controls(text)
+    return f"'{text}" if re.match(r"\s*[=+\-@]|\t", text) else text

@@ -1,6 +1,5 @@
 """Tables and highlighted text for a terminal."""
 
-import re
 from collections.abc import Mapping, Sequence
 
 from rich import box
@@ -8,18 +7,13 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+from lightning_rationales.reports.controls import without_controls
 from lightning_rationales.reports.passages import Passage
 from lightning_rationales.reports.tables import score_table
 
-# Escape codes, and the marks that reverse the direction of what follows.
-_CONTROL = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 _STYLES = {"selected": "bold black on bright_yellow", "gold": "underline", "unread": "dim"}
 _BRACKETS = {"selected": ("[[", "]]"), "gold": ("{{", "}}"), "unread": ("<<unread: ", ">>")}
 _NAMES = {"selected": "selected", "gold": "gold rationale", "unread": "outside the window"}
-
-
-def without_controls(text: str) -> str:
-    return _CONTROL.sub("\ufffd", text).replace("\r", "")
 
 
 def _marked(console: Console, stretches: Sequence[tuple[str, set[str]]]) -> Text:

@@ -5,7 +5,7 @@ import pytest
 from playwright.sync_api import sync_playwright
 
 from lightning_rationales.records import Task
-from lightning_rationales.reports import tables
+from lightning_rationales.reports import html, tables
 from lightning_rationales.reports.pages import write_comparison_report
 from lightning_rationales.reports.passages import Case, Passage
 from tests.corpora import read_lines, write_reviews
@@ -70,6 +70,15 @@ def test_a_comparisons_page_shows_methods_side_by_side(open_page):
     assert marks.first.bounding_box()["y"] == marks.last.bounding_box()["y"]
     page.get_by_label("other").uncheck()
     assert marks.all_inner_texts() == ["One."]
+
+
+def test_terminal_escapes_are_inert_in_tables_and_fragments():
+    text = "a\x1b[2Jb\x9b\u202e\rc"
+    fragment = html.explanation_html(Passage(text, [(0, 3)], [], (0, 9)), text, text, {}, text, text)
+    table = [text], [[text]]
+    for output in (tables.markdown(*table), tables.latex(*table), tables.csv_line([text]).strip(), fragment):
+        assert "2Jb" in output
+        assert not set(output) & set("\x1b\x9b\u202e\r")
 
 
 def test_text_stays_text_in_tables():
