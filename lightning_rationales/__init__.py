@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from lightning_rationales import testing
+    from lightning_rationales.audit.findings import Finding
     from lightning_rationales.data.modules import *  # noqa: F403
     from lightning_rationales.errors import InputError
     from lightning_rationales.inference import load
@@ -21,6 +22,7 @@ if TYPE_CHECKING:
 __version__ = "0.1.0"
 
 _EXPORTS = {
+    "audit.findings": "Finding",
     "data.modules": (
         "BeerDataModule BoolQDataModule DemoDataModule EraserDataModule EvidenceInferenceDataModule "
         "FeverDataModule MoviesDataModule MultiRCDataModule TableDataModule"

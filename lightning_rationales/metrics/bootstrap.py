@@ -1,6 +1,6 @@
-"""A paired bootstrap interval for the difference between two methods."""
+"""Bootstrap intervals, for a score and for the difference between two methods."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 
@@ -9,6 +9,19 @@ from lightning_rationales.metrics.scoring import run_scores
 
 RESAMPLES = 1000
 _AT_ONCE = 100
+
+
+def resample_weights(examples: int) -> Iterator[np.ndarray]:
+    """Blocks `[resamples, examples]` of how many times each example was drawn: the same ones at every call."""
+    rng = np.random.default_rng(0)
+    for _ in range(RESAMPLES // _AT_ONCE):
+        yield rng.multinomial(examples, np.full(examples, 1 / examples), _AT_ONCE)
+
+
+def interval(resampled: np.ndarray) -> tuple[float, float]:
+    """The middle 95%."""
+    low, high = np.percentile(resampled, [2.5, 97.5])
+    return float(low), float(high)
 
 
 def resampled_scores(counts: Sequence[Counts], names: Sequence[str]) -> np.ndarray:
@@ -20,9 +33,8 @@ def resampled_scores(counts: Sequence[Counts], names: Sequence[str]) -> np.ndarr
     matrix = np.zeros((len(counts), len(columns)))
     for row, example in enumerate(counts):
         matrix[row, [columns[key] for key in example]] = list(example.values())
-    rng, rows = np.random.default_rng(0), []
-    for _ in range(RESAMPLES // _AT_ONCE):
-        weights = rng.multinomial(len(counts), np.full(len(counts), 1 / len(counts)), _AT_ONCE)
+    rows = []
+    for weights in resample_weights(len(counts)):
         for totals in (weights @ matrix).tolist():
             scores = run_scores(dict(zip(columns, totals, strict=True)))
             rows.append([scores.get(name, np.nan) for name in names])
@@ -41,4 +53,4 @@ def difference_intervals(ours: Mapping[int, np.ndarray], theirs: Mapping[int, np
 
     differences = means(ours, 1) - means(theirs, 1 if ours.keys() == theirs.keys() else 2)
     defined = (column[~np.isnan(column)] for column in differences.T)
-    return np.array([np.percentile(column, [2.5, 97.5]) if len(column) else [np.nan] * 2 for column in defined])
+    return np.array([interval(column) if len(column) else [np.nan] * 2 for column in defined])

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from lightning_rationales.metrics import spans, task
+from lightning_rationales.metrics import calibration, spans, task
 from lightning_rationales.metrics.counts import Counts, mean, one_observation, ratio, total
 from lightning_rationales.metrics.faithfulness import faithfulness_counts
 from lightning_rationales.metrics.ranking import RANKING_SCORES, ranking_counts
@@ -13,14 +13,14 @@ RUN_IOU_THRESHOLDS = (0.1, 0.5)
 AOPC_THRESHOLDS = (0.01, 0.05, 0.1, 0.2, 0.5)
 _AGREEMENT = ("iou_f1", "iou_f1_0.1", "token_f1", "token_f1_macro", "token_f1_annotated", "auprc")
 SCORE_NAMES = (
-    *("task_f1", "task_f1_macro", "accuracy", "mse", "constant_score"),
+    *("task_f1", "task_f1_macro", "accuracy", "mse", "constant_score", "linear_score", "ece"),
     *(*_AGREEMENT, "token_precision", "token_recall", "gold_in_window"),
     *("comprehensiveness", "sufficiency", "selected", "sampled_sparsity", "sampled_sparsity_var"),
 )
 
 
 def lower_is_better(score_name: str) -> bool:
-    return score_name.endswith(("mse", "loss", "sufficiency", "sufficiency_aopc"))
+    return score_name.endswith(("mse", "ece", "loss", "sufficiency", "sufficiency_aopc"))
 
 
 def monitorable_scores(is_regression: bool, has_gold: bool) -> list[str]:
@@ -35,6 +35,7 @@ def count(
     parts = [faithfulness_counts(prediction)]
     if annotation.label is not None and prediction.label is not None:
         parts.append(task.task_counts(annotation.label, prediction.label))
+        parts.append(calibration.confidence_counts(annotation.label, prediction))
     if shares := prediction.sampled_shares:
         parts.append(one_observation("sampled", sum(shares) / len(shares)))
         parts.append(one_observation("sampled²", sum(share**2 for share in shares) / len(shares)))
@@ -67,6 +68,7 @@ def run_scores(totals: Counts, constant: Label | None = None) -> dict[str, float
         scores["task_f1"] = report["weighted avg"]["f1-score"]
         scores["task_f1_macro"] = report["macro avg"]["f1-score"]
         scores["accuracy"] = report["accuracy"]
+    scores["ece"] = calibration.expected_error(totals)
     if constant is not None:
         scores["constant_score"] = task.constant_score(totals, constant)
     if gold_words := totals.get(("token", "gold")):

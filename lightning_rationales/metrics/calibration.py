@@ -1,0 +1,68 @@
+"""Whether a model's confidence is the chance that it is right, and the temperature that makes it so."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from lightning_rationales.metrics.counts import Counts, mean, one_observation
+from lightning_rationales.records import Label, Prediction
+
+_BINS = 10
+_TEMPERATURES = (0.01, 100.0)
+
+
+def confidence_of(label: Label | None, scores: dict[str, float] | None) -> float | None:
+    """The probability of the answer given. A number has none."""
+    return scores[label] if scores and isinstance(label, str) else None
+
+
+def confidence_counts(true: Label, prediction: Prediction) -> Counts:
+    confidence = confidence_of(prediction.label, prediction.scores)
+    if confidence is None:
+        return {}
+    level = min(int(confidence * _BINS), _BINS - 1)
+    is_right = prediction.label == true
+    return one_observation(("confidence", level), confidence) | one_observation(("right", level), is_right)
+
+
+def reliability(totals: Counts) -> list[tuple[float, float, float]]:
+    """For each tenth of the confidence scale that is used: the mean confidence, the accuracy and the examples."""
+    return [
+        (confidence, mean(totals, ("right", level)) or 0.0, totals["count", ("right", level)])
+        for level in range(_BINS)
+        if (confidence := mean(totals, ("confidence", level))) is not None
+    ]
+
+
+def expected_error(totals: Counts) -> float | None:
+    """ECE: the gap between confidence and accuracy, averaged over the examples."""
+    levels = reliability(totals)
+    gaps = sum(abs(confidence - accuracy) * size for confidence, accuracy, size in levels)
+    return gaps / sum(size for _, _, size in levels) if levels else None
+
+
+def coverage(confidences: np.ndarray, right: np.ndarray, least: float) -> tuple[float, float | None]:
+    """The share of the examples answered at a confidence of `least` or more, and the accuracy on those."""
+    answered = confidences >= least
+    return float(answered.mean()), float(right[answered].mean()) if answered.any() else None
+
+
+def fit_temperature(probabilities: np.ndarray, true: Sequence[int]) -> float:
+    """The T for which `softmax(log(probabilities) / T)`, `[rows, classes]`, has the least cross-entropy.
+
+    As in Platt's scaling, the targets keep the doubt that so many rows leave. Without it, a small
+    validation split with no error would drive T to 0, and every confidence to 100%.
+    """
+    from scipy.optimize import minimize_scalar
+    from scipy.special import log_softmax
+
+    rows, classes = probabilities.shape
+    logits = np.log(np.maximum(probabilities, 1e-300))
+    doubt = 1 / (rows + 2)
+    targets = np.full_like(logits, doubt / max(classes - 1, 1))
+    targets[np.arange(rows), true] = 1 - doubt
+
+    def cross_entropy(log_temperature: float) -> float:
+        return float(-(targets * log_softmax(logits / np.exp(log_temperature), axis=1)).sum())
+
+    return float(np.exp(minimize_scalar(cross_entropy, bounds=np.log(_TEMPERATURES), method="bounded").x))
