@@ -1,12 +1,12 @@
 """Reading text files as people save them, and writing files whole or not at all."""
 
-import codecs
 import gzip
 import hashlib
 import io
 import json
 import logging
 import os
+import re
 import shutil
 import uuid
 import zlib
@@ -15,19 +15,21 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+import chardet
+import platformdirs
+
 from lightning_rationales.errors import InputError, require
 
 log = logging.getLogger(__name__)
 
 MAX_LINE_LENGTH = 64 * 2**20
 _BLOCK = 2**20
-_BYTE_ORDER_MARKS = {  # UTF-32's mark begins with UTF-16's, so it comes first
-    codecs.BOM_UTF32_LE: "utf-32",
-    codecs.BOM_UTF32_BE: "utf-32",
-    codecs.BOM_UTF8: "utf-8-sig",
-    codecs.BOM_UTF16_LE: "utf-16",
-    codecs.BOM_UTF16_BE: "utf-16",
-}
+_UNICODE = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "utf-32-le", "utf-32-be")
+# These are candidates only so that they are refused, not read as Western accents.
+_OTHER_SCRIPTS = ("cp1251", "koi8-r", "cp1253", "cp1255", "cp1256", "cp874", "shift_jis", "gb18030", "big5", "cp949")
+_SURE_OF_SCRIPT = 0.1  # a lone accent in Western text gets less from chardet
+_UNDECODED = re.compile("[\udc80-\udcff]")
+_NAME_THE_ENCODING = "Save it as UTF-8, or name its encoding."
 
 
 @contextmanager
@@ -42,43 +44,23 @@ def _open_bytes(path: Path) -> Iterator[Any]:
 
 
 def detect_encoding(path: Path) -> str:
-    """UTF-8, UTF-16 or UTF-32, or Windows-1252 where that gives sensible text."""
+    """UTF-8, UTF-16, UTF-32 or Windows-1252, as chardet reads the first block that tells them apart."""
     with _open_bytes(path) as stream:
-        block = stream.read(_BLOCK)
-        for mark, name in _BYTE_ORDER_MARKS.items():
-            if block.startswith(mark):
-                return name
-        if block.count(0) > len(block) / 4:
-            return "utf-16-le" if block[1::2].count(0) > block[::2].count(0) else "utf-16-be"
-        decoder, line, seen_utf8 = codecs.getincrementaldecoder("utf-8")(), 1, False
-        while block:
-            following = stream.read(_BLOCK)
-            try:
-                seen_utf8 |= not decoder.decode(block, final=not following).isascii()
-            except UnicodeDecodeError as error:
-                valid = error.object[: error.start]
-                place = f"{path}, line {line + valid.count(10)}"
-                require(
-                    valid.isascii() and not seen_utf8,
-                    f"{place}: the file is UTF-8 up to here, and then is not. Save it again as UTF-8.",
-                )
-                return _legacy_encoding(block, place)
-            line, block = line + block.count(10), following
-    return "utf-8"
-
-
-def _legacy_encoding(sample: bytes, place: str) -> str:
-    from charset_normalizer import from_bytes
-
-    # Western text has its accents among plain letters; other scripts are long runs of high bytes.
-    high = sum(byte > 127 for byte in sample)
-    letters = sum(chr(byte).isalpha() for byte in sample if byte < 128)
-    if high < letters / 3 and from_bytes(sample, cp_isolation=["cp1252"], threshold=0.5).best():
-        log.warning("%s: not UTF-8, so the file is read as Windows-1252.", place)
-        return "cp1252"
-    guess = from_bytes(sample).best()
-    hint = f" (it may be {guess.encoding})" if guess else ""
-    raise InputError(f"{place}: the text is neither Unicode nor Windows-1252{hint}. Save it as UTF-8.")
+        sample = block = stream.read(_BLOCK)
+        while block and block.isascii():
+            block = stream.read(_BLOCK)
+        sample = (block or sample) + stream.read(4)  # to the end of a character that the block cuts
+    candidates = (*_UNICODE, "cp1252", *_OTHER_SCRIPTS)
+    found = chardet.detect(sample, max_bytes=_BLOCK + 4, include_encodings=candidates, no_match_encoding=None)
+    name = (found["encoding"] or "utf-8").lower()  # it gives no name to text with many control characters
+    if name in _UNICODE:
+        return name
+    require(
+        name == "windows-1252" or found["confidence"] < _SURE_OF_SCRIPT,
+        f"{path}: the text is neither Unicode nor Windows-1252 (it may be {name}). {_NAME_THE_ENCODING}",
+    )
+    log.warning("%s: not UTF-8, so the file is read as Windows-1252.", path)
+    return "cp1252"
 
 
 def read_lines(path: Path, encoding: str | None = None) -> Iterator[str]:
@@ -87,11 +69,14 @@ def read_lines(path: Path, encoding: str | None = None) -> Iterator[str]:
     with _open_bytes(path) as stream:
         number = 0
         try:
-            text = io.TextIOWrapper(stream, encoding=encoding, newline="")
+            # Bad bytes are let through, to be refused with their line.
+            text = io.TextIOWrapper(stream, encoding=encoding, errors="surrogateescape", newline="")
             while line := text.readline(MAX_LINE_LENGTH + 1):
                 number += 1
                 if len(line) > MAX_LINE_LENGTH:
                     raise InputError(f"{path}, line {number}: longer than the limit of 64 MB a line.")
+                if not line.isascii() and _UNDECODED.search(line):
+                    raise InputError(f"{path}, line {number}: not readable as {encoding}. {_NAME_THE_ENCODING}")
                 yield line.removeprefix("\ufeff")  # files joined with `cat` have a mark in the middle
         except (UnicodeError, LookupError) as error:
             raise InputError(f"{path}, after line {number}: not readable as {encoding} ({error}).") from None
@@ -132,9 +117,8 @@ def file_sha256(path: Path) -> str:
 
 
 def cache_root() -> Path:
-    if chosen := os.environ.get("LIGHTNING_RATIONALES_CACHE"):
-        return Path(chosen).expanduser()
-    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "lightning-rationales"
+    chosen = os.environ.get("LIGHTNING_RATIONALES_CACHE")
+    return Path(chosen).expanduser() if chosen else platformdirs.user_cache_path("lightning-rationales")
 
 
 @contextmanager

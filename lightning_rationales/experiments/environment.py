@@ -58,12 +58,10 @@ def _processor() -> str:
 
 
 def peak_memory_gb() -> float | None:
-    with suppress(OSError):  # on Linux, getrusage would include the peak of the process that started this one
-        for line in Path("/proc/self/status").read_text().splitlines():
-            if line.startswith("VmHWM"):
-                return int(line.split()[1]) * 1024 / 1e9
-    if sys.platform != "darwin":
+    """The process's peak resident memory. On Linux it is at least that of the process that started it."""
+    if sys.platform == "win32":
         return None
     import resource
 
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e9
+    bytes_a_unit = 1 if sys.platform == "darwin" else 1024
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * bytes_a_unit / 1e9
