@@ -50,6 +50,8 @@ def detect_encoding(path: Path) -> str:
         while block and block.isascii():
             block = stream.read(_BLOCK)
         sample = (block or sample) + stream.read(4)  # to the end of a character that the block cuts
+    if sample.isascii() and 0 not in sample:  # with zeros it may be UTF-16
+        return "utf-8"
     candidates = (*_UNICODE, "cp1252", *_OTHER_SCRIPTS)
     found = chardet.detect(sample, max_bytes=_BLOCK + 4, include_encodings=candidates, no_match_encoding=None)
     name = (found["encoding"] or "utf-8").lower()  # it gives no name to text with many control characters

@@ -6,7 +6,8 @@ from pathlib import Path
 from typing import Literal, get_args
 
 from lightning_rationales.data.corpus import Corpus
-from lightning_rationales.data.eraser import check_span
+from lightning_rationales.data.eraser import checked_span
+from lightning_rationales.data.places import listed
 from lightning_rationales.data.sources import as_folder
 from lightning_rationales.data.text import join_words
 from lightning_rationales.errors import InputError, require
@@ -19,13 +20,13 @@ _NEGATIVE_UP_TO, _POSITIVE_FROM = 0.4, 0.6
 _Review = tuple[str, list[str], float, list[Span] | None]  # place, words, rating, gold
 
 
-def _find(folder: Path, *names: str) -> Path | None:
+def _find(folder: Path, *names: str) -> list[Path]:
     candidates = (folder / f"{name}{suffix}" for name in names for suffix in ("", ".gz"))
-    return next((path for path in candidates if path.is_file()), None)
+    return [path for path in candidates if path.is_file()]
 
 
 def holds_beer(folder: Path) -> bool:
-    return _find(folder, "annotations.json") is not None or any(folder.glob("reviews.*.txt*"))
+    return bool(_find(folder, "annotations.json")) or any(folder.glob("reviews.*.txt*"))
 
 
 class BeerFolder:
@@ -39,22 +40,30 @@ class BeerFolder:
             split: (f"reviews.aspect{self._column}.{part}.txt", f"reviews.260k.{part}.txt")
             for split, part in (("train", "train"), ("val", "heldout"))
         } | {"test": ("annotations.json",)}
-        self._paths = {split: path for split, names in self.names.items() if (path := _find(folder, *names))}
+        self._found = {split: _find(folder, *names) for split, names in self.names.items()}
+        self._paths = {split: paths[0] for split, paths in self._found.items() if paths}
 
     def fingerprint(self) -> str:
         return digest(self._paths.values())
 
     def corpus(self, binarize: bool, tuning_reviews: int = 0) -> Corpus:
-        warnings: list[str] = []
+        warnings = [
+            f"{paths[0].name} is read, and {other.name} is not. To read that, give it a folder without the first."
+            for paths in self._found.values()
+            for other in paths[1:]
+            if other.name != f"{paths[0].name}.gz"
+        ]
         examples = self._examples(binarize, tuning_reviews, warnings)
         return Corpus(examples, ("NEG", "POS") if binarize else (), (0.0, 1.0), warnings=warnings)
 
     def _examples(self, binarize: bool, tuning_reviews: int, warnings: list[str]) -> Iterator[tuple[str, Example]]:
         for split, path in self._paths.items():
-            dropped, number = 0, -1
+            dropped, number, empty = 0, -1, []
             reviews = self._annotated(path) if split == "test" else self._plain(path)
             for number, (place, words, rating, gold) in enumerate(reviews):
-                require(words, f"{place}: the review has no words.")
+                if not words:
+                    empty.append(place)
+                    continue
                 require(0 <= rating <= 1, f"{place}: a rating must be a number in 0..1, got {rating}.")
                 rounded = round(rating, 6)  # some files hold 0.6000000000000001
                 if binarize and _NEGATIVE_UP_TO < rounded < _POSITIVE_FROM:
@@ -68,6 +77,8 @@ class BeerFolder:
                 split != "test" or not 0 <= number < tuning_reviews,
                 f"{path.name} has {number + 1} reviews, so tuning_reviews={tuning_reviews} leaves none to test on.",
             )
+            if empty:
+                warnings.append(f"Left out for a blank text ({len(empty):,}): {listed(empty)}.")
             if dropped:
                 warnings.append(f"Binarising left out {dropped:,} reviews of {path.name}, rated between 0.4 and 0.6.")
 
@@ -76,8 +87,8 @@ class BeerFolder:
             if not line.strip():
                 continue
             place = f"{path}, line {number}"
-            ratings, tab, text = line.strip("\r\n").partition("\t")
-            require(tab and len(ratings.split()) == len(ASPECTS), f"{place}: expected five ratings, a tab and words.")
+            ratings, _, text = line.strip("\r\n").partition("\t")
+            require(len(ratings.split()) == len(ASPECTS), f"{place}: expected five ratings, a tab and words.")
             words = [word for word in text.replace("\t", " ").split(" ") if word]
             yield place, words, _number(ratings.split()[self._column]), None
 
@@ -90,9 +101,7 @@ class BeerFolder:
                 raise InputError(
                     f'{place}: expected words in "x", ratings in "y" and spans in "{self._column}".'
                 ) from None
-            for start, end in gold:
-                check_span(start, end, len(words), place)
-            yield place, words, rating, gold
+            yield place, words, rating, [checked_span(start, end, len(words), place) for start, end in gold]
 
 
 def _number(value: str | float) -> float:

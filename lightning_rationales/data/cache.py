@@ -19,7 +19,7 @@ from lightning_rationales.data.vocabulary import Vocabulary
 from lightning_rationales.files import write_json
 from lightning_rationales.records import Example, Reading
 
-CACHE_VERSION = 1  # raise it whenever reading or encoding changes what is stored
+CACHE_VERSION = 2  # raise it whenever reading or encoding changes what is stored
 _ROWS_A_BLOCK = 256
 _EXAMPLE_FIELDS = ("id", "query", "label", "gold", "documents")
 _SCALARS = ("second_segment", "seed", "query_was_cut")
@@ -63,6 +63,8 @@ class SplitSummary:
         )
         if isinstance(example.label, str):
             self.labels[example.label] += 1
+        elif isinstance(example.label, tuple):
+            self.labels.update(example.label)
         elif example.label is not None:
             low, high = self.target_range or (example.label, example.label)
             self.target_range = (min(low, example.label), max(high, example.label))
@@ -76,6 +78,7 @@ class Summary:
     notes: list[str]
     warnings: list[str]
     splits: dict[str, SplitSummary]
+    multilabel: bool = False
 
     @classmethod
     def read(cls, folder: Path) -> "Summary":
@@ -110,7 +113,8 @@ def write_cache(folder: Path, corpus: Corpus, vocabulary: Vocabulary, reading: R
                 flush(split)
         for split in writers:
             flush(split)
-    summary = asdict(Summary(list(corpus.labels), corpus.target_range, corpus.notes, corpus.warnings, {}))
+    labels = list(corpus.labels)
+    summary = asdict(Summary(labels, corpus.target_range, corpus.notes, corpus.warnings, {}, corpus.multilabel))
     write_json(folder / "summary.json", summary | {"splits": {name: vars(s) for name, s in summaries.items()}})
 
 
@@ -158,13 +162,14 @@ class CachedSplit:
             return block[name][row].values.to_numpy()
 
         fields = json.loads(block["fields"][row].as_py())
+        label: Any = tuple(fields["label"]) if isinstance(fields["label"], list) else fields["label"]
         example = Example(
             fields["id"],
             block["text"][row].as_py(),
             array("words").reshape(-1, 2),
             array("sentences").reshape(-1, 2),
             fields["query"],
-            fields["label"],
+            label,
             fields["gold"] and [(start, end) for start, end in fields["gold"]],
             {docid: (start, end) for docid, (start, end) in fields["documents"].items()},
         )

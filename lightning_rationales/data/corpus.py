@@ -6,6 +6,11 @@ from dataclasses import dataclass, field
 from lightning_rationales.records import Example
 
 SPLITS = ("train", "val", "test")
+SPLIT_NAMES = {
+    **dict.fromkeys(("train", "training"), "train"),
+    **dict.fromkeys(("val", "valid", "validation", "dev"), "val"),
+    **dict.fromkeys(("test", "testing"), "test"),
+}
 
 
 @dataclass
@@ -15,3 +20,4 @@ class Corpus:
     target_range: tuple[float, float] | None = None  # None: that of the training targets
     notes: list[str] = field(default_factory=list)  # what was understood; may grow while reading
     warnings: list[str] = field(default_factory=list)  # what was left out or looks wrong; likewise
+    multilabel: bool = False  # each example's label is a sorted tuple of names

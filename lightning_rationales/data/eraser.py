@@ -1,25 +1,35 @@
 """Reading a data set in the ERASER format (DeYoung et al. 2020)."""
 
 import math
-import unicodedata
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from functools import cached_property
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
-from lightning_rationales.data.corpus import SPLITS, Corpus
+from lightning_rationales.data.classes import class_key, class_names
+from lightning_rationales.data.corpus import SPLIT_NAMES, SPLITS, Corpus
+from lightning_rationales.data.eraser_documents import Documents, Sentences
 from lightning_rationales.data.sources import as_folder
 from lightning_rationales.data.text import join_words
 from lightning_rationales.errors import InputError, require
-from lightning_rationales.files import digest, read_json_lines, read_lines
+from lightning_rationales.files import digest, read_json_lines
 from lightning_rationales.records import Annotation, Example, Label, Span
 
-Sentences = list[list[str]]
+
+def _split_files(folder: Path) -> dict[str, list[Path]]:
+    """Each split's file under its own name, or else those under its other names, such as dev.jsonl."""
+    found = {}
+    for split in SPLITS:
+        paths = [folder / f"{name}.jsonl" for name, meant in SPLIT_NAMES.items() if meant == split]
+        if present := [path for path in paths if path.is_file()]:
+            found[split] = present[:1] if present[0].stem == split else present
+    return found
 
 
 def holds_eraser(folder: Path) -> bool:
-    return any((folder / f"{split}.jsonl").is_file() for split in SPLITS)
+    return bool(_split_files(folder))
 
 
 class EraserFolder:
@@ -27,62 +37,84 @@ class EraserFolder:
 
     def __init__(self, source: Path) -> None:
         self.folder = as_folder(source, holds_eraser, "ERASER data (train.jsonl, val.jsonl, test.jsonl)")
-        self.splits = [split for split in SPLITS if self._path(split).is_file()]
-        self._docs, self._docs_file = self.folder / "docs", self.folder / "docs.jsonl"
-        require(self._docs.is_dir() or self._docs_file.is_file(), f"{source} has neither docs/ nor docs.jsonl.")
-        require(not (self._docs.is_dir() and self._docs_file.is_file()), f"{source} has both docs/ and docs.jsonl.")
-        self._sizes: dict[str, tuple[int, int]] = {}
-
-    def _path(self, split: str) -> Path:
-        return self.folder / f"{split}.jsonl"
+        self._files = _split_files(self.folder)
+        self.splits = list(self._files)
+        self._documents = Documents(self.folder, source)
+        self.size = self._documents.size
+        self._notes: list[str] = []
+        self._warnings: list[str] = []
 
     def fingerprint(self) -> str:
-        documents = sorted(path for path in self._docs.rglob("*") if path.is_file()) or [self._docs_file]
-        return digest([*map(self._path, self.splits), *(path for path in documents if path.exists())])
+        return digest(chain(*self._files.values(), self._documents.files))
 
     def corpus(self, labels: Sequence[str] | None, regression: bool) -> Corpus:
         """Every split. Without `labels`, those of the first split are the only ones allowed."""
+        self._notes, self._warnings = [], []
+        others = {self.folder / f"{name}.jsonl" for name in SPLIT_NAMES}.difference(*self._files.values())
+        self._warnings += [
+            f"{path.name} is not read: its split has a file." for path in sorted(others) if path.exists()
+        ]
         if regression:
             labels = ()
         elif labels is None:
-            labels = sorted({str(annotation.label) for _, _, annotation in self._lines(self.splits[0], False)})
-            require(len(labels) > 1, f"{self._path(self.splits[0])} needs two labels or more, found {labels}.")
+            counts = Counter(str(annotation.label) for _, _, annotation in self._lines(self.splits[0], False))
+            labels = sorted(set(class_names(counts, self._notes).values()))
+            require(len(labels) > 1, f"{self._files[self.splits[0]][0]} needs two labels or more, found {labels}.")
         examples = ((split, example) for split in self.splits for example in self._examples(split, labels))
-        return Corpus(examples, labels)
+        return Corpus(examples, labels, notes=self._notes, warnings=self._warnings)
 
     def annotations(self, split: str, regression: bool) -> list[Annotation]:
         return [annotation for _, _, annotation in self._lines(split, regression)]
 
-    def size(self, docid: str, place: str) -> tuple[int, int]:
-        """A document's numbers of words and of sentences."""
-        if docid not in self._sizes:
-            self._sentences(docid, place)
-        return self._sizes[docid]
-
     def _examples(self, split: str, labels: Sequence[str]) -> Iterator[Example]:
+        classes = {class_key(label): label for label in labels}
+        unlisted_sizes: dict[int, str] = {}
+        strays = []
         for place, line, annotation in self._lines(split, regression=not labels):
-            if labels and annotation.label not in labels:
-                raise InputError(f"{place}: unknown label {annotation.label!r}; expected one of {list(labels)}.")
+            label = classes.get(class_key(str(annotation.label))) if labels else annotation.label
+            require(label is not None, f"{place}: unknown label {annotation.label!r}; expected one of {list(labels)}.")
             marked = annotation.spans or {}
             listed = line.get("docids") or []
             require(isinstance(listed, list), f"{place}: docids must be a list or null.")
-            # With no docids and no evidence, only the annotation's id names the document.
-            docids = list(dict.fromkeys([*map(str, listed), *marked])) or [str(annotation.id)]
+            docids = list(dict.fromkeys(map(str, listed))) or self._unlisted(annotation, place, unlisted_sizes)
+            if marked.keys() - docids:
+                strays.append(place)
             sentences: Sentences = []
             documents, gold, first = {}, [], 0
             for docid in docids:
-                sentences += self._sentences(docid, place)
-                documents[docid] = (first, first + self._sizes[docid][0])
+                sentences += self._documents.sentences(docid, place)
+                documents[docid] = (first, first + self.size(docid, place)[0])
                 gold += [(first + start, first + end) for start, end in marked.get(docid, ())]
                 first = documents[docid][1]
             require(first, f"{place}: the document {docids[0]!r} is empty.")
             query = line.get("query") or ""
             require(isinstance(query, str), f"{place}: the query must be a string.")
-            yield Example(annotation.id, *join_words(sentences, place), query, annotation.label, gold, documents)
+            yield Example(annotation.id, *join_words(sentences, place), query, label, gold, documents)
+        if strays:
+            self._warnings.append(
+                f"Evidence outside a row's docids is left out ({len(strays):,} rows), as in {strays[0]}."
+            )
+
+    def _unlisted(self, annotation: Annotation, place: str, sizes: dict[int, str]) -> list[str]:
+        """The documents of a row without docids. `sizes` keeps the first place with each number of them."""
+        marked = sorted(annotation.spans or ())
+        named = self._documents.named_by(str(annotation.id))
+        if named and set(marked) <= set(named):
+            return named
+        # Only the evidence names them. Unless it names as many in every row, gold would choose what is read.
+        sizes.setdefault(max(len(marked), 1), place)
+        if len(sizes) > 1:
+            (one, there), (other, here) = sizes.items()
+            raise InputError(
+                f"{here} has no docids, and its evidence names {other} documents; that of {there} names {one}. "
+                "List every row's documents as docids, so that gold does not decide what is read."
+            )
+        return marked or [str(annotation.id)]
 
     def _lines(self, split: str, regression: bool) -> Iterator[tuple[str, dict[str, Any], Annotation]]:
         seen = set()
-        for place, line in read_json_lines(self._path(split)):
+        paths = self._files.get(split) or [self.folder / f"{split}.jsonl"]
+        for place, line in chain.from_iterable(map(read_json_lines, paths)):
             identifier = line.get("annotation_id")
             if not isinstance(identifier, str | int):
                 raise InputError(f"{place}: annotation_id is missing, or is neither a string nor an integer.")
@@ -101,50 +133,22 @@ class EraserFolder:
                 f"{place}: evidences must be a list of lists of objects with docid, start_token and end_token."
             ) from None
         for docid, start, end, evidence in found:
-            check_span(start, end, self.size(docid, place)[0], f"{place}, in {docid!r}")
-            words.setdefault(docid, []).append((start, end))
+            spans = words.setdefault(docid, [])
+            if (start, end) != (-1, -1):  # evidence whose words are not known
+                spans.append(checked_span(start, end, self.size(docid, place)[0], f"{place}, in {docid!r}"))
             first, last = evidence.get("start_sentence"), evidence.get("end_sentence")
             if isinstance(first, int) and isinstance(last, int) and first >= 0:
                 sentences.setdefault(docid, []).append((first, last))
         return {"spans": words, "sentence_spans": sentences}
 
-    def _sentences(self, docid: str, place: str) -> Sentences:
-        # As the official reader counts words: blanks are dropped in docs/, and kept in docs.jsonl.
-        if self._docs.is_dir():
-            lines = (line.strip() for line in read_lines(self._document_path(docid, place)))
-            sentences = [[word for word in line.split(" ") if word] for line in lines if line]
-        else:
-            require(docid in self._documents, f"{place}: {self._docs_file} has no document {docid!r}.")
-            sentences = [line.strip().split(" ") for line in self._documents[docid].split("\n")]
-        self._sizes[docid] = (sum(map(len, sentences)), len(sentences))
-        return sentences
 
-    def _document_path(self, docid: str, place: str) -> Path:
-        name = Path(docid)
-        require(
-            not name.anchor and ".." not in name.parts and "\0" not in docid,
-            f"{place}: the docid {docid!r} reaches outside {self._docs}.",
-        )
-        # macOS decomposes the accents in a file's name, and Windows drops its final dot.
-        for spelling in (docid, *(unicodedata.normalize(form, docid) for form in ("NFC", "NFD")), docid.rstrip(".")):
-            if len(spelling) < 4096 and (self._docs / spelling).is_file():
-                return self._docs / spelling
-        raise InputError(f"{place}: the document {docid!r} is not in {self._docs}.")
-
-    @cached_property
-    def _documents(self) -> dict[str, str]:
-        documents = {}
-        for place, line in read_json_lines(self._docs_file):
-            require("docid" in line and isinstance(line.get("document"), str), f"{place}: needs docid and document.")
-            documents[str(line["docid"])] = line["document"]
-        return documents
-
-
-def check_span(start: Any, end: Any, length: int, place: str) -> None:
+def checked_span(start: Any, end: Any, length: int, place: str) -> Span:
+    start, end = (int(edge) if isinstance(edge, float) and edge.is_integer() else edge for edge in (start, end))
     if not (type(start) is int and type(end) is int and 0 <= start <= end):
         raise InputError(f"{place}: the span {start!r}..{end!r} must be two integers, with 0 <= start <= end.")
     if end > length:
         raise InputError(f"{place}: the span {start}..{end} is past the end of the document ({length} words).")
+    return start, end
 
 
 def _label(value: Any, regression: bool, place: str) -> Label:

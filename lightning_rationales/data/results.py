@@ -2,6 +2,7 @@
 
 import json
 import math
+import re
 from collections.abc import Callable, Iterable, Iterator
 from itertools import pairwise
 from pathlib import Path
@@ -9,14 +10,15 @@ from typing import Any
 
 import numpy as np
 
-from lightning_rationales.data.eraser import check_span
+from lightning_rationales.data.eraser import checked_span
 from lightning_rationales.errors import InputError, require
-from lightning_rationales.files import read_json_lines, write_text
+from lightning_rationales.files import read_json_lines, read_lines, write_text
 from lightning_rationales.records import Erasure, Prediction, Rationale
 
 # A document's numbers of words and of sentences, given its id and the place that names it.
 SizeOf = Callable[[str, str], tuple[int, int]]
 _WITHOUT, _ALONE = "comprehensiveness_classification_scores", "sufficiency_classification_scores"
+_NEGATIVE_SCORE = re.compile(r'classification_scores"\s*:\s*\{[^{}]*"\s*:\s*-')  # faster than parsing twice
 
 
 def write_results(path: Path, predictions: Iterable[Prediction]) -> None:
@@ -55,9 +57,10 @@ def _line(prediction: Prediction) -> dict[str, Any]:
 def read_results(path: Path, size_of: SizeOf) -> Iterator[tuple[str, Prediction]]:
     """Each prediction after its place. Every line must have the same optional fields."""
     first, seen = None, set()
+    are_logits = _holds_logits(path)
     for place, line in read_json_lines(path):
         try:
-            prediction = _prediction(line, place, size_of)
+            prediction = _prediction(line, place, size_of, are_logits)
         except KeyError as error:
             raise InputError(f"{place}: the field {error} is missing.") from None
         except (TypeError, AttributeError) as error:
@@ -68,6 +71,16 @@ def read_results(path: Path, size_of: SizeOf) -> Iterator[tuple[str, Prediction]
         first = given if first is None else first
         require(given == first, f"{place}: give {sorted(given ^ first)} on every line or on none.")
         yield place, prediction
+
+
+def _holds_logits(path: Path) -> bool:
+    """Whether any line has a negative class score. Then they all are logits, or log-probabilities."""
+    return any(map(_NEGATIVE_SCORE.search, read_lines(path)))
+
+
+def _softmax(logits: dict[str, float]) -> dict[str, float]:
+    weights = np.exp(np.array(list(logits.values())) - max(logits.values()))
+    return dict(zip(logits, (weights / weights.sum()).tolist(), strict=True))
 
 
 def _optional_fields(prediction: Prediction) -> set[str]:
@@ -83,7 +96,7 @@ def _optional_fields(prediction: Prediction) -> set[str]:
     return {name for name, is_given in given.items() if is_given} | {f"threshold {t}" for t in prediction.erasure_at}
 
 
-def _prediction(line: dict[str, Any], place: str, size_of: SizeOf) -> Prediction:
+def _prediction(line: dict[str, Any], place: str, size_of: SizeOf, are_logits: bool) -> Prediction:
     identifier, label = line["annotation_id"], line.get("classification")
     require(isinstance(identifier, str | int), f"{place}: annotation_id must be a string or an integer.")
     if label is not None and not isinstance(label, str):
@@ -95,9 +108,13 @@ def _prediction(line: dict[str, Any], place: str, size_of: SizeOf) -> Prediction
 
     def distribution(record: dict[str, Any], name: str) -> dict[str, float] | None:
         scores = record.get(name)
-        if scores is not None and not (label in scores and min(scores.values()) >= 0 < sum(scores.values())):
-            raise InputError(f"{place}: {name} must be probabilities that include the classification {label!r}.")
-        return scores
+        if scores is not None and not (
+            label in scores and (are_logits or min(scores.values()) >= 0 < sum(scores.values()))
+        ):
+            raise InputError(
+                f"{place}: {name} must be probabilities or logits that include the classification {label!r}."
+            )
+        return _softmax(scores) if scores and are_logits else scores
 
     def erasure(record: dict[str, Any]) -> Erasure:
         return Erasure(distribution(record, _WITHOUT), distribution(record, _ALONE))
@@ -124,9 +141,7 @@ def _rationale(record: dict[str, Any], place: str, size_of: SizeOf) -> Rationale
     words, sentences = size_of(str(record["docid"]), place)
     spans = record.get("hard_rationale_predictions")
     if spans is not None:
-        spans = [(span["start_token"], span["end_token"]) for span in spans]
-        for start, end in spans:
-            check_span(start, end, words, place)
+        spans = [checked_span(span["start_token"], span["end_token"], words, place) for span in spans]
         for one, other in pairwise(sorted({span for span in spans if span[0] < span[1]})):
             require(one[1] <= other[0], f"{place}: the predicted spans {one} and {other} overlap.")
 

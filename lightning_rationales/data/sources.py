@@ -1,6 +1,7 @@
 """Getting from a folder, an archive or a URL to a folder on disk."""
 
 import gzip
+import logging
 import tarfile
 import zipfile
 import zlib
@@ -13,6 +14,8 @@ from lightning_rationales.files import cache_root, file_sha256
 
 __all__ = ["as_folder", "download", "lock_for"]
 
+log = logging.getLogger(__name__)
+
 MAX_UNPACKED_BYTES = 20 * 10**9
 _FOLDERS_DEEP = 3
 
@@ -21,11 +24,14 @@ def download(url: str, sha256: str | None) -> Path:
     """The archive at `url`, fetched into the cache the first time."""
     import pooch
 
+    pooch.get_logger().setLevel(logging.WARNING)  # its advice on checksums is not for our users
     target = cache_root() / "downloads" / url.rpartition("/")[2]
     downloader = pooch.HTTPDownloader(progressbar=True, timeout=30)
     with lock_for(target):
         if is_damaged(target):
             target.unlink(missing_ok=True)
+        if not target.exists():
+            log.info("Downloading %s", url)
         try:
             pooch.retrieve(url, sha256, target.name, target.parent, downloader=downloader)
         except OSError as error:

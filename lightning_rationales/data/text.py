@@ -1,12 +1,14 @@
 """Words and sentences, with their offsets, from raw or already tokenised text."""
 
+import re
+import unicodedata
 from collections.abc import Sequence
 from itertools import chain, islice
 
 import numpy as np
 import regex
-import sentencex
 
+from lightning_rationales.data.sentences import sentence_starts
 from lightning_rationales.errors import require
 
 MAX_WORDS = 1_000_000
@@ -29,6 +31,11 @@ def encodable(text: str) -> str:
     return text if text.isascii() else _SURROGATE.sub("\ufffd", text)
 
 
+def tidy(text: str) -> str:
+    """Without invisible marks and odd spacing, and with accents composed."""
+    return " ".join(re.sub("[\u200b\u200e\u200f\ufeff]", "", unicodedata.normalize("NFC", text)).split())
+
+
 def has_words(text: str) -> bool:
     return _WORD.search(text) is not None
 
@@ -44,7 +51,7 @@ def segment(text: str, language: str, place: str) -> Segmented:
     words = find_words(text, place)
     if not len(words):
         return text, words, words
-    starts = [sentence["start_index"] for sentence in sentencex.get_sentence_boundaries(language, encodable(text))]
+    starts = sentence_starts(encodable(text), language)
     edges = np.unique([0, *np.searchsorted(words[:, 0], starts), len(words)]).astype(np.int32)
     return text, words, np.stack([edges[:-1], edges[1:]], axis=1)
 

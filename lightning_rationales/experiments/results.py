@@ -1,10 +1,14 @@
 """A results file beside the data that it answers, and its scores."""
 
-from collections.abc import Iterable, Sequence
+import logging
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from lightning_rationales.data.beer import ASPECTS, BeerFolder, holds_beer
+from lightning_rationales.data.classes import class_key, class_names
 from lightning_rationales.data.eraser import EraserFolder, holds_eraser
 from lightning_rationales.data.results import SizeOf, read_results
 from lightning_rationales.data.sources import as_folder
@@ -12,7 +16,9 @@ from lightning_rationales.errors import InputError, require
 from lightning_rationales.files import read_json_lines
 from lightning_rationales.metrics.counts import total
 from lightning_rationales.metrics.scoring import count, eraser_scores
-from lightning_rationales.records import Annotation, Example, Prediction
+from lightning_rationales.records import Annotation, Erasure, Example, Prediction
+
+log = logging.getLogger(__name__)
 
 Answered = list[tuple[Example, Prediction]]
 
@@ -47,7 +53,9 @@ def score_file(
         raise InputError(f"{results} is empty.")
     require(not strict or first.get("classification") is not None, f"{results}: --strict needs classifications.")
     annotations, size_of = _truth(data, split, first)
-    by_id, counts = {annotation.id: annotation for annotation in annotations}, []
+    classes = _classes(annotations)
+    by_id, counts = {a.id: replace(a, label=_class_of(a.label, classes)) for a in annotations}, []
+    answers: set[str] = set()
     for place, prediction in read_results(results, size_of):
         if prediction.id not in by_id:
             twin = next((known for known in by_id if str(known) == str(prediction.id)), None)
@@ -59,7 +67,12 @@ def score_file(
             f"{place}: no thresholded_scores at {absent}. Pass --aopc_thresholds "
             + " ".join(map(str, sorted(prediction.erasure_at))),
         )
-        counts.append(count(by_id.pop(prediction.id), prediction, iou_thresholds))
+        counts.append(count(by_id.pop(prediction.id), _in_classes(prediction, classes), iou_thresholds))
+        answers.update([prediction.label] if isinstance(prediction.label, str) else [])
+    if unknown := sorted(answer for answer in answers if class_key(answer) not in classes):
+        log.warning(
+            "%s answers %s, which the %s split never has: it has %s.", results, unknown, split, [*classes.values()]
+        )
     # Without classifications, an example with no line is one in which nothing was selected.
     require(
         not by_id or first.get("classification") is None,
@@ -67,6 +80,39 @@ def score_file(
     )
     counts += [count(annotation, Prediction(annotation.id, {}), iou_thresholds) for annotation in by_id.values()]
     return eraser_scores(total(counts), iou_thresholds, aopc_thresholds)
+
+
+def _classes(annotations: Iterable[Annotation]) -> dict[str, str]:
+    """Each class's name, by what its spellings have in common."""
+    counts = Counter(annotation.label for annotation in annotations if isinstance(annotation.label, str))
+    return {class_key(spelling): name for spelling, name in class_names(counts, notes=[]).items()}
+
+
+def _class_of(label: Any, classes: Mapping[str, str]) -> Any:
+    return classes.get(class_key(label), label) if isinstance(label, str) else label
+
+
+def _in_classes(prediction: Prediction, classes: Mapping[str, str]) -> Prediction:
+    """The prediction with the data's spelling of each label."""
+
+    def respelt(scores: dict[str, float] | None) -> dict[str, float] | None:
+        if scores is None:
+            return None
+        merged: dict[str, float] = defaultdict(float)
+        for label, score in scores.items():
+            merged[_class_of(label, classes)] += score
+        return dict(merged)
+
+    def erasure(given: Erasure) -> Erasure:
+        return Erasure(respelt(given.without), respelt(given.alone))
+
+    return replace(
+        prediction,
+        label=_class_of(prediction.label, classes),
+        scores=respelt(prediction.scores),
+        erasure=erasure(prediction.erasure),
+        erasure_at={threshold: erasure(given) for threshold, given in prediction.erasure_at.items()},
+    )
 
 
 def _truth(data: Path, split: str, first: dict[str, Any]) -> tuple[list[Annotation], SizeOf]:

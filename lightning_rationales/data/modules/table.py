@@ -1,35 +1,44 @@
 """A user's own table."""
 
+import os
+import re
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Literal
+from typing import Literal, get_args
 
 from lightning_rationales.data.corpus import Corpus
 from lightning_rationales.data.modules.base import RationaleDataModule
+from lightning_rationales.data.split_record import SplitKeeper
+from lightning_rationales.data.tables.columns import Columns
 from lightning_rationales.data.tables.corpus import TableReader
-from lightning_rationales.data.tables.formats import Table
+from lightning_rationales.data.tables.formats import Table, name_in_memory
+from lightning_rationales.data.tables.label_sets import LabelCells
 from lightning_rationales.data.tables.labels import TaskType
+from lightning_rationales.data.tables.plan import SplitPlan
 from lightning_rationales.errors import require
 from lightning_rationales.records import Reading, WindowKind
 
 
 @dataclass(eq=False, kw_only=True)
 class TableDataModule(RationaleDataModule):
-    """Labelled texts in CSV, TSV, JSON, JSON Lines, Parquet or xlsx, or in a Hugging Face data set.
+    """Labelled texts in a table, an annotation tool's export, a folder of texts or a Hugging Face data set.
 
+    In Python, the source may also be a pandas DataFrame or a `datasets.Dataset`.
     Column names match whatever their case and spacing. An optional column is used when it is
     there under its own name; set it to an empty string to ignore it.
 
     Args:
         window: What the model reads: the start, the part most like the query, or everything.
         text_column: The text. Several columns are joined by a blank line.
-        label_column: The class or the number to predict.
+        label_column: The class or the number to predict. Or a list of 0/1 columns, one for each label.
         query_column: A question or claim that the predictor always sees. None looks for `query`.
-        rationale_column: Character spans or quoted passages. None looks for `rationale`.
+        rationale_column: Spans, passages, token masks or a marked copy. None looks for `rationale`.
         id_column: A unique name for each row. None looks for `id`, and otherwise numbers the rows.
         split_column: `train`, `val` or `test`. None looks for `split`.
         group_column: Rows with the same value stay in one split. None looks for `group`.
-        task_type: Whether the labels are classes or numbers. `auto` asks when it cannot tell.
+        task_type: Whether a row has one class, a number or several labels. `auto` asks when it cannot tell.
+        label_separator: What joins several labels in a cell. None means `|`.
+        columns: The names of the columns, for a table that has no header.
         val_share: The share of the rows for validation, if no such split is given.
         test_share: The same for testing.
         allow_overlap: Only warn when given splits share a text or a group.
@@ -41,13 +50,15 @@ class TableDataModule(RationaleDataModule):
 
     window: WindowKind = "whole"
     text_column: list[str] | str = "text"
-    label_column: str = "label"
+    label_column: list[str] | str = "label"
     query_column: str | None = None
     rationale_column: str | None = None
     id_column: str | None = None
     split_column: str | None = None
     group_column: str | None = None
     task_type: TaskType = "auto"
+    label_separator: str | None = None
+    columns: list[str] | None = None
     val_share: float = 0.1
     test_share: float = 0.1
     allow_overlap: bool = False
@@ -58,23 +69,41 @@ class TableDataModule(RationaleDataModule):
 
     lopsided = True
 
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        kinds = get_args(TaskType)
+        require(self.task_type in kinds, f"task_type must be one of {kinds}, got {self.task_type!r}.")
+        self._rows = None
+        if not isinstance(self.source, str | os.PathLike | None):
+            # The source stays a string, for messages and configs. A copy is safe from later edits.
+            given, self.source = self.source, name_in_memory(self.source)
+            self._rows = given.copy() if hasattr(given, "itertuples") else given
+
     @property
     def reading(self) -> Reading:
         return replace(super().reading, language=self.language)
 
     @cached_property
     def _table(self) -> Table:
-        return Table(self.source_path, self.encoding, self.sheet)
+        source = self.source_path if self._rows is None else self._rows
+        return Table(source, self.encoding, self.sheet, self.columns, name_classes=self.task_type != "regression")
 
     def fingerprint(self) -> str:
         return self._table.fingerprint()
 
     def read(self) -> Corpus:
+        return self.read_with(SplitKeeper())
+
+    def read_with(self, keeper: SplitKeeper) -> Corpus:
         require(
             self.val_share > 0 and self.test_share > 0 and self.val_share + self.test_share < 1,
             "val_share and test_share must each be above 0, and together below 1.",
         )
         optional = {role: getattr(self, f"{role}_column") for role in ("query", "rationale", "id", "split", "group")}
-        reader = TableReader(self._table, self.text_column, {"label": self.label_column} | optional)
-        shares = {"val": self.val_share, "test": self.test_share}
-        return reader.corpus(self.task_type, self.decimal, shares, self.seed, self.allow_overlap, self.language)
+        columns = Columns(self.text_column, {"label": self.label_column} | optional)
+        reader = TableReader(self._table, columns, LabelCells(self.task_type, self.label_separator), self.decimal)
+        plan = SplitPlan({"val": self.val_share, "test": self.test_share}, self.seed, self.allow_overlap, keeper)
+        corpus = reader.corpus(plan, self.language)
+        if not re.fullmatch(r"(?i)[a-z]{2,3}([-_].+)?|english", self.language):
+            corpus.warnings.append(f"{self.language!r} is not a language code such as de, so English's rules are used.")
+        return corpus

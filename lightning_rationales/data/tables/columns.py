@@ -1,39 +1,45 @@
-"""Finding the wanted columns, and reading their cells as text."""
+"""Finding the wanted columns, and turning a record into a row."""
 
-import math
 import re
-import unicodedata
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import lru_cache
 from typing import Any
 
+from lightning_rationales.data.tables.cells import cell_text, structure
+from lightning_rationales.data.text import tidy
 from lightning_rationales.errors import InputError, require
 
 TEXT_JOINER = "\n\n"
+_SPARSE_ROLES = ("label", "rationale")  # JSON exports leave these keys out where nothing was annotated
 
 
-def tidy(text: str) -> str:
-    """Without invisible marks and odd spacing, and with accents composed."""
-    return " ".join(re.sub("[\u200b\u200e\u200f\ufeff]", "", unicodedata.normalize("NFC", text)).split())
-
-
+@lru_cache(maxsize=1024, typed=True)
 def column_key(name: object) -> str:
     return re.sub(r"[\s_-]+", "", tidy(cell_text(name))).casefold()
 
 
-def cell_text(value: Any) -> str:
-    """A cell as text. Only an empty cell is blank: "NA" and "None" are words like any other."""
-    if value is None or (isinstance(value, float) and math.isnan(value)):
-        return ""
-    return str(int(value)) if isinstance(value, float) and value.is_integer() else str(value)
+@dataclass
+class Record:
+    """What the reader of any format or annotation tool gives."""
+
+    place: str  # "reviews.csv, line 12"
+    columns: dict[Any, Any]  # under the names that the source gives them
+    split: str | None = None  # when the source comes in splits
+    annotated: dict[str, Any] = field(default_factory=dict)  # by role; it outranks the columns
+    left_out: str | None = None  # why it must not be learnt from
 
 
 @dataclass
 class Row:
-    place: str  # "reviews.csv, line 12"
+    record: Record
     text: str
     cells: dict[str, Any]  # by role; only the roles whose columns exist
-    split: str | None = None  # when the source comes in splits
+    tokens: list[str] | None = None  # if the text was given as a list
+
+    @property
+    def place(self) -> str:
+        return self.record.place
 
     def get(self, role: str) -> str:
         return tidy(cell_text(self.cells.get(role)))
@@ -43,38 +49,85 @@ class Columns:
     """The text's columns, and the column of each other role.
 
     A role whose column is None is optional, under the role's own name. An empty name turns it off.
+    A role with a list of columns gets their cells as a dict.
     """
 
-    def __init__(self, text: str | Sequence[str], roles: Mapping[str, str | None]) -> None:
-        self.text = [text] if isinstance(text, str) else list(text)
+    def __init__(self, text: str | Sequence[str], roles: Mapping[str, str | Sequence[str] | None]) -> None:
+        self.text = _as_list(text)
         require(self.text, "text_column must name at least one column.")
-        self.required = [("text", name) for name in self.text] + [(r, name) for r, name in roles.items() if name]
+        self.required = [("text", name) for name in self.text]
+        self.required += [(role, name) for role, names in roles.items() if names for name in _as_list(names)]
         taken = {column_key(name) for _, name in self.required}
         self.roles = {
-            role: name or role for role, name in roles.items() if name or (name is None and role not in taken)
+            role: _as_list(names or role)
+            for role, names in roles.items()
+            if names or (names is None and role not in taken)
         }
-        self._text_keys = [column_key(name) for name in self.text]
-        self._role_keys = {role: column_key(name) for role, name in self.roles.items()}
+        self.named = {role for role, _ in self.required}
 
-    def missing_from(self, header: Sequence[object]) -> list[tuple[str, str]]:
+    def key(self, role: str) -> str | None:
+        """The matching form of a role's first column."""
+        return column_key(self.roles[role][0]) if role in self.roles else None
+
+    def missing_from(self, header: Iterable[object]) -> list[tuple[str, str]]:
         keys = set(map(column_key, header))
         return [(role, name) for role, name in self.required if column_key(name) not in keys]
 
-    def keys_of(self, header: Sequence[object], place: str) -> list[str]:
-        """The header's names in their matching form, once it is known to have what is needed."""
+    def check(self, header: Sequence[object], place: str, excused: Iterable[str] = (), hint: str = "") -> None:
+        """Refuse a header that lacks a needed column, but for the `excused` roles, or has one twice."""
         for role, name in self.missing_from(header):
-            found = [cell_text(cell)[:40] for cell in header[:20] if cell_text(cell)]
-            raise InputError(f"{place}: no column {name!r} among {found}. Name the right one as {role}_column.")
+            if role not in excused:
+                found = [cell_text(cell)[:40] for cell in header[:20] if cell_text(cell)]
+                raise InputError(
+                    f"{place}: no column {name!r} among {found}. Name the right one as {role}_column.{hint}"
+                )
         keys = list(map(column_key, header))
-        for key in (*self._text_keys, *self._role_keys.values()):
-            require(keys.count(key) < 2, f"{place}: two columns are named {key!r}.")
-        return keys
+        for names in (self.text, *self.roles.values()):
+            for key in map(column_key, names):
+                require(keys.count(key) < 2, f"{place}: two columns are named {key!r}.")
 
-    def row(self, place: str, record: Mapping[str, Any], split: str | None) -> Row:
-        """A row from cells under their matching names."""
-        for key in (*self._text_keys, self._role_keys.get("label", "")):
-            if isinstance(record.get(key), list | dict):
-                raise InputError(f"{place}: the column {key!r} holds a list or an object, not one value.")
-        texts = [cell_text(record.get(key)) for key in self._text_keys]
-        cells = {role: record[key] for role, key in self._role_keys.items() if key in record}
-        return Row(place, TEXT_JOINER.join(text for text in texts if text.strip()), cells, split)
+    def rows(self, records: Iterable[Record]) -> Iterator[Row]:
+        """The rows of one file. Its first record must have the columns, but for those that may be sparse."""
+        first_place = None
+        names: dict[object, None] = {}
+        annotated: set[str] = set()
+        for record in records:
+            if first_place is None:
+                first_place = record.place
+                self.check(list(record.columns), first_place, _SPARSE_ROLES)
+            names.update(dict.fromkeys(record.columns))
+            annotated.update(record.annotated)
+            yield self._row(record)
+        if first_place is not None:
+            distinct = {column_key(name): name for name in names}
+            self.check(list(distinct.values()), first_place, annotated)
+
+    def _row(self, record: Record) -> Row:
+        keyed = {column_key(name): cell for name, cell in record.columns.items()}
+        cells = {}
+        for role, names in self.roles.items():
+            if len(names) > 1:
+                cells[role] = {name: keyed.get(column_key(name)) for name in names}
+            elif column_key(names[0]) in keyed:
+                cells[role] = keyed[column_key(names[0])]
+        cells |= {role: cell for role, cell in record.annotated.items() if role in self.roles}
+        parts = [_text_or_tokens(keyed.get(column_key(name)), name, record.place) for name in self.text]
+        texts = [part if isinstance(part, str) else " ".join(part) for part in parts]
+        tokens = parts[0] if len(parts) == 1 and isinstance(parts[0], list) else None
+        return Row(record, TEXT_JOINER.join(text for text in texts if text.strip()), cells, tokens)
+
+
+def _as_list(names: str | Sequence[str]) -> list[str]:
+    return [names] if isinstance(names, str) else list(names)
+
+
+def _text_or_tokens(cell: Any, name: str, place: str) -> str | list[str]:
+    tokens = structure(cell)
+    if isinstance(tokens, list) and all(isinstance(token, str) for token in tokens):
+        # A text may itself look like a list of one string.
+        return cell if isinstance(cell, str) and len(tokens) < 2 else tokens
+    require(
+        not isinstance(cell, list | dict),
+        f"{place}: the column {name!r} holds a list or an object that is neither a text nor its tokens.",
+    )
+    return cell_text(cell)

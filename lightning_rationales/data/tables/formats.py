@@ -1,22 +1,27 @@
 """The rows of a table, whatever its format."""
 
 import hashlib
-import json
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from lightning_rationales.data.tables.columns import Columns, Row, column_key
-from lightning_rationales.data.tables.grids import Records, delimited_records, workbook_records
+from lightning_rationales.data.corpus import SPLIT_NAMES
+from lightning_rationales.data.tables import objects
+from lightning_rationales.data.tables.columns import Columns, Record, Row
+from lightning_rationales.data.tables.folders import TextFile, find_text_files, text_file_records
+from lightning_rationales.data.tables.grids import delimited_records, workbook_records
+from lightning_rationales.data.tables.tools import as_annotated
 from lightning_rationales.errors import InputError, require
-from lightning_rationales.files import digest, read_json_lines, read_lines, read_text
+from lightning_rationales.files import digest
 
 TABLE_SUFFIXES = (".csv", ".tsv", ".json", ".jsonl", ".ndjson", ".parquet", ".xlsx")
-SPLIT_NAMES = {"train": "train", "training": "train", "test": "test", "testing": "test"} | dict.fromkeys(
-    ("val", "valid", "validation", "dev"), "val"
-)
+_DELIMITED = (".csv", ".tsv", ".txt", ".tab")
+_WORKBOOKS = (".xlsx", ".xlsm", ".xls", ".ods")
+_FRAME, _DATASET = "<DataFrame>", "<Dataset>"
+_Part = tuple[str | None, Iterator[Record]]  # a file's or a data set's records, after their split
 
 
 def suffix_of(path: Path) -> str:
@@ -24,126 +29,138 @@ def suffix_of(path: Path) -> str:
 
 
 class Table:
-    """A file, a folder of files named after splits, or a Hugging Face data set, saved or by name."""
+    """A file, a folder, a pandas DataFrame, or a Hugging Face data set: in memory, saved or by name.
 
-    def __init__(self, source: Path, encoding: str | None = None, sheet: str | None = None) -> None:
-        self.source, self._encoding, self._sheet = source, encoding, sheet
+    `header` names the columns of a grid that has none. Without `name_classes`, Parquet's stay numbers.
+    """
+
+    def __init__(
+        self,
+        source: Any,
+        encoding: str | None = None,
+        sheet: str | None = None,
+        header: Sequence[str] | None = None,
+        name_classes: bool = True,
+    ) -> None:
+        self._encoding, self._sheet, self._header, self._name_classes = encoding, sheet, header, name_classes
         self.notes: list[str] = []
-        is_saved = any((source / name).is_file() for name in ("dataset_dict.json", "state.json"))
-        is_hub_name = not source.exists() and not source.suffix and re.fullmatch(r"[\w-]+(/[\w.-]+)?", str(source))
-        self._is_dataset = is_saved or bool(is_hub_name)
-        require(self._is_dataset or source.exists(), f"{source}: no such file or folder.")
+        self._held = None if isinstance(source, Path) else source
+        self.source = source if isinstance(source, Path) else Path(name_in_memory(source))
+        self._is_frame = hasattr(source, "itertuples")
+        self._is_dataset = not self._is_frame and (self._held is not None or _names_a_dataset(source))
+        if self._held is None and not self._is_dataset:
+            in_python = ". These rows were given in Python: pass them again, or a file of them"
+            hint = in_python if source.name in (_FRAME, _DATASET) else ""
+            require(source.exists(), f"{source}: no such file or folder{hint}.")
 
     def fingerprint(self) -> str:
-        if not self._is_dataset:
-            return digest(self._files)
-        if self.source.exists():
+        if self._held is not None:
+            total = hashlib.sha256()
+            for split, records in self._parts_in_memory():
+                for record in records:
+                    total.update(ascii((split, record.columns)).encode())
+            return total.hexdigest()
+        if self._is_dataset and not self.source.exists():
+            versions: dict[str | None, str] = {}
+            for name, dataset in self._datasets.items():
+                versions[SPLIT_NAMES.get(name)] = versions.get(SPLIT_NAMES.get(name), "") + dataset._fingerprint
+            return hashlib.sha256(str(versions).encode()).hexdigest()
+        if self._is_dataset:
             return digest(sorted(path for path in self.source.rglob("*") if path.is_file()))
-        return hashlib.sha256(str({k: d._fingerprint for k, d in self._datasets.items()}).encode()).hexdigest()
+        if self._tables:
+            return digest(self._tables)
+        paths = [path for file in self._texts for path in (file.path, file.standoff) if path.exists()]
+        return hashlib.sha256(ascii([digest(paths), *(file.name for file in self._texts)]).encode()).hexdigest()
 
     def rows(self, columns: Columns) -> Iterator[Row]:
-        if self._is_dataset:
-            parts = [(split, self._dataset_records(split, columns)) for split in self._datasets]
+        if self._is_frame or self._is_dataset:
+            self._require_no_header()
+            parts = self._parts_in_memory()
+        elif self._tables:
+            parts = [(split, self._file_records(path, columns)) for path, split in self._tables.items()]
         else:
-            parts = [(split, self._file_records(path, columns)) for path, split in self._files.items()]
+            self._require_no_header()
+            parts = [(None, text_file_records(self._texts, self._encoding))]
         for split, records in parts:
-            for place, record in records:
-                yield columns.row(place, record, split)
+            placed = (replace(record, split=split) for record in records) if split else records
+            yield from columns.rows(as_annotated(placed, columns))
+
+    def _require_no_header(self) -> None:
+        require(not self._header, f"{self.source} names its own columns. --data.columns is for CSV, TSV and workbooks.")
 
     @cached_property
-    def _files(self) -> dict[Path, str | None]:
+    def _tables(self) -> dict[Path, str | None]:
+        """The files with their splits; none if the source is a folder of texts."""
         if not self.source.is_dir():
             return {self.source: None}
         tables = (path for path in sorted(self.source.iterdir()) if suffix_of(path) in TABLE_SUFFIXES)
         named = {path: SPLIT_NAMES.get(re.split(r"[-_.]", path.name.lower())[0]) for path in tables}
-        require("train" in named.values(), f"{self.source} has no table named train, such as train.csv.")
+        if "train" not in named.values():
+            require(self._texts, f"{self.source} has no table named train, such as train.csv, and no text files.")
+            return {}
         self.notes += [f"{path.name} is not named after a split, and is not read." for path in named if not named[path]]
         return {path: split for path, split in named.items() if split}
 
-    def _file_records(self, path: Path, columns: Columns) -> Records:
+    @cached_property
+    def _texts(self) -> list[TextFile]:
+        return find_text_files(self.source, self.notes)
+
+    def _file_records(self, path: Path, columns: Columns) -> Iterator[Record]:
         suffix = suffix_of(path)
-        if suffix in (".csv", ".tsv", ".txt", ".tab"):
-            return delimited_records(path, columns, self._encoding)
-        if suffix == ".xlsx":
-            return workbook_records(path, columns, self._sheet)
-        if suffix == ".parquet":
-            return _keyed(_parquet_objects(path), columns)
+        if suffix in _WORKBOOKS:
+            return workbook_records(path, columns, self._sheet, self._header)
+        if suffix in _DELIMITED or (self._header and suffix not in TABLE_SUFFIXES):
+            return delimited_records(path, columns, self._encoding, self._header)
         require(suffix in TABLE_SUFFIXES, f"{path}: not a known kind of table. Save it as one of {TABLE_SUFFIXES}.")
-        return _keyed(_json_objects(path, self._encoding), columns)
+        self._require_no_header()
+        if suffix == ".parquet":
+            return objects.parquet_records(path, self._name_classes)
+        return objects.json_records(path, columns, self._encoding, by_line=suffix != ".json")
+
+    def _parts_in_memory(self) -> list[_Part]:
+        if self._is_frame:
+            return [(None, objects.frame_records(self._held, str(self.source)))]
+        return [
+            (SPLIT_NAMES.get(name), objects.dataset_records(dataset, f"{self.source} ({name})".removesuffix(" ()")))
+            for name, dataset in self._datasets.items()
+        ]
 
     @cached_property
-    def _datasets(self) -> dict[str | None, Any]:
+    def _datasets(self) -> dict[str, Any]:
+        """By the names of their splits. An only split has none."""
+        found = self._load_dataset() if self._held is None else self._held
+        if not isinstance(found, dict):
+            return {"": found}
+        if len(found) == 1:
+            return {"": next(iter(found.values()))}
+        self.notes += [f"The split {name!r} is not read." for name in found if name not in SPLIT_NAMES]
+        return {str(name): dataset for name, dataset in found.items() if name in SPLIT_NAMES}
+
+    def _load_dataset(self) -> Any:
         import datasets
 
         name = str(self.source)
         try:
-            found = datasets.load_from_disk(name) if self.source.exists() else datasets.load_dataset(name, self._sheet)
+            return datasets.load_from_disk(name) if self.source.exists() else datasets.load_dataset(name, self._sheet)
         except Exception as error:  # the Hub's client has no common base for its errors
             reason = str(error).strip().partition("\n")[0]
             raise InputError(f"{name} is neither a file nor a Hugging Face data set that loads: {reason}") from None
-        if isinstance(found, datasets.Dataset):
-            return {None: found}
-        if len(found) == 1:
-            return {None: next(iter(found.values()))}
-        self.notes += [f"The split {split!r} is not read." for split in found if split not in SPLIT_NAMES]
-        return {SPLIT_NAMES[split]: dataset for split, dataset in found.items() if split in SPLIT_NAMES}
-
-    def _dataset_records(self, split: str | None, columns: Columns) -> Records:
-        dataset = self._datasets[split]
-        classes = {name: kind.names for name, kind in dataset.features.items() if hasattr(kind, "names")}
-
-        def named(record: dict[str, Any]) -> dict[str, Any]:
-            known = {k: names[record[k]] for k, names in classes.items() if record[k] is not None and record[k] >= 0}
-            return record | dict.fromkeys(classes) | known
-
-        where = f"{self.source} ({split})" if split else self.source
-        return _keyed(((f"{where}, row {n}", named(record)) for n, record in enumerate(dataset, start=1)), columns)
 
 
-def _keyed(objects: Iterable[tuple[str, dict[str, Any]]], columns: Columns) -> Records:
-    """Objects under their matching names. The first must have the columns; later ones may leave blanks out."""
-    header: tuple[str, ...] | None = None
-    for place, record in objects:
-        if not record:
-            continue
-        if header is None:
-            keys = columns.keys_of(header := tuple(record), place)
-        elif tuple(record) != header:
-            keys = list(map(column_key, header := tuple(record)))
-        yield place, dict(zip(keys, record.values(), strict=True))
+def name_in_memory(source: Any) -> str:
+    """What messages and configs call a table that is not a file."""
+    if hasattr(source, "itertuples"):
+        return _FRAME
+    parts = list(source.values()) if isinstance(source, dict) else [source]
+    require(
+        parts and all(hasattr(part, "features") and hasattr(part, "__len__") for part in parts),
+        f"The source must be a path, a pandas DataFrame or a datasets.Dataset, not a {type(source).__name__}.",
+    )
+    return _DATASET
 
 
-def _parquet_objects(path: Path) -> Iterator[tuple[str, dict[str, Any]]]:
-    import pyarrow
-    from pyarrow.parquet import ParquetFile
-
-    try:
-        blocks = ParquetFile(path).iter_batches(batch_size=256)
-        for number, record in enumerate((record for block in blocks for record in block.to_pylist()), start=1):
-            yield f"{path}, row {number}", record
-    except (pyarrow.ArrowException, OSError):
-        raise InputError(f"{path} is not a Parquet file, or is damaged.") from None
-
-
-def _json_objects(path: Path, encoding: str | None) -> Iterator[tuple[str, dict[str, Any]]]:
-    """JSON Lines, a list of objects, an object that wraps one, or an object of columns."""
-    filled = (line.strip() for line in read_lines(path, encoding) if line.strip())
-    first, second = next(filled, ""), next(filled, "")
-    if not first.startswith("[") and (suffix_of(path) != ".json" or (first.endswith("}") and second.startswith("{"))):
-        yield from read_json_lines(path, encoding)
-        return
-    try:
-        found = json.loads(read_text(path, encoding))
-    except json.JSONDecodeError as error:
-        raise InputError(f"{path}, line {error.lineno}: not valid JSON ({error.msg}).") from None
-    if isinstance(found, dict):
-        lists = [value for value in found.values() if isinstance(value, list) and value and isinstance(value[0], dict)]
-        if len(lists) == 1:
-            found = lists[0]
-        elif found and all(isinstance(value, list | dict) for value in found.values()):
-            cells = [list(value.values()) if isinstance(value, dict) else value for value in found.values()]
-            require(len(set(map(len, cells))) == 1, f"{path}: the columns {list(found)} differ in length.")
-            found = [dict(zip(found, row, strict=True)) for row in zip(*cells, strict=True)]
-    for number, record in enumerate(found if isinstance(found, list) else [found], start=1):
-        require(isinstance(record, dict), f"{path}, item {number}: expected an object with the columns as keys.")
-        yield f"{path}, item {number}", record
+def _names_a_dataset(source: Path) -> bool:
+    if source.exists():
+        return any((source / name).is_file() for name in ("dataset_dict.json", "state.json"))
+    is_file_name = suffix_of(source) in (*TABLE_SUFFIXES, *_DELIMITED, *_WORKBOOKS)
+    return not is_file_name and re.fullmatch(r"[\w-]+|\w[\w.-]*/[\w.-]+", str(source)) is not None

@@ -1,51 +1,76 @@
-"""Tables that are grids of cells under a header: CSV, TSV and xlsx."""
+"""Tables that are grids of cells under a header: CSV, TSV and workbooks."""
 
 import csv
-import re
-import zipfile
 from collections.abc import Iterator, Sequence
-from contextlib import closing, suppress
 from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
-from lightning_rationales.data.tables.columns import Columns, cell_text, column_key
+from lightning_rationales.data.tables.cells import cell_text
+from lightning_rationales.data.tables.columns import Columns, Record, column_key
 from lightning_rationales.errors import InputError, require
 from lightning_rationales.files import MAX_LINE_LENGTH, detect_encoding, read_lines
 
-Records = Iterator[tuple[str, dict[str, Any]]]  # each after its place, with cells under matching names
-_Grid = Iterator[tuple[str, Sequence[Any]]]
+_Grid = Iterator[tuple[str, Sequence[Any]]]  # each row after its place
 _HEADER_SEARCH_ROWS = 30
-_DELIMITERS = ",;\t|"
+_NO_HEADER = " If the table has no header, name its columns, as in --data.columns '[label, text]'."
 
 
-def delimited_records(path: Path, columns: Columns, encoding: str | None) -> Records:
+def delimited_records(
+    path: Path, columns: Columns, encoding: str | None, header: Sequence[str] | None
+) -> Iterator[Record]:
+    """Read with `csv`: pandas cannot name a row's line, and its fast parser drops stray quote marks."""
     encoding = encoding or detect_encoding(path)
     csv.field_size_limit(max(csv.field_size_limit(), MAX_LINE_LENGTH))
-    opening = list(islice(read_lines(path, encoding), _HEADER_SEARCH_ROWS))
-
-    def fitness(delimiter: str) -> tuple[int, int]:
-        rows = (next(csv.reader([line[:100_000]], delimiter=delimiter, skipinitialspace=True), []) for line in opening)
-        best = min(rows, key=lambda row: (len(columns.missing_from(row)), not row), default=[])
-        return -len(columns.missing_from(best)), len(best)
-
-    delimiter = max("\t" + _DELIMITERS if ".tsv" in path.suffixes else _DELIMITERS, key=fitness)
-    # A space after the separator is padding only if the header has it too. Otherwise it counts in a text's offsets.
-    header = min(
-        opening, key=lambda line: len(columns.missing_from(line.replace('"', "").split(delimiter))), default=""
-    )
-    spaced, quoted = f"{delimiter} " in header, True
-    if delimiter == "\t":  # many programs write TSV without quoting, and a quote mark is then just text
-        quoted = False
-        with suppress(InputError):
-            quoted = all(_delimited_grid(path, encoding, delimiter, quoted=True, spaced=spaced))
-    return _under_header(_delimited_grid(path, encoding, delimiter, quoted, spaced), columns, path)
+    opening = [line[:100_000] for line in islice(read_lines(path, encoding), _HEADER_SEARCH_ROWS)]
+    separators = "\t,;|" if header or ".tsv" in path.suffixes else ",;\t|"
+    if header:
+        separator = max(separators, key=lambda mark: sum(len(_cells(line, mark)) == len(header) for line in opening))
+        spaced, width = False, len(header)
+    else:
+        separator, line = _header_line(opening, separators, columns)
+        # A space after the separator is padding only if the header has it too. Otherwise it counts in offsets.
+        spaced, width = f"{separator} " in line, len(_cells(line, separator))
+    dialect: dict[str, Any] = {"delimiter": separator, "skipinitialspace": spaced}
+    if separator == "\t" and _quotes_are_text(_delimited_grid(path, encoding, dialect), width):
+        dialect["quotechar"] = None
+    return _under_header(_delimited_grid(path, encoding, dialect), columns, path, header)
 
 
-def _delimited_grid(path: Path, encoding: str, delimiter: str, quoted: bool, spaced: bool) -> _Grid:
-    lines, line = read_lines(path, encoding), 1
-    quote = '"' if quoted else None
-    reader = csv.reader(lines, delimiter=delimiter, quotechar=quote, strict=True, skipinitialspace=spaced)
+def _cells(line: str, separator: str) -> list[str]:
+    return next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])
+
+
+def _header_line(opening: Sequence[str], separators: str, columns: Columns) -> tuple[str, str]:
+    """The separator and the line that together name the most of the wanted columns."""
+
+    def best_line(separator: str) -> str:
+        filled = filter(str.strip, opening)
+        return min(filled, key=lambda line: len(columns.missing_from(_cells(line, separator))), default="")
+
+    def fitness(separator: str) -> tuple[int, int]:
+        cells = _cells(best_line(separator), separator)
+        return -len(columns.missing_from(cells)), len(cells)
+
+    separator = max(separators, key=fitness)
+    return separator, best_line(separator)
+
+
+def _quotes_are_text(quoted: _Grid, width: int) -> bool:
+    """Many programs write TSV without quoting. Read as quoted, it fails, or a cell swallows whole rows."""
+    try:
+        for _, cells in quoted:
+            lines = "\t".join(cells).replace("\r", "\n").split("\n")
+            tabs = {line.count("\t") for line in lines if line}
+            if tabs == {width - 1} and any("\t" in cell for cell in cells):
+                return True
+    except InputError:
+        return True
+    return False
+
+
+def _delimited_grid(path: Path, encoding: str, dialect: dict[str, Any]) -> _Grid:
+    reader, line = csv.reader(read_lines(path, encoding), strict=True, **dialect), 1
     try:
         for cells in reader:
             yield f"{path}, line {line}", cells
@@ -57,48 +82,46 @@ def _delimited_grid(path: Path, encoding: str, delimiter: str, quoted: bool, spa
         ) from None
 
 
-def workbook_records(path: Path, columns: Columns, sheet: str | None) -> Records:
-    from openpyxl import load_workbook
+def workbook_records(path: Path, columns: Columns, sheet: str | None, header: Sequence[str] | None) -> Iterator[Record]:
+    import pandas
+    from python_calamine import CalamineError
 
     try:
-        workbook = load_workbook(path, read_only=True, data_only=True)
-    except (zipfile.BadZipFile, KeyError, OSError, ValueError):
-        raise InputError(f"{path} is not an xlsx workbook, or is damaged.") from None
-    with closing(workbook):
-        sheets = {page.title: page for page in workbook.worksheets}
-        for page in sheets.values():
-            page.reset_dimensions()  # some programs record a wrong size, which would cut the sheet short
-        if sheet is None:
-            fitting = [
-                title
-                for title, page in sheets.items()
-                if any(not columns.missing_from(row) for row in islice(page.values, _HEADER_SEARCH_ROWS))
-            ]
-            require(len(fitting) < 2, f"{path}: the sheets {fitting} all fit. Choose one with --data.sheet.")
-            sheet = (fitting or list(sheets))[0]
-        require(sheet in sheets, f"{path} has no sheet {sheet!r}, only {list(sheets)}.")
-        rows = enumerate(sheets[sheet].values, start=1)
-        yield from _under_header(((f"{path}, row {n}", list(map(_unescaped, row))) for n, row in rows), columns, path)
+        sheets = pandas.read_excel(path, None, header=None, dtype=object, na_filter=False, engine="calamine")
+    except (CalamineError, OSError, ValueError):
+        raise InputError(f"{path} is not a workbook, or is damaged.") from None
+
+    def fits(page: Any) -> bool:
+        opening = page.head(_HEADER_SEARCH_ROWS).to_numpy()
+        return not page.empty if header else any(not columns.missing_from(row) for row in opening)
+
+    if sheet is None:
+        fitting = [title for title, page in sheets.items() if fits(page)]
+        require(len(fitting) < 2, f"{path}: the sheets {fitting} all fit. Choose one with --data.sheet.")
+        sheet = (fitting or list(sheets))[0]
+    require(sheet in sheets, f"{path} has no sheet {sheet!r}, only {list(sheets)}.")
+    rows = enumerate(sheets[sheet].to_numpy().tolist(), start=1)
+    return _under_header(((f"{path}, row {number}", cells) for number, cells in rows), columns, path, header)
 
 
-def _unescaped(cell: Any) -> Any:
-    """Excel stores a control character, such as a carriage return, as `_x000D_`."""
-    return re.sub("_x(00[01][0-9A-F])_", lambda code: chr(int(code[1], 16)), cell) if isinstance(cell, str) else cell
-
-
-def _under_header(grid: _Grid, columns: Columns, path: Path) -> Records:
+def _under_header(grid: _Grid, columns: Columns, path: Path, header: Sequence[Any] | None) -> Iterator[Record]:
     """The rows below the first one that names the wanted columns. Titles and empty rows are passed over."""
     filled = ((place, cells) for place, cells in grid if any(cell_text(cell).strip() for cell in cells))
     opening = list(islice(filled, _HEADER_SEARCH_ROWS))
     require(opening, f"{path} is empty.")
-    missing = [len(columns.missing_from(cells)) for _, cells in opening]
-    if min(missing) < len(columns.required):
-        index = missing.index(min(missing))
-    else:  # no row names any of them: for the message, take the first row that is as wide as the table
+    if header:
+        columns.check(header, f"{path}, as --data.columns names it")
+    else:
+        missing = [len(columns.missing_from(cells)) for _, cells in opening]
         widths = [sum(bool(cell_text(cell)) for cell in cells) for _, cells in opening]
-        index = widths.index(max(widths))
-    keys = columns.keys_of(opening[index][1], opening[index][0])
-    for place, cells in chain(opening[index + 1 :], filled):
+        names_some = min(missing) < len(columns.required)
+        # If no row names any of them, the message quotes the first that is as wide as the table.
+        index = missing.index(min(missing)) if names_some else widths.index(max(widths))
+        place, header = opening[index]
+        columns.check(header, place, hint="" if names_some else _NO_HEADER)
+        opening = opening[index + 1 :]
+    keys = list(map(column_key, header))
+    for place, cells in chain(opening, filled):
         if any(cell_text(cell).strip() for cell in cells[len(keys) :]):
             raise InputError(
                 f"{place}: {len(cells)} cells under a header of {len(keys)}. "
@@ -106,4 +129,4 @@ def _under_header(grid: _Grid, columns: Columns, path: Path) -> Records:
             )
         # Joined exports repeat their header.
         if len(keys) == 1 or not all(column_key(cell) == key for cell, key in zip(cells, keys, strict=False)):
-            yield place, dict(zip(keys, chain(cells, [None] * len(keys)), strict=False))
+            yield Record(place, dict(zip(header, chain(cells, [None] * len(keys)), strict=False)))

@@ -1,25 +1,29 @@
-"""Deciding what a column of labels means."""
+"""Deciding what a column of single labels means: classes, or numbers."""
 
 import re
 from collections import Counter
 from collections.abc import Mapping
 from typing import Literal
 
+from lightning_rationales.data.classes import PLAIN_FORMS, class_key, class_names
 from lightning_rationales.errors import InputError, require
 from lightning_rationales.records import Label
 
-TaskType = Literal["auto", "classification", "regression"]
+TaskType = Literal["auto", "classification", "regression", "multilabel"]
 _CHOOSE = "Set --data.task_type to classification or regression."
-_PLAIN_FORMS = {code: code - 0xFEE0 for code in range(0xFF01, 0xFF5F)} | {ord("−"): ord("-")}  # full-width, and minus
 
 
 def _number(text: str, decimal: str) -> float | None:
     point, thousands = re.escape(decimal), "[, ']" if decimal == "." else "[. ']"
     whole = rf"(?:[1-9]\d{{0,2}}(?:{thousands}\d{{3}})+|\d+)"
-    text = text.translate(_PLAIN_FORMS)
+    text = text.translate(PLAIN_FORMS)
     if not re.fullmatch(rf"[+-]?(?:{whole}(?:{point}\d*)?|{point}\d+)(?:[eE][+-]?\d{{1,2}})?", text):
         return None
     return float(re.sub(thousands, "", text).replace(decimal, "."))
+
+
+def is_number(text: str) -> bool:
+    return any(_number(text, mark) is not None for mark in ".,")
 
 
 def _numbers(places: Mapping[str, str], decimal: str | None) -> dict[str, float]:
@@ -36,10 +40,6 @@ def _numbers(places: Mapping[str, str], decimal: str | None) -> dict[str, float]
                 "Set --data.decimal to . or ,",
             )
     return max(readings.values(), key=len)
-
-
-def _class_key(text: str) -> str:
-    return text.translate(_PLAIN_FORMS).casefold().removesuffix(".")
 
 
 def interpret(
@@ -65,14 +65,6 @@ def interpret(
             raise InputError(f"{places[text]}: the label {text!r} is not a number, or has another decimal mark.")
         return dict(numbers)
 
-    spellings: dict[str | float, list[str]] = {}
-    for text in sorted(counts, key=lambda text: (-counts[text], text)):
-        spellings.setdefault(numbers.get(text, _class_key(text)), []).append(text)
-    meanings: dict[str, Label] = {}
-    for key, texts in spellings.items():
-        name = texts[0] if isinstance(key, str) else f"{key:.15g}"
-        meanings |= dict.fromkeys(texts, name)
-        if len(texts) > 1:
-            notes.append(f"The labels {texts} are read as one class, {name!r}.")
-    require(len(spellings) > 1, f"{next(iter(places.values()))}: every label is {next(iter(counts))!r}.")
-    return meanings
+    classes = class_names(counts, notes, key=lambda text: numbers.get(text, class_key(text)))
+    require(len(set(classes.values())) > 1, f"{next(iter(places.values()))}: every label is {next(iter(counts))!r}.")
+    return dict(classes)

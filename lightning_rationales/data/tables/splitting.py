@@ -2,6 +2,8 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Mapping, Sequence
+from itertools import chain
+from typing import Any
 
 import numpy as np
 from scipy.sparse import coo_array
@@ -18,13 +20,16 @@ def clusters(*keys: Sequence[Hashable]) -> np.ndarray:
     for column in keys:
         first: dict[Hashable, int] = {}
         links += [(row, first.setdefault(key, row)) for row, key in enumerate(column) if key is not None]
-    rows, others = np.array(links).T
+    rows, others = np.array(links, int).reshape(-1, 2).T
     graph = coo_array((np.ones(len(rows), bool), (rows, others)), shape=(len(keys[0]),) * 2)
     return connected_components(graph, directed=False)[1]
 
 
-def strata(labels: Sequence[Label]) -> list[Label]:
-    """The classes, or for regression the quantile in which each target lies."""
+def strata(labels: Sequence[Any]) -> list[Label]:
+    """The classes, each row's rarest label if it has several, or the quantile in which each target lies."""
+    if isinstance(labels[0], tuple):
+        counts = Counter(chain.from_iterable(labels))
+        return [min(names, key=lambda name: (counts[name], name), default="") for names in labels]
     if isinstance(labels[0], str):
         return list(labels)
     count = max(min(_REGRESSION_STRATA, len(labels) // 10), 1)

@@ -1,0 +1,123 @@
+"""Which rows were in which split, by content, so that later versions of the data keep to it."""
+
+import hashlib
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+from lightning_rationales.data.corpus import SPLITS, Corpus
+from lightning_rationales.data.text import tidy
+from lightning_rationales.errors import InputError, check_format
+from lightning_rationales.records import Example
+
+FORMAT_VERSION = 1
+
+
+class Content(NamedTuple):
+    """Hashes of a row. Its label and its id are left out, as they may be corrected."""
+
+    row: str  # of the text with the query
+    text: str
+    group: str = ""
+
+    @classmethod
+    def of(cls, text: str, query: str = "", group: str = "") -> "Content":
+        text_hash = _hash("text", tidy(text).casefold())
+        return cls(_hash(text_hash, tidy(query).casefold()), text_hash, group and _hash("group", group))
+
+
+def _hash(kind: str, value: str) -> str:
+    return hashlib.blake2b(f"{kind} {value}".encode(errors="replace"), digest_size=8).hexdigest()
+
+
+def _first(splits: Iterable[str]) -> str | None:
+    """The split that has the strongest claim: train, then val, then test."""
+    return next(filter(set(splits).__contains__, SPLITS), None)
+
+
+class SplitKeeper:
+    """Places rows as an earlier record demands, if there is one, and makes the record of where they went."""
+
+    def __init__(self, earlier: Mapping[str, Any] | None = None) -> None:
+        self.has_earlier = earlier is not None
+        self._earlier = set() if earlier is None else _parsed(earlier)
+        self._homes: dict[str, set[str]] = defaultdict(set)  # the splits that each hash was in
+        for split, content in self._earlier:
+            for key in filter(None, content):
+                self._homes[key].add(split)
+        self._placed: set[tuple[str, Content]] = set()
+        self._changes: Counter[str] = Counter()
+
+    def links(self, content: Content) -> list[str | None]:
+        """The hashes that tie a row to others. One that was on both sides of the split ties nothing."""
+        sides = ({split == "train" for split in self._homes.get(key, ())} for key in content)
+        return [key if key and len(side) < 2 else None for key, side in zip(content, sides, strict=True)]
+
+    def demanded(self, content: Content, given: str | None, related: str | None) -> str | None:
+        """Where a row must go, if anywhere. `related` is the `home` of all the rows that it is tied to."""
+        before = self._homes.get(content.row, set())
+        if related == "train":
+            return related
+        if before:
+            return given if given in before else _first(before)
+        return "train" if any("train" in self._homes.get(key, ()) for key in content) else related
+
+    def home(self, contents: Iterable[Content]) -> str | None:
+        """The split that the record ties these rows to."""
+        keys = (key for content in contents for key in self.links(content) if key)
+        return _first(split for key in keys for split in self._homes.get(key, ()))
+
+    def add(self, content: Content, split: str, given: str | None) -> None:
+        self._placed.add((split, content))
+        before = self._homes.get(content.row)
+        self._changes["new" if not before else "kept" if split in before else "moved"] += 1
+        self._changes["overruled"] += given not in (None, split)
+
+    def record(self) -> dict[str, Any]:
+        """Plain data, with no text. Rows that are gone stay in it, for they may come back."""
+        trained = {pair for pair in self._placed | self._earlier if pair[0] == "train"}
+        trained_keys = {key for _, content in trained for key in content if key}
+        still_unseen = {pair for pair in self._earlier if trained_keys.isdisjoint(pair[1])}
+        splits = defaultdict(list)
+        for split, content in sorted(self._placed | trained | still_unseen):
+            splits[split].append(" ".join(content).strip())
+        return {"format_version": FORMAT_VERSION, "splits": dict(splits)}
+
+    def report(self, notes: list[str], warnings: list[str]) -> None:
+        if not self.has_earlier:
+            return
+        changes = self._changes
+        gone = {content.row for _, content in self._earlier} - {content.row for _, content in self._placed}
+        notes.append(
+            f"The run's split is kept: {changes['kept']:,} rows are where they were, {changes['new']:,} are new, "
+            f"and {len(gone):,} are gone."
+        )
+        if changes["moved"]:
+            warnings.append(f"Moved to train, as they now share a text or a group with it: {changes['moved']:,} rows.")
+        if changes["overruled"]:
+            warnings.append(f"The run's split overrules the source's for {changes['overruled']:,} rows.")
+        if not changes["kept"] and not changes["moved"]:
+            warnings.append("No row is one of the run's. If their texts were all edited, it may have trained on them.")
+
+
+def _parsed(record: Mapping[str, Any]) -> set[tuple[str, Content]]:
+    try:
+        check_format(record.get("format_version"), FORMAT_VERSION, "The record of the run's split")
+        return {(split, Content(*row.split())) for split, rows in record["splits"].items() for row in rows}
+    except (KeyError, TypeError, AttributeError):
+        raise InputError("The record of the run's split is damaged.") from None
+
+
+def kept_to(corpus: Corpus, keeper: SplitKeeper) -> Corpus:
+    """A corpus whose reader gives each example's split, with the keeper's say in it."""
+
+    def examples() -> Iterator[tuple[str, Example]]:
+        for given, example in corpus.examples:
+            content = Content.of(example.text, example.query)
+            split = keeper.demanded(content, given, keeper.home([content])) or given
+            keeper.add(content, split, given)
+            yield split, example
+        keeper.report(corpus.notes, corpus.warnings)
+
+    return replace(corpus, examples=examples())
