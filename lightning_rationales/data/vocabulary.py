@@ -3,12 +3,14 @@
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
 from tokenizers import Tokenizer
 
 from lightning_rationales.data.text import encodable
 from lightning_rationales.errors import require
 from lightning_rationales.pretrained import fetching
 
+MUCH_UNKNOWN = 0.2  # of the pieces. Text in a language that the encoder knows has almost none
 _REMEMBERED_WORDS = 200_000
 Pieces = list[int]
 
@@ -46,6 +48,9 @@ class Vocabulary:
         for word in set(words).difference(self._known):
             self._known[word] = self.tokenizer.encode(encodable(word), add_special_tokens=False).ids or [self._unknown]
         return [self._known[word] for word in words]
+
+    def count_unknown(self, pieces: np.ndarray) -> int:
+        return int((pieces == self._unknown).sum())
 
     def query_pieces(self, query: str) -> Pieces:
         return self.tokenizer.encode(encodable(" ".join(query.split())), add_special_tokens=False).ids
