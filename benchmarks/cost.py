@@ -36,7 +36,7 @@ def load(given: argparse.Namespace, recipe: str, *flags: str) -> tuple[lr.Ration
         source = ["--data.source", str(given.data / "beer"), "--data.aspect", "aroma"]
     setup = parse("fit", ["-c", recipe, "-c", "cpu", *source, "--model.encoder", given.encoder, *flags])
     data = setup.data()
-    return lr.Rationalizer(**setup.model_arguments(data.task, "fit")), list(islice(data.train_dataloader(), BATCHES))
+    return setup.model(), list(islice(data.train_dataloader(), BATCHES))
 
 
 def stock(kind: Any, name: str, **settings: Any) -> Any:

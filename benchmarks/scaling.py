@@ -19,7 +19,6 @@ import lightning_rationales as lr
 from lightning_rationales.cli.main import main
 from lightning_rationales.data.synthetic import reviews
 from lightning_rationales.experiments.environment import peak_memory_gb
-from lightning_rationales.models.export import export
 
 
 def write_table(folder: Path, rows: int) -> Path:
@@ -68,7 +67,7 @@ if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as scratch, processes:
         os.environ["LIGHTNING_RATIONALES_CACHE"], folder = scratch, Path(scratch)
         small = lr.TableDataModule(str(write_table(folder, 100)), encoder=given.encoder)
-        export(lr.Rationalizer(small.task, given.encoder), small.vocabulary.tokenizer, folder / "model")
+        lr.TrainedModel(lr.Rationalizer(small.task, given.encoder), small.vocabulary).save(folder / "model")
         print_header("GumbelBernoulli on sentences, the whole window", "Work", "Words or rows", "Seconds", "Peak GB")
         for work, sizes in (plan for name in given.tables for plan in plans[name]):
             for size in sizes:

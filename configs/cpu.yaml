@@ -1,4 +1,4 @@
-# A tiny encoder and its learning rates, for a machine without a GPU. Put it after the recipe.
+# A tiny encoder and its learning rates, for a machine without a GPU.
 model:
   encoder: google/bert_uncased_L-2_H-128_A-2
   explainer_lr: 2.0e-4

@@ -15,9 +15,10 @@ from lightning_rationales.data.encoding import Encoded, encode
 from lightning_rationales.data.text import segment
 from lightning_rationales.data.vocabulary import Vocabulary
 from lightning_rationales.errors import InputError, require
-from lightning_rationales.models.export import DESCRIPTION, read_export
+from lightning_rationales.masks import Amount
+from lightning_rationales.models.description import Description
+from lightning_rationales.models.export import DESCRIPTION, TOKENIZER, WEIGHTS, read_export, write_export
 from lightning_rationales.models.rationalizer import Rationalizer
-from lightning_rationales.models.settings import check_sparsity
 from lightning_rationales.records import Example, Label, Prediction
 from lightning_rationales.reports.html import explanation_html
 from lightning_rationales.reports.passages import Passage
@@ -65,10 +66,19 @@ class Explanations(list[Explanation]):
 
 
 class TrainedModel:
-    """What `load` returns."""
+    """What `fit` and `load` return."""
 
-    def __init__(self, model: Rationalizer, vocabulary: Vocabulary) -> None:
+    def __init__(self, model: Rationalizer, vocabulary: Vocabulary, description: Description | None = None) -> None:
         self._model, self._vocabulary, self._task = model, vocabulary, model.task
+        self._description = description or model.description()
+
+    def save(self, folder: str | Path) -> None:
+        """Write the model for `load`, into a folder that is new, empty, or holds an earlier model alone."""
+        folder = Path(folder).expanduser()
+        require(folder.is_dir() or not folder.exists(), f"Cannot save the model as {folder}: it is a file.")
+        others = sorted({path.name for path in folder.glob("*")} - {DESCRIPTION, WEIGHTS, TOKENIZER})
+        require(not others, f"{folder} holds other files, such as {''.join(others[:1])}. Save to a new folder.")
+        write_export(self._model, self._vocabulary.tokenizer, self._description, folder.resolve())
 
     @property
     def labels(self) -> tuple[str, ...]:
@@ -106,7 +116,7 @@ class TrainedModel:
             progress: Show a progress bar.
         """
         if sparsity is not None:
-            check_sparsity(sparsity)
+            Amount(sparsity=sparsity)  # refuses a bad one
         require(batch_size >= 1, f"batch_size must be 1 or more, got {batch_size}.")
         texts = [texts] if isinstance(texts, str) else texts
         pool: list[Encoded | Explanation] = []
@@ -178,16 +188,16 @@ def load(path: str | Path, device: str | torch.device = "cpu", *, trust_code: bo
     Args:
         path: A run's folder, or its `model` folder, wherever that has been moved.
         device: Where to run it, such as "cuda".
-        trust_code: Allow the import of a sampler that is not built in, which runs its module.
+        trust_code: Allow the import of a part that is not built in, which runs its module.
     """
     folder = Path(path).expanduser()
     require(folder.is_dir(), f"{folder}: no such folder. Give a run's folder, or its model folder.")
     if not (folder / DESCRIPTION).exists() and (folder / "model").is_dir():
         folder = folder / "model"
-    model, tokenizer = read_export(folder, trust_code)
+    model, tokenizer, description = read_export(folder, trust_code)
     require(model.sampler.reads_gold != "always", f"{folder} selects the gold rationale, which new text does not have.")
     try:
         model.to(device)
     except (RuntimeError, AssertionError) as error:
         raise InputError(f"Cannot use the device {device!r}: {str(error).splitlines()[0]}") from None
-    return TrainedModel(model, Vocabulary(tokenizer))
+    return TrainedModel(model, Vocabulary(tokenizer), description)

@@ -1,8 +1,39 @@
 """Budgets and rankings over padded rows of units: the one place where they are worked out."""
 
+from dataclasses import dataclass
+
 import numpy as np
 import torch
 from torch import Tensor
+
+from lightning_rationales.errors import require
+
+
+@dataclass(kw_only=True)
+class Amount:
+    """How much to select.
+
+    Args:
+        sparsity: The share of the units to select, π.
+        budget: A number of units to select. When set, it takes the place of `sparsity`.
+    """
+
+    sparsity: float = 0.2
+    budget: int | None = None
+
+    def __post_init__(self) -> None:
+        require(
+            0 < self.sparsity <= 1,
+            f"sparsity is a share of the units, above 0 and at most 1 (0.2 for 20%), got {self.sparsity}.",
+        )
+        require(self.budget is None or self.budget >= 1, f"budget is a number of units, 1 or more, got {self.budget}.")
+
+    def share_and_budget(self, counts: Tensor) -> tuple[Tensor, Tensor]:
+        """π and the number of units to keep, for documents of `counts` units."""
+        if self.budget is None:
+            return torch.full_like(counts, self.sparsity, dtype=torch.float32), budget_for(self.sparsity, counts)
+        budget = counts.clamp(max=self.budget)
+        return budget / counts.clamp(min=1), budget
 
 
 def budget_for(sparsity: float, counts: Tensor) -> Tensor:
@@ -30,3 +61,11 @@ def fit_to_limit(mask: Tensor, ranking: Tensor, sizes: Tensor, room: Tensor) -> 
     order = order.gather(-1, rank_order(mask.detach().gather(-1, order), valid.gather(-1, order)))
     fits = sizes.gather(-1, order).cumsum(-1) <= room[:, None]
     return torch.zeros_like(valid).scatter(-1, order, fits) & valid
+
+
+def pack(kept: Tensor) -> tuple[Tensor, Tensor]:
+    """The places of each row's kept pieces, moved to the front, and which of those slots are filled."""
+    counts = kept.sum(-1)
+    present = torch.arange(int(counts.max()), device=kept.device) < counts[:, None]
+    places = torch.zeros_like(present, dtype=torch.long).masked_scatter(present, kept.nonzero()[:, 1])
+    return places, present

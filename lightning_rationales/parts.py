@@ -1,43 +1,49 @@
-"""Samplers, objectives and terms as plain data: `{class_path, init_args}`."""
+"""Swappable parts as plain data: `{class_path, init_args}`."""
 
 import importlib
 import inspect
 import json
+import os
 from typing import Any
 
-import lightning_rationales
 from lightning_rationales.errors import InputError
 
-PACKAGE = lightning_rationales.__name__
+PACKAGE = "lightning_rationales"
 
 
 def is_built_in(class_path: str) -> bool:
-    module, _, name = class_path.rpartition(".")
-    return module == PACKAGE and name in lightning_rationales.__all__
+    return class_path.rpartition(".")[0] == PACKAGE
+
+
+def class_path_of(kind: type) -> str:
+    """Built-ins go by their public name, which outlives any move between modules."""
+    module = PACKAGE if kind.__module__.startswith(f"{PACKAGE}.") else kind.__module__
+    return f"{module}.{kind.__name__}"
 
 
 def describe(part: object) -> dict[str, Any]:
     """The data that `build` needs to make this part again."""
     kind = type(part)
-    # Built-ins go by their public name, which outlives any move between modules.
-    public = kind.__module__.startswith(f"{PACKAGE}.") and kind.__name__ in lightning_rationales.__all__
     arguments = {}
     for name, parameter in inspect.signature(kind).parameters.items():
         if parameter.kind in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD):
             continue
         try:
-            arguments[name] = json.loads(json.dumps(getattr(part, name)))
+            arguments[name] = json.loads(json.dumps(getattr(part, name), default=os.fspath))
         except (AttributeError, TypeError):
             raise InputError(
                 f"{kind.__name__} cannot be saved: it must store its constructor's argument "
                 f"`{name}` as `self.{name}`, and as plain data (numbers, strings, lists)."
             ) from None
-    return {"class_path": f"{PACKAGE if public else kind.__module__}.{kind.__name__}", "init_args": arguments}
+    return {"class_path": class_path_of(kind), "init_args": arguments}
 
 
 def build(description: dict[str, Any], base: type) -> Any:
-    """Import and construct a described part, which must be a subclass of `base`."""
-    class_path = description["class_path"]
+    return class_of(description["class_path"], base)(**description.get("init_args", {}))
+
+
+def class_of(class_path: str, base: type) -> Any:
+    """Import a part's class, which must be a subclass of `base`."""
     module, _, name = class_path.rpartition(".")
     try:
         kind = getattr(importlib.import_module(module), name)
@@ -48,4 +54,4 @@ def build(description: dict[str, Any], base: type) -> Any:
         ) from None
     if not (isinstance(kind, type) and issubclass(kind, base)):
         raise InputError(f"{class_path} is not a {base.__name__}.")
-    return kind(**description.get("init_args", {}))
+    return kind

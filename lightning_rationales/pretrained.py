@@ -28,3 +28,14 @@ def fetching(name: str) -> Iterator[None]:
         logging.set_verbosity(verbosity)
         if had_bars:
             logging.enable_progress_bar()
+
+
+def have_one_vocabulary(name: str, other: str) -> bool:
+    """Whether two encoders give every piece the same number."""
+    from transformers import AutoTokenizer
+
+    def vocabulary(encoder: str) -> dict[str, int]:
+        with fetching(encoder):
+            return AutoTokenizer.from_pretrained(encoder, trust_remote_code=False).get_vocab()
+
+    return name == other or vocabulary(name) == vocabulary(other)

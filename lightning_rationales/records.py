@@ -96,11 +96,16 @@ class Task:
     label_counts: tuple[int, ...] = ()
     target_range: tuple[float, float] = (0.0, 1.0)
     constant: Label | None = None  # the training set's majority label or mean target
-    lopsided: bool = False  # whether to weight classes and monitor macro F1 unless told otherwise
+    balance_classes: bool = False  # whether to weight classes and monitor macro F1 unless told otherwise
     has_queries: bool = False
     default_query: str | None = ""  # for a text given without one; None when each needs its own
     gold_splits: tuple[str, ...] = ()
     reading: Reading = Reading()
+
+    @property
+    def lopsided(self) -> bool:
+        """The first release's name for `balance_classes`."""
+        return self.balance_classes
 
     @property
     def is_regression(self) -> bool:
@@ -111,11 +116,13 @@ class Task:
         """The validation score that chooses checkpoints by default. It never looks at gold."""
         if self.is_regression:
             return "val/mse"
-        return "val/task_f1_macro" if self.lopsided else "val/task_f1"
+        return "val/task_f1_macro" if self.balance_classes else "val/task_f1"
 
     @classmethod
     def from_dict(cls, saved: dict[str, Any]) -> Task:
         values: dict[str, Any] = {k: tuple(v) if isinstance(v, list) else v for k, v in saved.items()}
+        if "lopsided" in values:  # format 1
+            values["balance_classes"] = values.pop("lopsided")
         return cls(**{**values, "reading": Reading(**saved["reading"])})
 
 
@@ -155,6 +162,36 @@ class Batch(_Tensors):
     def pin_memory(self) -> Self:
         return self._apply(lambda tensor: tensor.pin_memory())
 
+    @property
+    def valid(self) -> Tensor:
+        """`[batch, units]`, bool; False on padding."""
+        return self.unit_sizes > 0
+
+    def gates(self, mask: Tensor) -> Tensor:
+        """Each piece's gate `[batch, length]`: its unit's in `mask`, 1 if it is always read, 0 on padding."""
+        of_unit = mask.gather(1, self.unit.clamp(min=0))
+        return of_unit.where(self.unit >= 0, (self.unit == ALWAYS_READ).to(mask.dtype))
+
+    def unit_means(self, states: Tensor) -> Tensor:
+        """From each piece's state `[batch, length, size]`, each unit's mean `[batch, units, size]`."""
+        owners = self.unit.clamp(min=0)[..., None].expand_as(states)
+        in_units = states * (self.unit >= 0)[..., None]
+        sums = states.new_zeros(*self.unit_sizes.shape, states.shape[-1]).scatter_add(1, owners, in_units)
+        return sums / self.unit_sizes.clamp(min=1)[..., None]
+
+    def repeat(self, times: int) -> Batch:
+        """Each example `times` times over, the copies next to each other."""
+        if times == 1:
+            return self
+        copies = self._apply(lambda tensor: tensor.repeat_interleave(times, dim=0))
+        length = self.pieces.shape[1]
+        copy_number = self.chunks.new_tensor(range(times)).repeat(len(self.chunks))[:, None]
+        rows = copies.chunks // length * times + copy_number
+        copies.chunks = (rows * length + copies.chunks % length).where(copies.chunks >= 0, -1)
+        for name in ("examples", "unit_spans", "indices"):
+            setattr(copies, name, [item for item in getattr(self, name) for _ in range(times)])
+        return copies
+
 
 @dataclass
 class UnitScores(_Tensors):
@@ -190,18 +227,19 @@ class Selection:
     mask: Tensor  # [batch, units] in 0..1: what the predictor reads
     probs: Tensor  # [batch, units]: keep probabilities or marginals; when decoding, the units' ranking
     log_prob: Tensor | None = None  # [batch], for score-function estimators
+    loss: Tensor | None = None  # [batch]: a loss of the sampler's own, such as on gold
 
 
 @dataclass
 class Step:
-    """One training step, as a `LossTerm` sees it."""
+    """One training step, as a `LossTerm` or a `Phase` sees it."""
 
     scores: UnitScores
     selection: Selection
     gold: Tensor  # [batch, units], bool
     has_gold: Tensor  # [batch], bool
     output: Tensor  # [batch, classes] of logits, or [batch] in 0..1 for regression
-    predict: Callable[[Tensor], Tensor]  # the predictor's output under another mask
+    predict: Callable[..., Tensor]  # (mask) or (mask, player): the predictor's output, or that player's
     task_loss: Callable[[Tensor], Tensor]  # [batch]: the task loss of an output
 
 

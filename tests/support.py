@@ -37,6 +37,7 @@ OBJECTIVES = {name: getattr(objectives, name) for name in ("KLPrior", "L0", "Con
     "summed KL": lambda: lr.KLPrior(reduction="sum"),
     "Lagrangian": lambda: lr.ControlledL0(0.0, multiplier_lr=0.1),
 }
+METHODS = {"Joint": lr.Joint, "MCD": lr.MCD, "ThreePlayer": lr.ThreePlayer, "FRESH": lambda: lr.FRESH(teacher_epochs=1)}
 
 
 class Call(NamedTuple):

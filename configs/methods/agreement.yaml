@@ -1,3 +1,3 @@
-# Against collapse: the rationale's prediction must agree with a full-text one (MCD).
+# Against collapse: the rationale's prediction must agree with a full-text one.
 model:
   terms+: [Agreement]

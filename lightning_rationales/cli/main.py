@@ -5,11 +5,11 @@ import io
 import logging
 import os
 import sys
-import warnings
 from collections.abc import Sequence
 from importlib import import_module
 
 from lightning_rationales import __version__
+from lightning_rationales.cli.shortages import explain_shortage
 from lightning_rationales.errors import InputError, TrainingError
 
 _COMMANDS = {
@@ -30,18 +30,6 @@ _EXAMPLES = """examples:
   lr-cli explain runs/reviews --text "The plot is thin. The acting is wonderful."
 
 `lr-cli COMMAND --help` lists a command's options."""
-
-# Lightning's advice that does not apply here.
-_IRRELEVANT_WARNINGS = (
-    ".*does not have many workers",
-    ".*is smaller than the logging interval",
-    ".*exists and is not empty",
-    ".*LeafSpec",
-    ".*it is recommended to use `Trainer.devices=1",
-    ".*but have no logger configured",
-    ".*callbacks used to create the checkpoint need to be provided",
-    ".*There is a wandb run already in progress",
-)
 
 
 class _Messages(logging.Handler):
@@ -87,11 +75,6 @@ def main(arguments: Sequence[str] | None = None) -> int:
     log.setLevel(logging.INFO)
     try:
         module = import_module(f"{__package__}.{_COMMANDS[command][0]}")
-        for name in ("pytorch_lightning", "lightning_fabric", "lightning.pytorch"):
-            logging.getLogger(name).setLevel(logging.WARNING)
-            logging.getLogger(f"{name}.utilities").setLevel(logging.WARNING)  # a later import resets the parent
-        for pattern in _IRRELEVANT_WARNINGS:
-            warnings.filterwarnings("ignore", pattern)
         return module.run(command, arguments[1:])
     except (InputError, TrainingError) as error:
         _say(f"lr-cli: error: {error}")
@@ -101,5 +84,10 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except BrokenPipeError:  # as in `lr-cli explain ... | head`
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 141
+    except Exception as error:
+        if (cause := explain_shortage(error)) is None:
+            raise
+        _say(f"lr-cli: error: {cause}")
+        return 1
     finally:
         log.removeHandler(handler)

@@ -1,14 +1,21 @@
 """`fit`, `validate`, `test` and `predict`."""
 
 from collections.abc import Sequence
+from pathlib import Path
 
 from rich.console import Console
 
+from lightning_rationales.data.modules.base import RationaleDataModule
 from lightning_rationales.experiments.cpu import tune_process
-from lightning_rationales.experiments.run import execute
+from lightning_rationales.experiments.fitting import fit
+from lightning_rationales.experiments.folder import RunFolder
+from lightning_rationales.experiments.results import read_answered
+from lightning_rationales.experiments.run import Run
 from lightning_rationales.experiments.setup import parse
+from lightning_rationales.experiments.starting import choose_folder
+from lightning_rationales.experiments.trainers import is_first_process
 from lightning_rationales.reports import terminal
-from lightning_rationales.reports.passages import label_text
+from lightning_rationales.reports.passages import Case, label_text
 
 _EXAMPLES_SHOWN, _LONGEST_GAP = 3, 160
 _SHORT_ENOUGH = 1500  # characters; a longer text is for the report
@@ -16,17 +23,37 @@ _SHORT_ENOUGH = 1500  # characters; a longer text is for the report
 
 def run(command: str, arguments: Sequence[str]) -> int:
     tune_process()
-    outcome = execute(command, parse(command, arguments))
-    if outcome is None:
-        return 0
+    setup = parse(command, arguments)
+    data = setup.data()
+    folder = choose_folder(command, setup.run_dir, setup.options.ckpt_path, setup.name, setup.config)
+    setup.check(command, folder)
+    model = setup.model()
+    if folder is None:
+        folder = RunFolder.new(setup.name) if is_first_process() else RunFolder(Path("runs"))
+    if command == "fit":
+        fit(model, data, folder.path, config=setup.config, **vars(setup.options), **setup.trainer)
+    else:
+        Run(command, data, folder, setup.config, setup.options, setup.trainer).execute(model)
+    if is_first_process():
+        _show(folder, data)
+    return 0
+
+
+def _show(folder: RunFolder, data: RationaleDataModule) -> None:
     console = Console()
-    terminal.print_scores(console, outcome.scores)
-    if cases := [case for case in outcome.cases if len(case.passage.text) <= _SHORT_ENOUGH][:_EXAMPLES_SHOWN]:
+    terminal.print_scores(console, folder.scores())
+    if cases := _short_cases(folder, data):
         terminal.print_legend(console, ("selected", "gold"))
     for case in cases:
         title = f"{case.id}: predicted {label_text(case.answer, case.confidence)}, labelled {label_text(case.label)}"
         terminal.print_passage(console, title, case.query, case.passage, _LONGEST_GAP)
-    print(f"\nReport: {outcome.folder.path / 'report.html'}")
-    if (outcome.folder.path / "model").is_dir():
-        print(f'Try it: lr-cli explain {outcome.folder.path} --text "..."')
-    return 0
+    print(f"\nReport: {folder.path / 'report.html'}")
+    if folder.model.is_dir():
+        print(f'Try it: lr-cli explain {folder.path} --text "..."')
+
+
+def _short_cases(folder: RunFolder, data: RationaleDataModule) -> list[Case]:
+    split = next((split for split in ("test", "val") if folder.results(split).is_file()), None)
+    answered = read_answered(folder.results(split), data.examples(split)) if split else []
+    short = [pair for pair in answered if len(pair[0].text) <= _SHORT_ENOUGH]
+    return [Case.of(*pair) for pair in short[:_EXAMPLES_SHOWN]]

@@ -9,7 +9,7 @@ from torch.utils.data import Dataset, DistributedSampler, SequentialSampler
 
 from lightning_rationales.data.cache import CachedSplit
 from lightning_rationales.data.encoding import Encoded
-from lightning_rationales.records import ALWAYS_READ, PADDING, Batch
+from lightning_rationales.records import ALWAYS_READ, PADDING, Batch, Label
 
 _BATCHES_A_POOL = 25  # sorted together; more gives less padding and less randomness
 _MAX_EVALUATION_PIECES = 65536  # so that one very long document is not padded against many others
@@ -20,59 +20,90 @@ def collate(
     rows: Sequence[Encoded], labels: Sequence[str], indices: Sequence[int], hide_gold: Container[int] = ()
 ) -> Batch:
     """Pad to the longest row. The examples at the indices in `hide_gold` lose their gold."""
-    length, width = max(map(len, rows)), max(len(row.units) for row in rows)
-    pieces, segments = np.zeros((2, len(rows), length), np.int64)
-    unit = np.full((len(rows), length), PADDING)
-    unit_sizes, sentence = np.zeros((2, len(rows), width), np.int64)
-    gold, has_gold = np.zeros((len(rows), width), bool), np.zeros(len(rows), bool)
-    chunks = []
-    for number, (row, index) in enumerate(zip(rows, indices, strict=True)):
-        start, end, count = len(row.before), len(row.before) + len(row.pieces), len(row.units)
-        pieces[number, : len(row)] = np.concatenate([row.before, row.pieces, row.after])
-        if row.second_segment >= 0:
-            segments[number, row.second_segment : len(row)] = 1
-        unit[number, : len(row)] = ALWAYS_READ
-        unit[number, start:end] = np.repeat(np.arange(count), row.unit_sizes)
-        unit_sizes[number, :count] = row.unit_sizes
-        sentence[number, 1:count] = np.isin(row.units[1:, 0], row.example.sentences[:, 0]).cumsum()
-        places = np.arange(len(row)) + number * length
-        for first, last in pairwise(row.chunk_edges + start):
-            chunks.append(np.concatenate([places[:start], places[first:last], places[end:]]))
-        if row.example.gold and index not in hide_gold:
-            gold_before = np.append(0, np.cumsum(row.example.word_mask(row.example.gold)))
-            gold[number, :count] = gold_before[row.units[:, 1]] > gold_before[row.units[:, 0]]
-            has_gold[number] = gold_before[-1] > 0
-    padded_chunks = np.full((len(chunks), max(map(len, chunks))), -1)
-    for number, chunk in enumerate(chunks):
-        padded_chunks[number, : len(chunk)] = chunk
-    answers = [row.example.label for row in rows]
-    if labels:
-        targets = np.array([-1 if answer is None else labels.index(answer) for answer in answers])
-    else:
-        targets = np.array(answers, np.float32)
-    arrays = (pieces, segments, unit, padded_chunks, unit_sizes, sentence, gold, has_gold, targets)
+    length = max(map(len, rows))
+    shows_gold = [index not in hide_gold and _has_gold(row) for row, index in zip(rows, indices, strict=True)]
+    has_gold = torch.tensor(shows_gold)
+    chunks = [places + number * length for number, row in enumerate(rows) for places in _chunk_places(row)]
     return Batch(
-        *map(torch.from_numpy, arrays),  # type: ignore[arg-type]
-        seeds=torch.tensor([row.seed for row in rows]),  # type: ignore[misc]
+        pieces=_padded([np.concatenate([row.before, row.pieces, row.after]) for row in rows]),
+        segments=_padded([_segments(row) for row in rows]),
+        unit=_padded([_unit_of_each_piece(row) for row in rows], PADDING),
+        chunks=_padded(chunks, -1),
+        unit_sizes=_padded([row.unit_sizes for row in rows]),
+        sentence=_padded([_sentence_of_each_unit(row) for row in rows]),
+        gold=_padded([_gold_units(row) for row in rows]).bool() & has_gold[:, None],
+        has_gold=has_gold,
+        targets=_targets([row.example.label for row in rows], labels),
+        seeds=torch.tensor([row.seed for row in rows]),
         examples=[row.example for row in rows],
         unit_spans=[row.units for row in rows],
         indices=list(indices),
     )
 
 
+def _padded(rows: Sequence[np.ndarray], padding: int = 0) -> torch.Tensor:
+    table = np.full((len(rows), max(map(len, rows))), padding, np.int64)
+    for number, row in enumerate(rows):
+        table[number, : len(row)] = row
+    return torch.from_numpy(table)
+
+
+def _segments(row: Encoded) -> np.ndarray:
+    has_second_segment = row.second_segment >= 0
+    return has_second_segment & (np.arange(len(row)) >= row.second_segment)
+
+
+def _unit_of_each_piece(row: Encoded) -> np.ndarray:
+    in_document = np.repeat(np.arange(len(row.units)), row.unit_sizes)
+    return np.pad(in_document, (len(row.before), len(row.after)), constant_values=ALWAYS_READ)
+
+
+def _sentence_of_each_unit(row: Encoded) -> np.ndarray:
+    begins_a_sentence = np.isin(row.units[1:, 0], row.example.sentences[:, 0])
+    return np.append(0, begins_a_sentence.cumsum())
+
+
+def _has_gold(row: Encoded) -> bool:
+    return any(start < end for start, end in row.example.gold or ())
+
+
+def _gold_units(row: Encoded) -> np.ndarray:
+    """A unit is gold if any of its words is."""
+    gold_words_before = np.append(0, np.cumsum(row.example.word_mask(row.example.gold)))
+    starts, ends = row.units.T
+    return gold_words_before[ends] > gold_words_before[starts]
+
+
+def _chunk_places(row: Encoded) -> Iterator[np.ndarray]:
+    """Each chunk as places in its row: a stretch of the document, between the query and the last special tokens."""
+    before, document, after = np.split(np.arange(len(row)), [len(row.before), len(row) - len(row.after)])
+    for first, last in pairwise(row.chunk_edges):
+        yield np.concatenate([before, document[first:last], after])
+
+
+def _targets(answers: Sequence[Label | None], labels: Sequence[str]) -> torch.Tensor:
+    if not labels:
+        return torch.from_numpy(np.array(answers, np.float32))
+    return torch.tensor([-1 if answer is None else labels.index(answer) for answer in answers])
+
+
 def evaluation_batches(lengths: np.ndarray, batch_size: int) -> list[list[int]]:
     """From the longest examples to the shortest, so that a lack of memory shows at once."""
-    order, batches = np.argsort(-lengths, kind="stable").tolist(), []
+    order = np.argsort(-lengths, kind="stable").tolist()
+    batches = []
     start = 0
     while start < len(order):
-        size = max(min(batch_size, _MAX_EVALUATION_PIECES // int(lengths[order[start]])), 1)
+        fitting = _MAX_EVALUATION_PIECES // int(lengths[order[start]])
+        size = max(min(batch_size, fitting), 1)
         batches.append(order[start : start + size])
         start += size
     return batches
 
 
 def training_batches(lengths: np.ndarray, batch_size: int, rng: np.random.Generator) -> list[list[int]]:
-    order, pool_size, batches = rng.permutation(len(lengths)), batch_size * _BATCHES_A_POOL, []
+    order = rng.permutation(len(lengths))
+    pool_size = batch_size * _BATCHES_A_POOL
+    batches = []
     for start in range(0, len(order), pool_size):
         pool = order[start : start + pool_size]
         pool = pool[np.argsort(lengths[pool], kind="stable")].tolist()
@@ -91,17 +122,22 @@ class BatchPlanner(DistributedSampler):
     ) -> None:
         super().__init__(lengths, world_size, rank, shuffle=seed is not None, seed=seed or 0)  # type: ignore[arg-type]
         self.lengths, self.batch_size, self.epoch = lengths, batch_size, epoch
+        self.already_done = 0  # batches of the next epoch that an interrupted run has trained on
 
     def _plans(self) -> list[Plan]:
         if self.shuffle:
             batches = training_batches(self.lengths, self.batch_size, np.random.default_rng([self.seed, self.epoch]))
         else:
             batches = evaluation_batches(self.lengths, self.batch_size)
-        plans = [(batch, False) for batch in batches] + [(batches[-1], True)] * (-len(batches) % self.num_replicas)
+        filler_needed = -len(batches) % self.num_replicas
+        plans = [(batch, False) for batch in batches] + [(batches[-1], True)] * filler_needed
         return plans[self.rank :: self.num_replicas]
 
     def __iter__(self) -> Iterator[Plan]:
-        yield from self._plans()  # lazily, as Lightning may set the epoch after it makes the iterator
+        # Lazily, as Lightning may set the epoch after it makes the iterator.
+        remaining = self._plans()[self.already_done :]
+        self.already_done = 0
+        yield from remaining
 
     def __len__(self) -> int:
         return len(self._plans())

@@ -155,6 +155,10 @@ class CachedSplit:
     def column(self, name: str) -> np.ndarray:
         return self._table[name].to_numpy()
 
+    @property
+    def most_units(self) -> int:
+        return int(max(np.diff(chunk.offsets).max(initial=0) for chunk in self._table["unit_sizes"].chunks))
+
     def __len__(self) -> int:
         return self._table.num_rows
 

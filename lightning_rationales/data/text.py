@@ -47,7 +47,8 @@ def find_words(text: str, place: str = "The text") -> np.ndarray:
     return words
 
 
-def segment(text: str, language: str, place: str) -> Segmented:
+def segment(text: str, language: str = "en", place: str = "The text") -> Segmented:
+    """A text with its words and sentences, as an `Example` takes them. `place` names it in errors."""
     words = find_words(text, place)
     if not len(words):
         return text, words, words

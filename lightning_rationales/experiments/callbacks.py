@@ -1,4 +1,4 @@
-"""Checkpoints, early stopping, and the files and lines that a run produces as it goes."""
+"""Checkpoints, early stopping, and the lines that a run produces as it goes."""
 
 import logging
 import time
@@ -10,11 +10,9 @@ from pytorch_lightning import Callback, LightningModule, Trainer
 from pytorch_lightning.callbacks import EarlyStopping, ModelCheckpoint
 from pytorch_lightning.plugins.io import TorchCheckpointIO
 
-from lightning_rationales.data.results import write_results
 from lightning_rationales.experiments.folder import RunFolder
 from lightning_rationales.files import atomic
-from lightning_rationales.metrics.metric import gather_objects
-from lightning_rationales.records import Batch, Prediction
+from lightning_rationales.records import Batch
 
 log = logging.getLogger(__name__)
 
@@ -25,8 +23,8 @@ class WholeCheckpoints(TorchCheckpointIO):
     """Renames a checkpoint into place. Lightning's copies it, if the temporary folder is on another disk."""
 
     def save_checkpoint(self, checkpoint: dict[str, Any], path: Any, storage_options: Any = None) -> None:
-        with atomic(Path(path)) as scratch:
-            torch.save(checkpoint, scratch)
+        with atomic(Path(path)) as scratch, scratch.open("wb") as stream:  # given a path, torch hides a full disk
+            torch.save(checkpoint, stream)
 
 
 class _Checkpoint(ModelCheckpoint):
@@ -43,9 +41,10 @@ class BestCheckpoint(_Checkpoint):
     def __init__(self, folder: RunFolder, monitor: str, mode: str) -> None:
         super().__init__(folder.best.parent, folder.best.stem, monitor, mode=mode, enable_version_counter=False)
 
-    def on_train_epoch_end(self, trainer: Trainer, module: LightningModule) -> None:
-        if self.monitor in trainer.callback_metrics:  # the trainer may be told not to validate
-            super().on_train_epoch_end(trainer, module)
+    def _should_skip_saving_checkpoint(self, trainer: Any) -> bool:
+        has_score = self.monitor in trainer.callback_metrics  # the trainer may be told not to validate
+        counts = has_score and not trainer.lightning_module.in_preliminary_stage
+        return not counts or super()._should_skip_saving_checkpoint(trainer)
 
 
 class LastCheckpoint(_Checkpoint):
@@ -65,6 +64,9 @@ class StopEarly(EarlyStopping):
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         super().load_state_dict(state_dict | {"patience": self.patience})
+
+    def _should_skip_check(self, trainer: Any) -> bool:
+        return trainer.lightning_module.in_preliminary_stage or super()._should_skip_check(trainer)
 
     def on_train_start(self, trainer: Trainer, module: LightningModule) -> None:
         trainer.should_stop = self.wait_count >= self.patience
@@ -89,29 +91,31 @@ class EpochLog(Callback):
     def on_train_start(self, trainer: Trainer, module: LightningModule) -> None:
         if trainer.is_global_zero and 0 < (steps := trainer.estimated_stepping_batches) < _FEW_STEPS:
             log.warning("Training takes only %d steps, which may be too few. Raise --trainer.max_epochs.", steps)
+        self.on_train_epoch_start(trainer, module)  # a run that resumes in mid-epoch has none
 
     def on_train_epoch_start(self, trainer: Trainer, module: LightningModule) -> None:
         self._started = time.monotonic()
         self._steps: list[torch.Tensor] = []
         self._score = None
 
-    def on_validation_end(self, trainer: Trainer, module: LightningModule) -> None:
-        self._score = trainer.callback_metrics.get(self.monitor)
+    def on_validation_end(self, trainer: Trainer, module: Any) -> None:
+        self._score = None if module.in_preliminary_stage else trainer.callback_metrics.get(self.monitor)
 
     def on_train_batch_end(self, trainer: Trainer, module: LightningModule, *_: Any) -> None:
         names = ("train/task_loss", "train/sparsity_loss", "train/kept")
         self._steps.append(torch.stack([trainer.callback_metrics[name] for name in names]))
 
-    def on_train_epoch_end(self, trainer: Trainer, module: LightningModule) -> None:
-        if not getattr(self, "_steps", None):
+    def on_train_epoch_end(self, trainer: Trainer, module: Any) -> None:
+        if not self._steps:
             return
         seconds = time.monotonic() - self._started
         self.seconds += seconds
         task, sparsity, kept = torch.stack(self._steps).mean(0).tolist()
         if trainer.is_global_zero:
             checked = "" if self._score is None else f", {self.monitor} {self._score:.4f}"
-            line = "Epoch %d: task loss %.4f, sparsity loss %.4f, kept %.2f%s (%.0f s)"
-            log.info(line, trainer.current_epoch, task, sparsity, kept, checked, seconds)
+            stage = " (a preliminary stage)" * module.in_preliminary_stage
+            line = "Epoch %d%s: task loss %.4f, sparsity loss %.4f, kept %.2f%s (%.0f s)"
+            log.info(line, trainer.current_epoch, stage, task, sparsity, kept, checked, seconds)
 
     def state_dict(self) -> dict[str, Any]:
         return {"seconds": self.seconds}
@@ -120,26 +124,12 @@ class EpochLog(Callback):
         self.seconds = state_dict["seconds"]
 
 
-class ResultsWriter(Callback):
-    """Writes a final evaluation's predictions, from all processes, once each and in the data's order."""
+class KeepPredictions(Callback):
+    """Scores the predictions of `Trainer.predict`, which the model only hands back."""
 
-    def __init__(self, folder: RunFolder) -> None:
-        self.folder = folder
-        self._predictions: dict[int, Prediction] = {}
+    def on_predict_batch_end(self, trainer: Trainer, module: Any, outputs: Any, batch: Batch, *_: Any) -> None:
+        if not batch.is_filler:
+            module.evaluation.keep(batch, outputs)
 
-    def _keep(self, trainer: Trainer, module: LightningModule, outputs: Any, batch: Batch, *_: Any) -> None:
-        if trainer.state.fn != "fit" and not batch.is_filler:
-            predictions = outputs["predictions"] if isinstance(outputs, dict) else outputs
-            self._predictions.update(zip(batch.indices, predictions, strict=True))
-
-    def _write(self, trainer: Trainer, module: LightningModule) -> None:
-        if trainer.state.fn == "fit":
-            return
-        found = {index: said for share in gather_objects(self._predictions) for index, said in share.items()}
-        self._predictions = {}
-        if trainer.is_global_zero:
-            split = "val" if trainer.state.fn == "validate" else "test"
-            write_results(self.folder.results(split), (found[index] for index in sorted(found)))
-
-    on_validation_batch_end = on_test_batch_end = on_predict_batch_end = _keep  # type: ignore[assignment]
-    on_validation_end = on_test_end = on_predict_end = _write  # type: ignore[assignment]
+    def on_predict_end(self, trainer: Trainer, module: Any) -> None:
+        module.evaluation.finish(module)

@@ -5,8 +5,10 @@ The stacking is ours, not jsonargparse's, which lets the arguments of a replaced
 
 import copy
 import difflib
+import logging
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
+from itertools import combinations
 from pathlib import Path
 from typing import Any
 
@@ -17,21 +19,28 @@ from lightning_rationales.errors import InputError, check_format, require
 from lightning_rationales.files import read_text
 from lightning_rationales.parts import PACKAGE
 
+log = logging.getLogger(__name__)
+
 Config = dict[str, Any]
 FORMAT_VERSION = 1
-PART_KEYS = ("data", "model.sampler", "model.objective")
+BACKBONE_KEYS = ("model.backbone", "model.predictor_backbone")  # each a part, or a list of them
+PART_KEYS = ("data", "model.sampler", "model.objective", "model.method", *BACKBONE_KEYS)
+_MEMBER_KEY = re.compile(
+    r"(?P<list>model\.(?:terms|backbone|predictor_backbone))\.(?P<name>[A-Z]\w*|\d+)(?:\.(?P<argument>.+))?"
+)
 
+TRAINER_DEFAULTS: Config = {
+    "max_epochs": 10,
+    "devices": 1,
+    "gradient_clip_val": 1.0,
+    "num_sanity_val_steps": 0,
+    "log_every_n_steps": 10,
+    "enable_model_summary": False,
+}
 # What every run starts from: Sparse IB on one device.
 DEFAULTS: Config = {
     "model": {"sampler": "GumbelBernoulli", "objective": "KLPrior"},
-    "trainer": {
-        "max_epochs": 10,
-        "devices": 1,
-        "gradient_clip_val": 1.0,
-        "num_sanity_val_steps": 0,
-        "log_every_n_steps": 10,
-        "enable_model_summary": False,
-    },
+    "trainer": TRAINER_DEFAULTS,
 }
 
 
@@ -90,6 +99,33 @@ def stack(configs: Iterable[Mapping[str, Any]]) -> Config:
     return stacked
 
 
+def read_in_order(paths: Sequence[Path]) -> list[Config]:
+    """The configs, with each shipped recipe before the overlays, which it would otherwise undo."""
+    ours = {path.resolve() for path in shipped().values()}
+    given = [(path, read(path)) for path in paths]
+    is_shipped_recipe = [path.resolve() in ours and is_recipe(config) for path, config in given]
+    reordered = max((index + 1 for index, is_one in enumerate(is_shipped_recipe) if is_one), default=0)
+    given[:reordered] = sorted(given[:reordered], key=lambda item: not is_recipe(item[1]))
+    for (overlay_path, overlay), (path, config) in combinations(given, 2):
+        is_undone = overlay_path.resolve() in ours and not is_recipe(overlay) and is_recipe(config)
+        if is_undone and (undone := _differing(overlay, config)):
+            log.warning("%s comes after %s, and undoes its %s.", path, overlay_path.stem, ", ".join(undone))
+    return [config for _, config in given]
+
+
+def is_recipe(config: Config) -> bool:
+    data = config.get("data")
+    return isinstance(data, str) or (isinstance(data, dict) and "class_path" in data)
+
+
+def _differing(earlier: Config, later: Config) -> list[str]:
+    keys = []
+    for section in ("model", "trainer"):
+        old, new = earlier.get(section) or {}, later.get(section) or {}
+        keys += [f"{section}.{key}" for key in old if key in new and new[key] != old[key]]
+    return keys
+
+
 def assign(config: Config, key: str, value: Any) -> None:
     """Set a dotted key, such as `model.sampler.temperature` or `model.terms.Continuity.weight`.
 
@@ -98,27 +134,50 @@ def assign(config: Config, key: str, value: Any) -> None:
     """
     value = copy.deepcopy(value)
     part = next((name for name in PART_KEYS if key == name or key.startswith(f"{name}.")), None)
-    if part is not None:
+    if member := _MEMBER_KEY.fullmatch(key):
+        _assign_to_member(config, member["list"], member["name"], member["argument"], value)
+    elif key.removesuffix("+") == "model.terms" or (key in BACKBONE_KEYS and isinstance(value, list)):
+        _assign_plainly(config, key, None if value is None else _parts(value, key))
+    elif part is not None:
         parent, name = _parent(config, part)
         argument = key.removeprefix(part).removeprefix(".")
-        parent[name] = _merged_part(parent.get(name), {argument: value} if argument else value, part)
-    elif key.startswith("model.terms."):
-        name, _, argument = key.removeprefix("model.terms.").partition(".")
-        terms = config.get("model", {}).get("terms") or []
-        matching = [i for i, term in enumerate(terms) if name in (str(i), term["class_path"].rpartition(".")[2])]
-        require(len(matching) == 1, f"{key}: model.terms must hold exactly one term called {name}.")
-        terms[matching[0]] = _merged_part(terms[matching[0]], {argument: value} if argument else value, key)
+        old = parent.get(name)
+        if isinstance(old, list):
+            require(
+                argument in ("", "class_path"), f"{key}: {part} is a list. Name the member, as in {part}.0.{argument}."
+            )
+            old = None
+        parent[name] = _merged_part(old, {argument: value} if argument else value, part)
     elif isinstance(value, dict) and (key in ("model", "trainer", "wandb")):
         for inner, setting in value.items():
             assign(config, f"{key}.{inner}", setting)
     else:
-        parent, name = _parent(config, key.removesuffix("+"))
-        if key.startswith("model.terms") and value is not None:
-            value = [_merged_part(None, term, key) for term in _listed(value)]
-            require(
-                all(term and "class_path" in term for term in value), "Every one of model.terms needs a class_path."
-            )
-        parent[name] = [*_listed(parent.get(name) or []), *_listed(value)] if key.endswith("+") else value
+        _assign_plainly(config, key, value)
+
+
+def addresses_a_part(key: str) -> bool:
+    """Whether a key chooses a class or reaches into a list of parts, which only `assign` can do."""
+    chooses = key.removesuffix(".class_path") in (*PART_KEYS, "model.terms", "model.terms+")
+    return chooses or bool(_MEMBER_KEY.fullmatch(key))
+
+
+def _assign_plainly(config: Config, key: str, value: Any) -> None:
+    parent, name = _parent(config, key.removesuffix("+"))
+    parent[name] = [*_listed(parent.get(name) or []), *_listed(value)] if key.endswith("+") else value
+
+
+def _assign_to_member(config: Config, key: str, name: str, argument: str | None, value: Any) -> None:
+    parent, last = _parent(config, key)
+    members = _listed(parent.get(last) or [])
+    matching = [i for i, part in enumerate(members) if name in (str(i), part["class_path"].rpartition(".")[2])]
+    require(len(matching) == 1, f"{key} must hold exactly one part called {name}.")
+    members[matching[0]] = _merged_part(members[matching[0]], {argument: value} if argument else value, key)
+
+
+def _parts(value: Any, key: str) -> list[Config | None]:
+    members = [_merged_part(None, member, key) for member in _listed(value)]
+    require(all(part and "class_path" in part for part in members), f"Every one of {key} needs a class_path.")
+    return members
 
 
 def _listed(value: Any) -> list[Any]:

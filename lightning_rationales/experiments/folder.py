@@ -3,7 +3,7 @@
 import json
 import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass
 from datetime import datetime
 from itertools import count
@@ -16,10 +16,12 @@ from filelock import FileLock, Timeout
 from lightning_rationales.errors import InputError, require
 from lightning_rationales.experiments import configs
 from lightning_rationales.experiments.configs import Config
-from lightning_rationales.files import write_text
+from lightning_rationales.experiments.recorded import same_settings
+from lightning_rationales.files import atomic, write_text
 
 # Changing these does not make it another run, so a run can be resumed with more epochs or devices.
 _MAY_CHANGE = ("trainer", "patience", "wandb")
+_FILES_OF_A_RUN = ("config.yaml", "checkpoints", "model", "metrics.json", "metrics.csv", "report.html", "run.json")
 
 
 @dataclass(frozen=True)
@@ -28,9 +30,26 @@ class RunFolder:
 
     @classmethod
     def new(cls, name: str) -> "RunFolder":
+        """A folder that no other run can have, because making it is what reserves it."""
         stem = Path("runs") / name / f"{datetime.now():%Y-%m-%d_%H-%M-%S}"
-        paths = (stem if n == 1 else stem.with_name(f"{stem.name}_{n}") for n in count(1))
-        return cls(next(path for path in paths if not path.exists()))
+        for number in count(1):
+            folder = cls(stem if number == 1 else stem.with_name(f"{stem.name}_{number}"))
+            with suppress(FileExistsError):
+                folder.make(exist_ok=False)
+                break
+        return folder
+
+    @classmethod
+    def of_checkpoint(cls, path: Path) -> "RunFolder":
+        return cls(path.resolve().parent.parent)
+
+    def make(self, exist_ok: bool) -> None:
+        try:
+            self.path.mkdir(parents=True, exist_ok=exist_ok)
+        except OSError as error:
+            if isinstance(error, FileExistsError) and self.path.is_dir():
+                raise
+            raise InputError(f"Cannot make the run folder {self.path}: {error.strerror}.") from None
 
     @property
     def config(self) -> Path:
@@ -58,6 +77,19 @@ class RunFolder:
         return self.path / "run.json"
 
     @property
+    def environment(self) -> Path:
+        return self.path / "environment.json"
+
+    @property
+    def model(self) -> Path:
+        return self.path / "model"
+
+    @property
+    def data_hash(self) -> str | None:
+        """That of the data which the run began with."""
+        return _read_json(self.environment).get("data_sha256")
+
+    @property
     def lock(self) -> FileLock:
         return FileLock(self.path / ".lock")
 
@@ -68,51 +100,81 @@ class RunFolder:
         return json.loads(self.metrics.read_text(encoding="utf-8"))
 
     def read_facts(self) -> dict[str, Any]:
-        return json.loads(self.facts.read_text(encoding="utf-8")) if self.facts.is_file() else {}
+        return _read_json(self.facts)
 
     def was_made_by(self, config: Config, ignoring: tuple[str, ...] = _MAY_CHANGE) -> bool:
         def essence(whole: Config) -> Config:
             return {key: value for key, value in whole.items() if key not in ignoring}
 
-        return self.config.is_file() and _is_within(essence(configs.read(self.config)), essence(config))
+        return self.config.is_file() and same_settings(essence(configs.read(self.config)), essence(config))
+
+    def is_unfinished(self, config: Config) -> bool:
+        """Whether it holds this very run, broken off after a checkpoint."""
+        return self.last.exists() and not self.metrics.exists() and self.was_made_by(config)
+
+    def require_free(self, config: Config) -> None:
+        """Refuse a folder that holds a run, unless that broke off before it had anything to keep."""
+        if not any((self.path / name).exists() for name in _FILES_OF_A_RUN):
+            return
+        has_results = any(path.exists() for path in (self.last, self.model, self.metrics))
+        began_here = self.was_made_by(config) or (self.environment.exists() and not self.best.exists())
+        hint = f" To resume it, give its config.yaml and --ckpt_path {self.last}." if self.last.exists() else ""
+        require(
+            began_here and not has_results,
+            f"{self.path} already holds a run, which is never overwritten. Choose another --run_dir.{hint}",
+        )
 
     @contextmanager
     def claim(self, config: Config, resuming: bool) -> Iterator[None]:
         """Hold the folder for one process, and record the config in it."""
-        existed = self.path.exists()
+        self.make(exist_ok=True)
+        was_empty = not any(self.path.iterdir())
         try:
-            self.path.mkdir(parents=True, exist_ok=True)
             held = self.lock.acquire(timeout=0)
         except Timeout:
             raise InputError(f"Another process is using the run folder {self.path}.") from None
         except OSError as error:
-            raise InputError(f"Cannot make the run folder {self.path}: {error.strerror}.") from None
-        with held:
+            raise InputError(f"Cannot write in the run folder {self.path}: {error.strerror}.") from None
+        with held, self._undone_on_failure() if resuming else nullcontext():
             if not resuming:
-                self.require_free()
+                self.require_free(config)
+                self.best.unlink(missing_ok=True)
+                self.curves.unlink(missing_ok=True)
+            remove_scratch_files(self.path)
+            remove_scratch_files(self.last.parent)
             saved = {"format_version": configs.FORMAT_VERSION} | config
             write_text(self.config, yaml.safe_dump(saved, sort_keys=False, allow_unicode=True))
             self.metrics.unlink(missing_ok=True)
             try:
                 yield
             except InputError:
-                if not (existed or self.last.exists()):
-                    shutil.rmtree(self.path)  # nothing was learned, and the mended command needs the name
+                if was_empty and not self.last.exists() and not Path.cwd().is_relative_to(self.path.resolve()):
+                    shutil.rmtree(self.path)  # nothing was learned
                 raise
 
-    def require_free(self) -> None:
-        names = ("config.yaml", "checkpoints", "model", "metrics.json", "metrics.csv", "report.html", "run.json")
-        hint = f" To resume it, give its config.yaml and --ckpt_path {self.last}." if self.last.exists() else ""
-        require(
-            not any((self.path / name).exists() for name in names),
-            f"{self.path} already holds a run, which is never overwritten. Choose another --run_dir.{hint}",
-        )
+    @contextmanager
+    def _undone_on_failure(self) -> Iterator[None]:
+        """Put the records back as they were, if resuming fails before it has a new checkpoint."""
+        checkpoint = self.last.stat().st_mtime_ns
+        records = {path: path.read_bytes() for path in (self.config, self.curves, self.metrics) if path.exists()}
+        try:
+            yield
+        except BaseException:
+            if self.last.stat().st_mtime_ns == checkpoint:
+                for path, content in records.items():
+                    with atomic(path) as scratch:
+                        scratch.write_bytes(content)
+            raise
 
 
-def _is_within(saved: Any, current: Any) -> bool:
-    """Equal, but for settings that did not exist when `saved` was written."""
-    if isinstance(saved, dict) and isinstance(current, dict):
-        return all(key in current and _is_within(value, current[key]) for key, value in saved.items())
-    if isinstance(saved, list) and isinstance(current, list):
-        return len(saved) == len(current) and all(map(_is_within, saved, current))
-    return bool(saved == current)
+def remove_scratch_files(folder: Path) -> None:
+    """What `atomic` leaves when its process is killed."""
+    for path in folder.glob("." + "[0-9a-f]" * 8 + ".*"):
+        shutil.rmtree(path) if path.is_dir() else path.unlink()
+
+
+def _read_json(path: Path) -> dict[str, Any]:
+    try:
+        return json.loads(path.read_text(encoding="utf-8")) if path.is_file() else {}
+    except ValueError as error:
+        raise InputError(f"{path} is damaged: {error}") from None

@@ -3,7 +3,7 @@
 import logging
 import time
 from contextlib import ExitStack
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -11,113 +11,147 @@ from pytorch_lightning import Callback, Trainer
 from pytorch_lightning.loggers import WandbLogger
 
 from lightning_rationales.data.modules.base import RationaleDataModule
+from lightning_rationales.errors import require
 from lightning_rationales.experiments import callbacks, tracking
-from lightning_rationales.experiments.curves import CurveLogger, read_curves
-from lightning_rationales.experiments.environment import describe_environment, peak_memory_gb
+from lightning_rationales.experiments.configs import Config
+from lightning_rationales.experiments.curves import CurveLogger
+from lightning_rationales.experiments.environment import describe_environment
+from lightning_rationales.experiments.finishing import Finished, finish, trained_model
 from lightning_rationales.experiments.folder import RunFolder
-from lightning_rationales.experiments.results import read_answered
-from lightning_rationales.experiments.setup import Setup
+from lightning_rationales.experiments.starting import Start, find_start
+from lightning_rationales.experiments.termination import StopOnSigterm
+from lightning_rationales.experiments.trainers import build_trainer, quiet_lightning
 from lightning_rationales.files import write_json
-from lightning_rationales.metrics.counts import total
-from lightning_rationales.metrics.scoring import count, lower_is_better, run_scores
-from lightning_rationales.models.checkpoints import read_checkpoint
-from lightning_rationales.models.export import export
+from lightning_rationales.inference import TrainedModel
+from lightning_rationales.metrics.scoring import lower_is_better, monitorable_scores
+from lightning_rationales.models.evaluation import Evaluated
 from lightning_rationales.models.rationalizer import Rationalizer
+from lightning_rationales.records import Task
 from lightning_rationales.reports.data import data_in_brief
-from lightning_rationales.reports.pages import write_run_report
-from lightning_rationales.reports.passages import Case
 
 log = logging.getLogger(__name__)
 
 
 @dataclass
-class Outcome:
-    folder: RunFolder
-    scores: dict[str, float] = field(default_factory=dict)
-    cases: list[Case] = field(default_factory=list)  # of the last split evaluated
+class RunOptions:
+    """A run's own settings, apart from those of its model, data and trainer. `fit` describes them."""
+
+    monitor: str | None = None
+    patience: int = 3
+    wandb: tracking.WandbSettings = field(default_factory=tracking.WandbSettings)
+    ckpt_path: Path | None = None
+
+    def __post_init__(self) -> None:
+        require(self.patience >= 1, f"patience must be 1 or more, got {self.patience}.")
 
 
-def splits_for(command: str, data: RationaleDataModule) -> list[str]:
-    """The splits that a command evaluates, once it is known that the data has all it needs."""
-    for split in {"fit": ("train", "val"), "validate": ("val",)}.get(command, ("test",)):
-        data.split(split)
-    if command == "fit":
-        return [split for split in ("val", "test") if split in data.summary.splits]
-    return ["val" if command == "validate" else "test"]
+def monitor_for(task: Task, chosen: str | None) -> str:
+    monitor = chosen or task.monitor
+    choices = [f"val/{name}" for name in monitorable_scores(task.is_regression, "val" in task.gold_splits)]
+    require(monitor in choices, f"Cannot monitor {monitor} on this data. Choose from {', '.join(choices)}.")
+    return monitor
 
 
-def execute(command: str, setup: Setup) -> Outcome | None:
-    """Run `fit`, `validate`, `test` or `predict`. Only the first process returns the outcome."""
-    folder, resuming = _choose_folder(command, setup)
-    step = 0 if setup.ckpt_path is None else read_checkpoint(setup.ckpt_path)["global_step"]
-    data = setup.data()
-    splits, monitor = splits_for(command, data), setup.monitor(data.task)
-    arguments = setup.model_arguments(data.task, command)
-    epochs = callbacks.EpochLog(monitor)
-    trainer = _trainer(command, setup, folder, monitor, epochs, step if resuming else 0)
-    if trainer.is_global_zero:
-        if not resuming:
-            folder.require_free()
-        for level, line in data_in_brief(data.summary):
+@dataclass
+class Run:
+    """`fit`, `validate`, `test` or `predict`. It can be checked before it has a model, or a folder."""
+
+    command: str
+    data: RationaleDataModule
+    folder: RunFolder | None
+    config: Config
+    options: RunOptions
+    trainer_settings: dict[str, Any]
+
+    @quiet_lightning()
+    def check(self) -> Start:
+        start = find_start(self.command, self.folder, self.options.ckpt_path, self.config, self.data)
+        for split in {"fit": ("train", "val"), "validate": ("val",)}.get(self.command, ("test",)):
+            self.data.split(split)
+        monitor_for(self.data.task, self.options.monitor)
+        trainer = build_trainer(self.trainer_settings)
+        if self.folder is not None and trainer.is_global_zero and not start.resumes_in_place:
+            self.folder.require_free(self.config)
+        return start
+
+    @quiet_lightning()
+    def execute(self, model: Rationalizer) -> TrainedModel:
+        """The model with the weights that were evaluated. Only the first process writes anything."""
+        start, folder = self.check(), self.folder
+        assert folder is not None
+        epochs = callbacks.EpochLog(monitor_for(self.data.task, self.options.monitor))
+        trainer = self._trainer(model, folder, start, epochs)
+        with ExitStack() as stack:
+            tracker = self._open(stack, model, folder, start) if trainer.is_global_zero else None
+            if self.options.wandb.project:  # on every rank, since Lightning expects the same loggers
+                trainer.loggers.append(WandbLogger(experiment=tracker))
+            checkpoint = start.checkpoint
+            if self.command == "fit":
+                trainer.fit(model, self.data, ckpt_path=checkpoint, weights_only=True)
+                checkpoint = _best_checkpoint(trainer) or checkpoint
+                _warn_if_unfinished(model)
+            trainer.loggers = []  # the best checkpoint's scores are no part of the curves
+            facts = {  # now, before loading the best checkpoint turns the clock back
+                "command": self.command,
+                "checkpoint": checkpoint and str(checkpoint),
+                "monitor": epochs.monitor if self.command == "fit" and folder.best.is_file() else None,
+                "epochs": trainer.current_epoch if self.command == "fit" else None,
+                "training_seconds": epochs.seconds,
+            }
+            started = time.monotonic()
+            evaluated = self._evaluate(trainer, model, checkpoint)
+            facts["evaluation_seconds"] = time.monotonic() - started
+            if not trainer.is_global_zero:
+                return trained_model(model, self.data)
+            return finish(Finished(folder, self.config, self.data, model, evaluated, facts), tracker)
+
+    def _trainer(self, model: Rationalizer, folder: RunFolder, start: Start, epochs: callbacks.EpochLog) -> Trainer:
+        ours: list[Callback] = [callbacks.KeepPredictions()]
+        settings = dict(self.trainer_settings)
+        if self.command == "fit":
+            mode = "min" if lower_is_better(epochs.monitor) else "max"
+            stop = callbacks.StopEarly(epochs.monitor, self.options.patience, mode)
+            ours += [callbacks.ValidateAtMaxSteps(), epochs, stop]
+            ours += [callbacks.BestCheckpoint(folder, epochs.monitor, mode), callbacks.LastCheckpoint(folder)]
+            if (settings.get("max_epochs") or 0) > 0:
+                settings["max_epochs"] += model.method.preliminary_epochs
+            limit = settings.get("max_epochs")
+            require(
+                limit is None or not 0 <= limit < start.epochs,
+                f"{start.checkpoint} has already trained for {start.epochs - model.method.preliminary_epochs} epochs. "
+                "To go on from it, raise --trainer.max_epochs.",
+            )
+        curves = CurveLogger(folder.curves, start.step if start.resumes_in_place else 0)
+        return build_trainer(settings, [*ours, StopOnSigterm(folder)], [curves], folder.path)
+
+    def _open(self, stack: ExitStack, model: Rationalizer, folder: RunFolder, start: Start) -> Any:
+        """Claim the folder and begin its records. Returns the W&B run, if there is one."""
+        for level, line in data_in_brief(self.data.summary):
             log.log(level, "%s", line)
-    model = Rationalizer(**arguments)
-
-    with ExitStack() as stack:
-        tracker = None
-        if trainer.is_global_zero:
-            stack.enter_context(folder.claim(setup.config, resuming))
-            log.info("%s %s", "Resuming the run in" if resuming else "Run folder:", folder.path)
-            write_json(folder.path / "environment.json", describe_environment(data, model))
-            if command != "fit" and setup.ckpt_path is None:
-                log.warning("No --ckpt_path: the model is untrained, so only a rule's rationale scores mean anything.")
-            if setup.config["wandb"]["project"]:
-                tracker = stack.enter_context(
-                    tracking.wandb_run(setup.config["wandb"], folder.path, command, setup.config)
-                )
-        if setup.config["wandb"]["project"]:  # on every rank, since Lightning expects the same loggers
-            trainer.loggers.append(WandbLogger(experiment=tracker))
-
-        checkpoint = setup.ckpt_path
-        if command == "fit":
-            trainer.fit(model, data, ckpt_path=checkpoint, weights_only=True)
-            checkpoint = _best_checkpoint(trainer) or checkpoint
-        trainer.loggers = []  # the best checkpoint's scores are no part of the curves
-        facts = {  # now, before loading the best checkpoint turns the clock back
-            "command": command,
-            "checkpoint": checkpoint and str(checkpoint),
-            "monitor": monitor if command == "fit" and folder.best.is_file() else None,
-            "epochs": trainer.current_epoch if command == "fit" else None,
-            "training_seconds": epochs.seconds,
-        }
-        started = time.monotonic()
-        _evaluate(trainer, model, data, command, splits, checkpoint)
-        if not trainer.is_global_zero:
+        stack.enter_context(folder.claim(self.config, start.resumes_in_place))
+        log.info("%s %s", "Resuming the run in" if start.resumes_in_place else "Run folder:", folder.path)
+        if not (start.resumes_in_place and folder.environment.exists()):
+            write_json(folder.environment, describe_environment(self.data, model))
+        if self.command != "fit" and start.checkpoint is None:
+            log.warning("No --ckpt_path: the model is untrained, so only a rule's rationale scores mean anything.")
+        if not self.options.wandb.project:
             return None
+        return stack.enter_context(
+            tracking.wandb_run(asdict(self.options.wandb), folder.path, self.command, self.config)
+        )
 
-        facts["evaluation_seconds"] = time.monotonic() - started
-        if command == "fit" and checkpoint is not None:
-            export(Rationalizer.load_from_checkpoint(checkpoint), data.vocabulary.tokenizer, folder.path / "model")
-        return _finish(setup, folder, data, splits, model, facts, tracker)
-
-
-def _choose_folder(command: str, setup: Setup) -> tuple[RunFolder, bool]:
-    """The run's folder, and whether it is that of an earlier run which this one continues."""
-    if command == "fit" and setup.ckpt_path is not None:
-        earlier = RunFolder(setup.ckpt_path.resolve().parent.parent)
-        is_meant = setup.run_dir is None or setup.run_dir.resolve() == earlier.path
-        if is_meant and setup.ckpt_path.name == earlier.last.name and earlier.was_made_by(setup.config):
-            return earlier, True
-    return (RunFolder.new(setup.name) if setup.run_dir is None else RunFolder(setup.run_dir)), False
-
-
-def _trainer(command: str, setup: Setup, folder: RunFolder, monitor: str, epochs: Callback, step: int) -> Trainer:
-    ours: list[Callback] = [callbacks.ResultsWriter(folder)]
-    if command == "fit":
-        mode = "min" if lower_is_better(monitor) else "max"
-        stop = callbacks.StopEarly(monitor, patience=setup.config["patience"], mode=mode)
-        ours += [callbacks.ValidateAtMaxSteps(), epochs, stop]
-        ours += [callbacks.BestCheckpoint(folder, monitor, mode), callbacks.LastCheckpoint(folder)]
-    return setup.build_trainer(ours, [CurveLogger(folder.curves, step)], folder.path)
+    def _evaluate(self, trainer: Trainer, model: Rationalizer, checkpoint: Path | None) -> dict[str, Evaluated]:
+        options: dict[str, Any] = {"datamodule": self.data, "ckpt_path": checkpoint, "weights_only": True}
+        splits = {"fit": ("val", "test"), "validate": ("val",)}.get(self.command, ("test",))
+        evaluated = {}
+        for split in (split for split in splits if split in self.data.summary.splits):
+            if self.command == "predict":
+                trainer.predict(model, return_predictions=False, **options)
+            else:
+                (trainer.validate if split == "val" else trainer.test)(model, verbose=False, **options)
+            if model.evaluation.latest is not None:  # the trainer may be told to evaluate no batches
+                evaluated[split] = model.evaluation.latest
+        return evaluated
 
 
 def _best_checkpoint(trainer: Trainer) -> Path | None:
@@ -128,55 +162,6 @@ def _best_checkpoint(trainer: Trainer) -> Path | None:
     return next((Path(saved.best_model_path) for saved in ours if saved.best_model_path), None)
 
 
-def _evaluate(
-    trainer: Trainer,
-    model: Rationalizer,
-    data: RationaleDataModule,
-    command: str,
-    splits: list[str],
-    checkpoint: Path | None,
-) -> None:
-    options: dict[str, Any] = {"datamodule": data, "ckpt_path": checkpoint, "weights_only": True}
-    if command == "predict":
-        trainer.predict(model, return_predictions=False, **options)
-        return
-    for split in splits:
-        (trainer.validate if split == "val" else trainer.test)(model, verbose=False, **options)
-
-
-def _finish(
-    setup: Setup,
-    folder: RunFolder,
-    data: RationaleDataModule,
-    splits: list[str],
-    model: Rationalizer,
-    facts: dict[str, Any],
-    tracker: Any,
-) -> Outcome:
-    """Score the results files, as `lr-cli score` would, and write everything that follows from them."""
-    outcome, shown = Outcome(folder), ""
-    for split in splits:
-        if not folder.results(split).is_file():  # the trainer was told to evaluate no batches
-            continue
-        answered = read_answered(folder.results(split), data.examples(split))
-        totals = total(count(example.annotation(), prediction) for example, prediction in answered)
-        outcome.scores |= {f"{split}/{k}": v for k, v in run_scores(totals, model.task.constant).items()}
-        outcome.cases, shown = [Case.of(example, prediction) for example, prediction in answered], split
-    notes = [line for _, line in data_in_brief(data.summary)]
-    write_run_report(
-        folder.path / "report.html",
-        setup.name,
-        setup.config,
-        model.task,
-        notes + ([f"The checkpoint was chosen on {facts['monitor']}."] if facts["monitor"] else []),
-        outcome.scores,
-        read_curves(folder.curves),
-        shown,
-        outcome.cases,
-    )
-    if tracker is not None:
-        tracking.log_rationales(tracker, shown, outcome.cases)
-        tracker.summary.update(outcome.scores)
-    write_json(folder.facts, facts | {"peak_memory_gb": peak_memory_gb()})
-    write_json(folder.metrics, outcome.scores)
-    return outcome
+def _warn_if_unfinished(model: Rationalizer) -> None:
+    if model.method.preliminary_epochs >= model.current_epoch > 0 and model.trainer.is_global_zero:
+        log.warning("Training stopped in a preliminary stage of %s, before its last.", type(model.method).__name__)

@@ -7,12 +7,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from lightning_rationales.errors import InputError
+from lightning_rationales.errors import InputError, require
 from lightning_rationales.files import write_text
 from lightning_rationales.reports.html import marked_html
 from lightning_rationales.reports.passages import Case
 
 _TABLE_ROWS = 100
+_LONGEST_TAG = 64
 
 
 @dataclass
@@ -35,6 +36,13 @@ class WandbSettings:
     tags: list[str] | None = None
     offline: bool = False
 
+    def __post_init__(self) -> None:
+        for tag in self.tags or ():
+            require(
+                1 <= len(tag) <= _LONGEST_TAG,
+                f"W&B takes tags of 1 to {_LONGEST_TAG} characters, and {tag!r} has {len(tag)}. Change --wandb.tags.",
+            )
+
 
 @contextmanager
 def wandb_run(settings: Mapping[str, Any], folder: Path, job_type: str, config: Mapping[str, Any]) -> Iterator[Any]:
@@ -56,6 +64,8 @@ def wandb_run(settings: Mapping[str, Any], folder: Path, job_type: str, config: 
             config=dict(config),
             mode="offline" if settings["offline"] else None,
         )
+    except ValueError as error:
+        raise InputError(f"W&B refuses the --wandb settings: {error}") from None
     except wandb.errors.Error as error:
         raise InputError(f"W&B did not start: {error}\nRun `wandb login`, or pass --wandb.offline true.") from None
     with run:

@@ -1,57 +1,85 @@
 """The exported model: safetensors, a tokenizer and a JSON description. No pickle, and no network."""
 
+import copy
 import json
 from pathlib import Path
-from typing import Any
 
 from safetensors import SafetensorError
 from safetensors.torch import load_model, save_model
 from tokenizers import Tokenizer
+from torch import nn
 
 from lightning_rationales import parts
-from lightning_rationales.errors import InputError, check_format, require
-from lightning_rationales.files import atomic, read_text, write_json
-from lightning_rationales.models.checkpoints import FORMAT_VERSION
+from lightning_rationales.errors import InputError, require
+from lightning_rationales.files import atomic, file_sha256, read_text, write_json
+from lightning_rationales.methods.joint import Joint
+from lightning_rationales.models.description import Description, for_prediction, migrated, named_parts
 from lightning_rationales.models.rationalizer import Rationalizer
 
 DESCRIPTION, WEIGHTS, TOKENIZER = "rationalizer.json", "model.safetensors", "tokenizer.json"
 
 
-def export(model: Rationalizer, tokenizer: Tokenizer, folder: Path) -> None:
+def predicting_copy(model: Rationalizer) -> Rationalizer:
+    """A float32 copy on the CPU, without the players and losses that only training needs."""
+    stand_ins = [(model.method, Joint()), (model.objective, None), (model.terms, nn.ModuleList())]
+    stand_ins += [(model.evaluation.latest, None)]
+    replaced = {id(part): stand_in for part, stand_in in stand_ins}
+    return copy.deepcopy(model, replaced).cpu().float().eval()
+
+
+def write_export(model: Rationalizer, tokenizer: Tokenizer, description: Description, folder: Path) -> None:
+    """`model` is a `predicting_copy`, and `description` that of the model that it was made from."""
     with atomic(folder) as scratch:
-        write_json(scratch / DESCRIPTION, model.description())
+        scratch.mkdir()
         save_model(model, str(scratch / WEIGHTS))
-        (scratch / WEIGHTS).chmod((scratch / DESCRIPTION).stat().st_mode)  # safetensors makes it private
         tokenizer.save(str(scratch / TOKENIZER))
+        checksums = {name: file_sha256(scratch / name) for name in (WEIGHTS, TOKENIZER)}
+        write_json(scratch / DESCRIPTION, description | {"sha256": checksums})
+        (scratch / WEIGHTS).chmod((scratch / DESCRIPTION).stat().st_mode)  # safetensors makes it private
 
 
-def read_export(folder: Path, trust_code: bool) -> tuple[Rationalizer, Tokenizer]:
-    """The model without its objective and terms, which only training needs."""
+def read_export(folder: Path, trust_code: bool) -> tuple[Rationalizer, Tokenizer, Description]:
     for name in (DESCRIPTION, WEIGHTS, TOKENIZER):
         require((folder / name).is_file(), f"{folder} is not an exported model: it has no {name}.")
     try:
-        description = json.loads(read_text(folder / DESCRIPTION))
-        check_format(description.get("format_version"), FORMAT_VERSION, f"The model {folder}")
-        sampler = description["sampler"]["class_path"]
-        require(
-            trust_code or parts.is_built_in(sampler),
-            f"The model {folder} needs the sampler {sampler}, which is not built in. Loading it imports and runs "
-            f"the module `{sampler.rpartition('.')[0]}`. If you trust that, pass --trust_code, or trust_code=True.",
-        )
-        training_only: dict[str, Any] = {
-            "objective": None,
-            "terms": [],
-            "encoder_config": dict(description["encoder_config"]),
-        }
-        model = Rationalizer.from_description(description | training_only)
+        description = migrated(json.loads(read_text(folder / DESCRIPTION)), f"The model {folder}")
+        _check_files(folder, description.get("sha256", {}))
+        needed = for_prediction(description)
+        if not trust_code:
+            _require_built_in(folder, needed)
+        model = Rationalizer.from_description(needed)
     except (json.JSONDecodeError, KeyError, TypeError, AttributeError) as error:
         raise InputError(f"{folder / DESCRIPTION} is damaged ({type(error).__name__}: {error}).") from None
+    model.method = Joint()  # it has set the players up, and its own are not in the file
+    _load_weights(model, folder / WEIGHTS)
     try:
-        missing, _ = load_model(model, folder / WEIGHTS, strict=False)
-    except (SafetensorError, RuntimeError) as error:
-        raise InputError(f"{folder / WEIGHTS} is damaged, or is of another model: {str(error)[:200]}") from None
-    require(not missing, f"{folder / WEIGHTS} lacks the weights {sorted(missing)[:3]}.")
-    try:
-        return model.eval(), Tokenizer.from_file(str(folder / TOKENIZER))
+        return model.eval(), Tokenizer.from_file(str(folder / TOKENIZER)), description
     except Exception as error:  # tokenizers raises nothing more specific
         raise InputError(f"{folder / TOKENIZER} is damaged: {error}") from None
+
+
+def _check_files(folder: Path, checksums: dict[str, str]) -> None:
+    for name in (WEIGHTS, TOKENIZER):
+        require(
+            name not in checksums or checksums[name] == file_sha256(folder / name),
+            f"{folder / name} is damaged, or is of another model: its checksum is not the one that was saved.",
+        )
+
+
+def _require_built_in(folder: Path, description: Description) -> None:
+    for role, class_path in named_parts(description):
+        require(
+            parts.is_built_in(class_path),
+            f"The model {folder} needs the {role} {class_path}, which is not built in. Loading it imports and runs "
+            f"the module `{class_path.rpartition('.')[0]}`. If you trust that, pass --trust_code, or trust_code=True.",
+        )
+
+
+def _load_weights(model: Rationalizer, path: Path) -> None:
+    try:
+        missing, _ = load_model(model, path, strict=False)
+    except (SafetensorError, RuntimeError) as error:
+        raise InputError(f"{path} is damaged, or is of another model: {str(error)[:200]}") from None
+    require(not missing, f"{path} lacks the weights {sorted(missing)[:3]}.")
+    for name, weights in model.named_parameters():  # format 1 has no checksums
+        require(weights.isfinite().all(), f"{path} is damaged: the weights {name} are not finite.")

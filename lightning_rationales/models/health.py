@@ -1,24 +1,26 @@
 """Noticing, and saying in words, that training has gone wrong."""
 
 from collections.abc import Iterator
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from lightning_rationales.errors import TrainingError
 from lightning_rationales.metrics.counts import Counts, mean, one_observation, total
-from lightning_rationales.metrics.metric import gather_objects
 from lightning_rationales.metrics.task import confusion
+from lightning_rationales.ranks import gather_objects
 from lightning_rationales.records import UnitScores
 
 _REMEDIES = "See docs/methods.md, under Collapse."
 
 
-def require_finite(values: dict[str, Tensor], moment: str) -> None:
+def require_finite(values: dict[str, Tensor], model: Any) -> None:
     """Stop at the first of the named tensors that is not finite. List causes before their effects."""
     finite = torch.stack([tensor.isfinite().all() for tensor in values.values()]).tolist()
     for name, is_finite in zip(values, finite, strict=True):
         if not is_finite:
+            moment = f"at epoch {model.current_epoch}, step {model.global_step}" if model._trainer else "the model"
             raise TrainingError(
                 f"Stopped {moment}: NaN or infinity in {name}. The usual causes are a learning rate that "
                 "is too high, and 16-bit precision. Checkpoints of earlier epochs are left as they were."
@@ -52,7 +54,7 @@ class CollapseWatch:
 
 def _predictor_faults(seen: Counts, validation: Counts) -> Iterator[str]:
     matrix = confusion(validation)
-    answers = {said for _, said in matrix}
+    answers = {answer for _, answer in matrix}
     if len(answers) == 1 < len({true for true, _ in matrix}):
         yield f"The predictor has collapsed: it answers {answers.pop()!r} for every validation example."
     first, second = mean(seen, "output"), mean(seen, "output²")

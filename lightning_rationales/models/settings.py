@@ -1,56 +1,70 @@
-"""Refusing settings that cannot work, before any encoder is loaded."""
+"""The model's flat arguments, as the typed settings of the parts that read them."""
 
-from collections.abc import Iterable, Mapping
-from typing import Any
+import inspect
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, fields
+from typing import Any, TypeVar
 
+from lightning_rationales.backbones.base import BackboneSettings
 from lightning_rationales.errors import require
-from lightning_rationales.objectives import LossTerm
-from lightning_rationales.records import Task
-from lightning_rationales.samplers import MaskSampler
+from lightning_rationales.masks import Amount
+from lightning_rationales.metrics.scoring import AOPC_THRESHOLDS
+from lightning_rationales.models.explainer import ExplainerSettings
+from lightning_rationales.models.optimisation import Rates
+from lightning_rationales.models.targets import TargetSettings
 
-_CHOICES = {
-    "pooling": ("first_last", "mean"),
-    "predictor_pooling": ("cls", "mean"),
-    "lr_schedule": ("constant", "linear"),
-}
-_SPLITS_OF_STAGE = {"fit": ("train", "val"), "validate": ("val",), "test": ("test",), "predict": ("test",)}
+_Model = TypeVar("_Model", bound=type)
+_GROUPS = (Amount, BackboneSettings, ExplainerSettings, Rates, TargetSettings)
 
 
-def check_sparsity(sparsity: float) -> None:
-    require(
-        0 < sparsity <= 1, f"sparsity is a share of the units, above 0 and at most 1 (0.2 for 20%), got {sparsity}."
-    )
+@dataclass(kw_only=True, eq=False)
+class Settings(TargetSettings, Rates, ExplainerSettings, BackboneSettings, Amount, Mapping[str, Any]):
+    """Every group of settings in one, so that each part can be handed its own. It also reads as a dict.
+
+    Args:
+        shared_encoder: Use one backbone for both halves, trained at `explainer_lr`.
+        frozen_explainer_layers: Freeze the explainer's embeddings and this many of its lowest layers.
+        frozen_predictor_layers: The same for the predictor.
+        aopc_thresholds: The shares of top-ranked units for AOPC. Each costs two predictor passes at test.
+    """
+
+    shared_encoder: bool = False
+    frozen_explainer_layers: int | None = None
+    frozen_predictor_layers: int | None = None
+    aopc_thresholds: Sequence[float] = AOPC_THRESHOLDS
+
+    __eq__ = Mapping.__eq__
+
+    def __post_init__(self) -> None:
+        for group in _GROUPS:
+            group.__post_init__(self)
+        require(all(0 < share <= 1 for share in self.aopc_thresholds), "aopc_thresholds must be shares in 0..1.")
+        require(
+            self.predictor_slowdown == 1 or not self.shared_encoder,
+            "A shared encoder has one learning rate, so predictor_slowdown cannot be used with it.",
+        )
+
+    def __getitem__(self, name: str) -> Any:
+        return vars(self)[name]
+
+    def __setitem__(self, name: str, value: Any) -> None:
+        setattr(self, name, value)
+
+    def __iter__(self) -> Iterator[str]:
+        return (field.name for field in fields(self))
+
+    def __len__(self) -> int:
+        return len(fields(self))
 
 
-def check_settings(settings: Mapping[str, Any], task: Task) -> None:
-    check_sparsity(settings["sparsity"])
-    budget = settings["budget"]
-    require(budget is None or budget >= 1, f"budget is a number of units, 1 or more, got {budget}.")
-    for name in ("explainer_lr", "predictor_lr", "head_lr", "embedding_lr", "weight_decay"):
-        require((settings[name] or 0) >= 0, f"{name} must be 0 or more, got {settings[name]}.")
-    require(0 <= settings["sentence_weight"] <= 1, "sentence_weight must be in 0..1.")
-    require(settings["predictor_slowdown"] > 0, "predictor_slowdown must be above 0.")
-    require(
-        settings["predictor_slowdown"] == 1 or not settings["shared_encoder"],
-        "A shared encoder has one learning rate, so predictor_slowdown cannot be used with it.",
-    )
-    for name, choices in _CHOICES.items():
-        require(settings[name] in choices, f"{name} must be one of {choices}, got {settings[name]!r}.")
-    require(all(0 < t <= 1 for t in settings["aopc_thresholds"]), "aopc_thresholds must be shares in 0..1.")
-    require(
-        settings["close_gaps"] is not False or task.reading.window != "whole",
-        "The whole window needs close_gaps: a long document's positions pass the encoder's limit.",
-    )
-
-
-def check_gold(sampler: MaskSampler, terms: Iterable[LossTerm], task: Task, stage: str) -> None:
-    """Refuse a method that needs rationales on data that has none."""
-    for split in _SPLITS_OF_STAGE[stage]:
-        readers: list[object] = [term for term in terms if term.needs_gold and split == "train"]
-        if sampler.reads_gold == "always" or (sampler.reads_gold == "training" and split == "train"):
-            readers.append(sampler)
-        for reader in readers:
-            require(
-                split in task.gold_splits,
-                f"{type(reader).__name__} needs gold rationales in the {split} split, and this data has none.",
-            )
+def takes_settings(model: _Model) -> _Model:
+    """Spell out a constructor's `**settings` in its signature and its docstring, for `help` and `--help`."""
+    constructor: Any = vars(model)["__init__"]
+    signature = inspect.signature(constructor)
+    *own, _ = signature.parameters.values()
+    settings = inspect.signature(Settings).parameters
+    added = [parameter for name, parameter in settings.items() if name not in signature.parameters]
+    constructor.__signature__ = signature.replace(parameters=[*own, *added])
+    described = [(inspect.getdoc(group) or "").partition("Args:\n")[2] for group in (*_GROUPS, Settings)]
+    model.__doc__ = "\n".join([inspect.getdoc(model) or "", *described])
+    return model

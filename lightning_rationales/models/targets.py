@@ -1,5 +1,6 @@
-"""What differs between classification and regression."""
+"""What is predicted, with which loss and which answer."""
 
+from dataclasses import dataclass
 from typing import Literal
 
 import torch
@@ -13,7 +14,43 @@ ClassWeights = Literal["auto", "balanced", "equal"] | dict[str, float]
 Answer = tuple[Label, dict[str, float] | None]
 
 
-class Classification(nn.Module):
+@dataclass(kw_only=True)
+class TargetSettings:
+    """How the classes count in the loss.
+
+    Args:
+        class_weights: `balanced`, `equal`, or a weight for each label. `auto` is `balanced` for tables.
+        label_smoothing: The share of each training label that is spread evenly over the classes.
+    """
+
+    class_weights: ClassWeights = "auto"
+    label_smoothing: float = 0.0
+
+    def __post_init__(self) -> None:
+        smoothing = self.label_smoothing
+        require(0 <= smoothing < 1, f"label_smoothing must be in 0..1, below 1, got {smoothing}.")
+
+
+class Target(nn.Module):
+    """Turns the predictor's head into an output, a loss and an answer. The data's task chooses it."""
+
+    #: How many numbers the head gives.
+    size: int
+
+    def forward(self, raw: Tensor) -> Tensor:
+        """The output, from the head's `[batch, size]`."""
+        return raw
+
+    def loss(self, output: Tensor, targets: Tensor) -> Tensor:
+        """Each example's task loss `[batch]`."""
+        raise NotImplementedError
+
+    def answers(self, output: Tensor) -> list[Answer]:
+        """Each example's label, with the probability of each class if there are classes."""
+        raise NotImplementedError
+
+
+class Classification(Target):
     """Logits over the labels, with a weighted cross-entropy."""
 
     weights: Tensor
@@ -24,9 +61,6 @@ class Classification(nn.Module):
         self.labels = task.labels
         self.size = len(task.labels)
         self.register_buffer("weights", torch.tensor(_weights(task, class_weights)), persistent=False)
-
-    def forward(self, raw: Tensor) -> Tensor:
-        return raw
 
     def loss(self, output: Tensor, targets: Tensor) -> Tensor:
         return cross_entropy(output, targets, reduction="none", label_smoothing=self.smoothing) * self.weights[targets]
@@ -43,12 +77,12 @@ def _weights(task: Task, choice: ClassWeights) -> list[float]:
         require(all(weight > 0 for weight in choice.values()), "Every class weight must be above 0.")
         return [float(choice.get(label, 1)) for label in task.labels]
     require(choice in ("auto", "balanced", "equal"), f"Unknown class_weights {choice!r}.")
-    if (choice == "balanced" or (choice == "auto" and task.lopsided)) and any(task.label_counts):
+    if (choice == "balanced" or (choice == "auto" and task.balance_classes)) and any(task.label_counts):
         return [sum(task.label_counts) / (len(task.labels) * max(count, 1)) for count in task.label_counts]
     return [1.0] * len(task.labels)
 
 
-class Regression(nn.Module):
+class Regression(Target):
     """A sigmoid over the range of the training targets, with the squared error on that 0..1 scale."""
 
     size = 1
@@ -71,10 +105,9 @@ class Regression(nn.Module):
         return [(self.low + self.width * value, None) for value in output.tolist()]
 
 
-def target_for(task: Task, class_weights: ClassWeights, smoothing: float) -> Classification | Regression:
+def target_for(task: Task, settings: TargetSettings) -> Target:
     if task.is_regression:
-        require(class_weights in ("auto", "equal"), "class_weights cannot be used for regression.")
-        require(not smoothing, "label_smoothing cannot be used for regression.")
+        require(settings.class_weights in ("auto", "equal"), "class_weights cannot be used for regression.")
+        require(not settings.label_smoothing, "label_smoothing cannot be used for regression.")
         return Regression(task)
-    require(0 <= smoothing < 1, f"label_smoothing must be in 0..1, below 1, got {smoothing}.")
-    return Classification(task, class_weights, smoothing)
+    return Classification(task, settings.class_weights, settings.label_smoothing)

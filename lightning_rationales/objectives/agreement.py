@@ -1,4 +1,4 @@
-"""Agreement with a full-text prediction, after MCD (Liu et al. 2023)."""
+"""Agreement with a full-text prediction."""
 
 from torch import Tensor
 from torch.nn.functional import kl_div
@@ -10,7 +10,7 @@ from lightning_rationales.records import Step
 class Agreement(LossTerm):
     """Trains the predictor on the full text too, and pulls the rationale's prediction towards that one.
 
-    The distance is `KL(full ‖ rationale)`, or the squared difference for regression.
+    Every loss reaches both halves. Under `MCD`, the label's loss never reaches the explainer.
 
     Args:
         weight: The weight of the distance.
@@ -24,9 +24,11 @@ class Agreement(LossTerm):
 
     def forward(self, step: Step) -> Tensor:
         full = step.predict(step.scores.valid.float())
-        if full.ndim == 1:
-            distance = (step.output - full.detach()) ** 2
-        else:
-            target = full.detach().softmax(-1)
-            distance = kl_div(step.output.log_softmax(-1), target, reduction="none").sum(-1)
-        return self.weight * distance + self.full_text_weight * step.task_loss(full)
+        return self.weight * divergence(full.detach(), step.output) + self.full_text_weight * step.task_loss(full)
+
+
+def divergence(reference: Tensor, output: Tensor) -> Tensor:
+    """`KL(reference ‖ output)` between class logits, or the squared difference for regression: `[batch]`."""
+    if output.ndim == 1:
+        return (output - reference) ** 2
+    return kl_div(output.log_softmax(-1), reference.softmax(-1), reduction="none").sum(-1)

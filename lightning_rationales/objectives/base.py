@@ -3,10 +3,11 @@
 from torch import Tensor, nn
 
 from lightning_rationales.errors import require
+from lightning_rationales.progress import Part
 from lightning_rationales.records import Selection, Step, UnitScores
 
 
-class SparsityObjective(nn.Module):
+class SparsityObjective(Part):
     """A penalty on how much is selected. Store each constructor argument under its own name."""
 
     def __init__(self) -> None:
@@ -17,7 +18,7 @@ class SparsityObjective(nn.Module):
         raise NotImplementedError(f"{type(self).__name__} must define forward(selection, scores).")
 
 
-class LossTerm(nn.Module):
+class LossTerm(Part):
     """Any other addition to the loss. Store each constructor argument under its own name."""
 
     #: Whether to refuse data that has no training rationales.

@@ -3,13 +3,14 @@
 from typing import Literal
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from lightning_rationales.masks import top_units
+from lightning_rationales.progress import Part
 from lightning_rationales.records import Selection, UnitScores
 
 
-class MaskSampler(nn.Module):
+class MaskSampler(Part):
     """Chooses which units the predictor reads. A subclass must write `sample`.
 
     Store each constructor argument under its own name, so that the sampler can be saved.
@@ -31,6 +32,12 @@ class MaskSampler(nn.Module):
     def setup(self, feature_size: int) -> None:
         """Build any layers over `scores.features`. Called once, before optimisers and state loading."""
 
+    def may_read_gold(self, training: bool) -> bool:
+        return self.reads_gold == "always" or (self.reads_gold == "training" and training)
+
+    def check_size(self, units: int, budget: int, sampling: bool) -> None:
+        """Refuse to decode, or also to sample, a document of so many units, before any work is spent on it."""
+
     def sample(self, scores: UnitScores) -> Selection:
         """Draw a training mask, with zeros on padding."""
         raise NotImplementedError(f"{type(self).__name__} must define sample(scores).")
@@ -40,8 +47,8 @@ class MaskSampler(nn.Module):
         return Selection(top_units(scores.logits, scores.valid, scores.budget), keep_probabilities(scores))
 
     def surrogate_loss(self, selection: Selection, cost: Tensor) -> Tensor:
-        """An extra loss `[batch]`, given each mask's detached task loss `cost`."""
-        return torch.zeros_like(cost)
+        """An extra loss `[batch]`, given each mask's detached task loss `cost`. By default, `selection.loss`."""
+        return torch.zeros_like(cost) if selection.loss is None else selection.loss
 
 
 def keep_probabilities(scores: UnitScores) -> Tensor:

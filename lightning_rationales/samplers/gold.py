@@ -1,7 +1,6 @@
 """Baselines that read human rationales."""
 
 import torch
-from torch import Tensor
 from torch.nn.functional import binary_cross_entropy_with_logits
 
 from lightning_rationales.records import Selection, UnitScores
@@ -38,8 +37,4 @@ class Pipeline(MaskSampler):
         gold = scores.gold.float()
         surprise = binary_cross_entropy_with_logits(scores.logits.float(), gold, reduction="none")
         mask = torch.where(scores.has_gold[:, None], gold, self.decode(scores).mask)
-        return Selection(mask, keep_probabilities(scores), -scores.mean(surprise) * scores.has_gold)
-
-    def surrogate_loss(self, selection: Selection, cost: Tensor) -> Tensor:
-        assert selection.log_prob is not None
-        return -selection.log_prob
+        return Selection(mask, keep_probabilities(scores), loss=scores.mean(surprise) * scores.has_gold)

@@ -32,6 +32,10 @@ class StraightThroughMAP(_StructuredSampler):
         require(surrogate in ("sigmoid", "gibbs", "sparsemap"), f"Unknown surrogate {surrogate!r}.")
         self.surrogate = surrogate
 
+    @property
+    def _marginals(self) -> str:
+        return self.surrogate
+
     def sample(self, scores: UnitScores) -> Selection:
         if self.surrogate == "sigmoid":
             soft = keep_probabilities(scores)

@@ -8,6 +8,10 @@ from lightning_rationales.errors import require
 from lightning_rationales.records import Selection, UnitScores
 from lightning_rationales.samplers.base import MaskSampler, keep_probabilities
 from lightning_rationales.solvers import budget_map
+from lightning_rationales.solvers.decoding import map_threads
+from lightning_rationales.solvers.gibbs import gibbs_threads
+from lightning_rationales.solvers.problem import Problem
+from lightning_rationales.solvers.sparse import sparsemap_threads
 
 
 class _StructuredSampler(MaskSampler):
@@ -23,6 +27,19 @@ class _StructuredSampler(MaskSampler):
         self.temperature = temperature
         self.transition = transition
         self.exact_budget = exact_budget
+
+    @property
+    def _marginals(self) -> str:
+        """Which solver `sample` calls."""
+        return "sparsemap"
+
+    def check_size(self, units: int, budget: int, sampling: bool) -> None:
+        problem = Problem.of_size(units, budget)
+        map_threads(problem)
+        if sampling and self._marginals == "gibbs":
+            gibbs_threads(problem)
+        if sampling and self._marginals == "sparsemap" and self.transition:
+            sparsemap_threads(problem)
 
     def decode(self, scores: UnitScores) -> Selection:
         return Selection(self._solve(budget_map, scores).detach(), keep_probabilities(scores))

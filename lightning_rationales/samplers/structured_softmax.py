@@ -24,6 +24,10 @@ class StructuredSoftmax(_StructuredSampler):
         require(scale >= 0, f"StructuredSoftmax's scale must be 0 or more, got {scale}.")
         self.scale = scale
 
+    @property
+    def _marginals(self) -> str:
+        return "gibbs"
+
     def sample(self, scores: UnitScores) -> Selection:
         marginals = self._solve(gibbs_marginals, scores, self.scale * gumbel_like(scores.logits)).clamp(0, 1)
         return Selection(marginals, marginals)

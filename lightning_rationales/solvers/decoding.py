@@ -4,7 +4,7 @@ import numpy as np
 from torch import Tensor
 
 from lightning_rationales.solvers.compiled import Array, kernel, take_ticket, unsigned
-from lightning_rationales.solvers.problem import Counts, read_problem, to_tensor
+from lightning_rationales.solvers.problem import Counts, Problem, read_problem, to_tensor
 from lightning_rationales.solvers.threads import new_tickets, run_rows
 
 
@@ -25,10 +25,14 @@ def budget_map(
         [batch, length] of 0 and 1, with the type and device of `scores` and no gradient.
     """
     problem = read_problem(scores, budget, transition, lengths, exact_budget)
-    threads = problem.threads(bytes_each=problem.cells // 4 + 32 * (problem.longest + 1))
+    threads = map_threads(problem)
     masks = np.zeros(scores.shape)
     run_rows(_decode_rows, threads, new_tickets(), *problem[:5], masks)
     return to_tensor(masks, scores)
+
+
+def map_threads(problem: Problem) -> int:
+    return problem.threads(bytes_each=problem.cells // 4 + 32 * (problem.longest + 1))
 
 
 @kernel

@@ -56,12 +56,16 @@ class _GibbsMarginals(torch.autograd.Function):
         return to_tensor(of_scores, upstream), of_transition, None
 
 
+def gibbs_threads(problem: Problem) -> int:
+    return problem.threads(bytes_each=24 * problem.cells)
+
+
 def _moments(problem: Problem, direction: Array) -> Array:
     """[3, batch, length]: E[z_i], Cov(z_i, g·z) and Cov(z_{i-1} z_i, g·z), with g the `direction`.
 
     In an exponential family, these covariances are the gradients of g·E[z] in the scores and the bonus.
     """
-    threads = problem.threads(bytes_each=24 * problem.cells)
+    threads = gibbs_threads(problem)
     moments = np.zeros((3, *direction.shape))
     run_rows(_moments_of_rows, threads, new_tickets(), *problem[:5], direction, moments)
     return moments

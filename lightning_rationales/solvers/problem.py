@@ -30,6 +30,12 @@ class Problem(NamedTuple):
     longest: int  # the greatest length
     cells: int  # the greatest (budget + 1) · (length + 1): the size of a row's trellis
 
+    @classmethod
+    def of_size(cls, length: int, budget: int) -> "Problem":
+        """One row without its scores, to ask whether it would fit."""
+        empty = np.empty((1, 0))
+        return cls(empty, empty, np.array([length]), np.array([budget]), False, length, (budget + 1) * (length + 1))
+
     def threads(self, bytes_each: int, bytes_shared: int = 0) -> int:
         """How many threads to use, if each needs `bytes_each`. Refuses a problem that fits on none."""
         fitting = (MEMORY_LIMIT - bytes_shared) // bytes_each

@@ -70,6 +70,18 @@ def sparsemap(
     return _ActiveSet.apply(scores, transition, problem, min(max_steps, NO_LIMIT))
 
 
+def _atom_table(problem: Problem, max_steps: int) -> tuple[int, int]:
+    """How many structures a row's mixture may hold, and the 64-bit words of each."""
+    # At most length + 1 structures are affinely independent; one more place holds a newcomer.
+    return min(problem.longest, max_steps) + 2, (problem.longest + 63) // 64
+
+
+def sparsemap_threads(problem: Problem, max_steps: int = NO_LIMIT) -> int:
+    capacity, words = _atom_table(problem, max_steps)
+    atoms = len(problem.lengths) * (capacity + 1) * words
+    return problem.threads(bytes_each=8 * (problem.cells + capacity**2), bytes_shared=8 * atoms)
+
+
 class _Unchained(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, scores: Tensor, problem: Problem) -> Tensor:
@@ -87,12 +99,8 @@ class _ActiveSet(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, scores: Tensor, transition: float | Tensor, problem: Problem, max_steps: int) -> Tensor:
         batch = len(problem.lengths)
-        # At most length + 1 structures are affinely independent; one more place holds a newcomer.
-        capacity = min(problem.longest, max_steps) + 2
-        words = (problem.longest + 63) // 64
-        threads = problem.threads(
-            bytes_each=8 * (problem.cells + capacity**2), bytes_shared=8 * batch * (capacity + 1) * words
-        )
+        capacity, words = _atom_table(problem, max_steps)
+        threads = sparsemap_threads(problem, max_steps)
         marginals = np.zeros(problem.scores.shape)
         atoms, sizes = np.empty((batch, capacity + 1, words), np.int64), np.empty(batch, np.int64)
         tickets, unfinished = new_tickets(), 0

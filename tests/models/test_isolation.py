@@ -7,9 +7,9 @@ import torch
 from transformers import AutoModel
 
 import lightning_rationales as lr
+from lightning_rationales.backbones.quick_dropout import QuickDropout
+from lightning_rationales.backbones.transformer.attention import Visibility, gated_attention
 from lightning_rationales.data.batching import collate
-from lightning_rationales.models.attention import Visibility, gated_attention
-from lightning_rationales.models.shortcuts import QuickDropout
 from lightning_rationales.records import PADDING
 from tests.corpora import write_reviews
 from tests.encoders import FAMILIES

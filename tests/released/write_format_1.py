@@ -16,6 +16,7 @@ from io import StringIO
 from pathlib import Path
 from unittest.mock import patch
 
+import torch
 import transformers
 
 import lightning_rationales as lr
@@ -68,11 +69,13 @@ def write_run(name, flags):
     run, last = Path(name), Path(name, "checkpoints/last.ckpt")
     unfinished = last.read_bytes()
     assert main(["fit", "-c", f"{name}/config.yaml", "--ckpt_path", str(last), "--run_dir", name]) == 0
+    heads = {key: w.tolist() for key, w in torch.load(last)["state_dict"].items() if key.endswith("head.weight")}
     last.write_bytes(unfinished)
     data_hash = json.loads((run / "environment.json").read_text())["data_sha256"]
     for path in run.iterdir():
         if path.name not in KEPT:
             path.unlink()
+    (run / "last_heads.json").write_text(json.dumps(heads) + "\n")
     (run / "environment.json").write_text(json.dumps({"data_sha256": data_hash}) + "\n")
     (run / "explained.json").write_text(json.dumps([asdict(item) for item in lr.load(run).explain(TEXTS)]) + "\n")
 

@@ -1,3 +1,4 @@
+import copy
 import inspect
 import subprocess
 import sys
@@ -10,14 +11,12 @@ import lightning_rationales as lr
 from lightning_rationales.experiments import configs
 from lightning_rationales.experiments.compare.plan import plan, read_comparison
 from lightning_rationales.experiments.setup import parse
-from lightning_rationales.records import Task
 from tests.corpora import write_beer, write_reviews
 
 SHIPPED = configs.shipped()
 COMPARISONS = [name for name in SHIPPED if name.startswith("compare/")]
 RECIPES = [name for name, path in SHIPPED.items() if "class_path" in configs.read(path).get("data", {})]
 OVERLAYS = [name for name in SHIPPED if name not in RECIPES + COMPARISONS]
-TASK = Task(("a", "b"), gold_splits=("train", "val", "test"))
 
 
 def resolved(*arguments):
@@ -31,22 +30,72 @@ def defaults_of(kind):
 @pytest.mark.parametrize("name", RECIPES)
 def test_every_recipe_builds_its_parts(name):
     setup = parse("fit", ["-c", name, "-c", "cpu"])
-    assert isinstance(setup.model_arguments(TASK, "fit")["sampler"], lr.MaskSampler)
+    assert isinstance(setup.parts["sampler"], lr.MaskSampler)
     assert setup.data().encoder == "google/bert_uncased_L-2_H-128_A-2"
 
 
+@pytest.fixture(scope="module")
+def odd(tmp_path_factory):
+    """Arguments with settings that no overlay has, and what they resolve to."""
+    path = tmp_path_factory.mktemp("odd") / "odd.yaml"
+    parts = {"sampler": {"temperature": 0.123}, "objective": {"class_path": "L0", "weight": 0.123}}
+    path.write_text(yaml.safe_dump({"model": parts}))
+    arguments = ["-c", "movies_sib", "-c", path]
+    return arguments, resolved(*arguments)
+
+
+def part_as_given(given, old):
+    """A part of an overlay, resolved: it keeps the old settings only if it keeps the old class."""
+    if given is None:
+        return None
+    given = {"class_path": given} if isinstance(given, str) else given
+    class_path = f"lightning_rationales.{given['class_path']}"
+    stays = old and old["class_path"] == class_path
+    inherited = old["init_args"] if stays else defaults_of(getattr(lr, given["class_path"]))
+    arguments = inherited | given.get("init_args", {})
+    return {"class_path": class_path} | ({"init_args": arguments} if arguments else {})
+
+
 @pytest.mark.parametrize("name", OVERLAYS)
-def test_an_overlay_inherits_nothing_from_the_class_that_it_replaces(name):
-    odd = {"sampler": {"temperature": 0.123}, "objective": {"class_path": "L0", "weight": 0.123}}
-    Path("odd.yaml").write_text(yaml.safe_dump({"model": odd}))
-    setup = parse("fit", ["-c", "movies_sib", "-c", "odd.yaml", "-c", name])
-    setup.model_arguments(TASK, "fit")
-    own = configs.read(SHIPPED[name]).get("model", {})
-    for key, old in (("sampler", "GumbelBernoulli"), ("objective", "L0")):
-        part = setup.config["model"][key]
-        if part and not part["class_path"].endswith(f".{old}"):
-            given = own[key].get("init_args", {}) if isinstance(own[key], dict) else {}
-            assert part.get("init_args", {}) == defaults_of(getattr(lr, part["class_path"].split(".")[1])) | given
+def test_an_overlay_changes_what_it_names_and_nothing_else(name, odd):
+    arguments, before = odd
+    expected = copy.deepcopy(before)
+    for section, settings in configs.read(SHIPPED[name]).items():
+        for key, value in settings.items():
+            if section == "data":
+                expected["data"]["init_args"][key] = value
+            elif key == "terms+":
+                expected["model"]["terms"] = [part_as_given(term, None) for term in value]
+            elif f"{section}.{key}" in configs.PART_KEYS:
+                expected["model"][key] = part_as_given(value, before["model"][key])
+            else:
+                expected[section][key] = value
+    assert resolved(*arguments, "-c", name) == expected != before
+
+
+def test_a_recipe_does_not_undo_an_overlay_that_came_first():
+    assert resolved("-c", "cpu", "-c", "table") == resolved("-c", "table", "-c", "cpu")
+    assert parse("fit", ["-c", "cpu", "-c", "table"]).name == "table"
+
+
+def test_a_users_recipe_that_undoes_an_overlay_says_so(caplog):
+    Path("mine.yaml").write_text("{data: MoviesDataModule, model: {head_lr: 0.5}}")
+    assert resolved("-c", "cpu", "-c", "mine.yaml")["model"]["head_lr"] == 0.5
+    assert "mine.yaml comes after cpu, and undoes its model.head_lr" in caplog.text
+
+
+def test_backbones_are_chosen_alone_or_in_a_list():
+    alone = parse("fit", ["-c", "demo", "--model.backbone.hidden_size=7", "--model.backbone=GRU"])
+    assert alone.parts["backbone"].hidden_size == 7
+    flags = ["--model.backbone", "[GRU, Transformer]", "--model.backbone.GRU.hidden_size", "7"]
+    gru, transformer = parse("fit", ["-c", "demo", *flags]).parts["backbone"]
+    assert (gru.hidden_size, type(transformer)) == (7, lr.Transformer)
+
+
+def test_none_is_null_but_in_a_columns_name():
+    Path("budget.yaml").write_text("model: {budget: 3}")
+    config = resolved("-c", "table", "-c", "budget.yaml", "--model.budget=None", "--data.id_column", "None")
+    assert (config["model"]["budget"], config["data"]["init_args"]["id_column"]) == (None, "None")
 
 
 @pytest.mark.parametrize("name", COMPARISONS)
@@ -85,7 +134,7 @@ def test_the_cpu_overlay_changes_no_method_setting():
 
 def test_a_config_that_names_only_its_data_is_sparse_ib():
     Path("mine.yaml").write_text("data: MoviesDataModule")
-    arguments = parse("fit", ["-c", "mine.yaml"]).model_arguments(TASK, "fit")
+    arguments = parse("fit", ["-c", "mine.yaml"]).parts
     assert (type(arguments["sampler"]), type(arguments["objective"])) == (lr.GumbelBernoulli, lr.KLPrior)
 
 

@@ -64,7 +64,7 @@ class RationaleDataModule(LightningDataModule):
     eval_batch_size: int = 32
     num_workers: int = 0
 
-    lopsided: ClassVar[bool] = False
+    balance_classes: ClassVar[bool] = False
 
     def __post_init__(self) -> None:
         super().__init__()
@@ -137,7 +137,7 @@ class RationaleDataModule(LightningDataModule):
             label_counts=tuple(train.labels[label] if train else 0 for label in summary.labels),
             target_range=(low, high),
             constant=constant,
-            lopsided=self.lopsided,
+            balance_classes=getattr(self, "lopsided", self.balance_classes),  # the first release's name
             has_queries=any(split.counts["queries"] for split in summary.splits.values()),
             default_query=train.default_query if train else "",
             gold_splits=tuple(
@@ -154,6 +154,11 @@ class RationaleDataModule(LightningDataModule):
     def split(self, name: str) -> CachedSplit:
         require(name in self.summary.splits, f"{self.source} has no {name} examples{self.missing_split_hint(name)}.")
         return CachedSplit(self._folder / f"{name}.arrow")
+
+    @cached_property
+    def most_units(self) -> int:
+        """In any one example."""
+        return max(self.split(name).most_units for name in self.summary.splits)
 
     def examples(self, name: str) -> Iterator[Example]:
         split = self.split(name)

@@ -67,7 +67,7 @@ class TableDataModule(RationaleDataModule):
     decimal: Literal[".", ","] | None = None
     sheet: str | None = None
 
-    lopsided = True
+    balance_classes = True
 
     def __post_init__(self) -> None:
         super().__post_init__()

@@ -4,24 +4,26 @@ import hashlib
 import json
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import product
 from pathlib import Path
 from typing import Any, Literal
 
 import jsonargparse
 
+from lightning_rationales import parts
 from lightning_rationales.errors import InputError, require
 from lightning_rationales.experiments import configs
 from lightning_rationales.experiments.configs import Config
 from lightning_rationales.experiments.folder import RunFolder
-from lightning_rationales.experiments.run import splits_for
-from lightning_rationales.experiments.setup import Setup, resolve, shortened
+from lightning_rationales.experiments.parser import shortened
+from lightning_rationales.experiments.run import monitor_for
+from lightning_rationales.experiments.setup import Setup, apply_class_flags, resolve
+from lightning_rationales.methods.base import Method
 from lightning_rationales.metrics.scoring import SCORE_NAMES
-from lightning_rationales.models.encoder import encoder_config
 
 RULES = ("random", "first", "last")
-_OF_THE_METHOD = ("model.sampler", "model.objective", "model.terms")  # what a rule has no use for
+_OF_THE_METHOD = ("model.sampler", "model.objective", "model.terms", "model.method")  # what a rule has no use for
 Settings = dict[str, Any]
 Grid = dict[str, list[Any]]
 
@@ -139,16 +141,21 @@ def _folder_name(variant: str, settings: Settings) -> str:
 def plan(comparison: Comparison, path: Path, overlays: Sequence[str], flags: Sequence[str], folder: Path) -> list[Row]:
     """Every row with its runs, each checked as far as it can be without training."""
 
-    def load(names: Sequence[str], near: Path | None = path.parent) -> list[Config]:
-        return [configs.read(configs.find(name, near, but_not=path)) for name in names]
+    def find(names: Sequence[str], near: Path | None = path.parent) -> list[Path]:
+        return [configs.find(name, near, but_not=path) for name in names]
 
-    base = [*load(comparison.base), *load(overlays, None), comparison.settings]
+    base = [*configs.read_in_order([*find(comparison.base), *find(overlays, None)]), comparison.settings]
     variants = [(name, variant, comparison.grid, "fit") for name, variant in comparison.variants.items()]
+    rule_flags = list(flags)
     if comparison.rules != "none":
         grid = {key: values for key, values in comparison.grid.items() if not key.startswith(_OF_THE_METHOD)}
         command = "fit" if comparison.rules == "trained" else "test"
         rules = (rule for rule in RULES if rule not in comparison.variants)
-        variants += [(rule, Variant([f"methods/{rule}"], {"model.terms": None}), grid, command) for rule in rules]
+        settings: Settings = {"model.terms": None}
+        if _trains_an_explainer(configs.stack(base), flags):
+            settings["model.method"] = None
+            rule_flags = _without_method(flags)
+        variants += [(rule, Variant([f"methods/{rule}"], settings), grid, command) for rule in rules]
     names = [name for name, *_ in variants]
     require(comparison.baseline in (None, *names), f"The baseline {comparison.baseline!r} is not one of {names}.")
 
@@ -160,8 +167,9 @@ def plan(comparison: Comparison, path: Path, overlays: Sequence[str], flags: Seq
             row = Row(name, point, is_trained=command == "fit")
             for tuned in _points(variant.tune):
                 try:
-                    stacked = configs.stack([*base, *load(variant.configs), variant.settings, point, tuned])
-                    setup = resolve(command, stacked, flags, name)
+                    own = configs.read_in_order(find(variant.configs))
+                    stacked = configs.stack([*base, *own, variant.settings, point, tuned])
+                    setup = resolve(command, stacked, flags if name in comparison.variants else rule_flags, name)
                     row.monitor = _check(setup, command, comparison.tune_on if variant.tune else None)
                 except InputError as error:
                     raise InputError(f"{row.name}: {error}") from None
@@ -178,22 +186,37 @@ def plan(comparison: Comparison, path: Path, overlays: Sequence[str], flags: Seq
             job.folder.was_made_by(job.setup.config, ignoring=("wandb",)),
             f"{job.folder.path} holds a run with other settings, which is never overwritten. Choose another --run_dir.",
         )
+        require(
+            job.folder.data_hash in (None, job.setup.data().data_hash),
+            f"{job.folder.path} holds a run on data that has changed since. Choose another --run_dir.",
+        )
     return rows
 
 
+def _trains_an_explainer(base: Config, flags: Sequence[str]) -> bool:
+    """Whether the method that every run starts from has no meaning for a rule."""
+    stacked, _ = apply_class_flags(base, flags)
+    method = stacked["model"].get("method")
+    return bool(method) and parts.class_of(method["class_path"], Method).needs_explainer
+
+
+def _without_method(flags: Sequence[str]) -> list[str]:
+    dropped = {
+        place for index, flag in enumerate(flags) if flag.startswith("--model.method") for place in (index, index + 1)
+    }
+    return [flag for index, flag in enumerate(flags) if index not in dropped]
+
+
 def _check(setup: Setup, command: str, tune_on: str | None) -> str:
-    data, model = setup.data(), setup.config["model"]
-    splits_for(command, data)
+    setup.check(command)
+    data = setup.data()
     data.split("test")
-    setup.model_arguments(data.task, command)
-    setup.build_trainer()
-    encoder_config(model["encoder"], None, model["dropout"], model["attention_dropout"])
-    setup.monitor(data.task, tune_on)
-    return setup.monitor(data.task)
+    monitor_for(data.task, tune_on)
+    return monitor_for(data.task, setup.options.monitor)
 
 
 def _seeded(setup: Setup, seed: int, title: str, folder: Path) -> Setup:
     wandb: Mapping[str, Any] = setup.config["wandb"]
     if wandb["project"]:
         wandb = {**wandb, "group": wandb["group"] or folder.resolve().name, "name": f"{title}, seed {seed}"}
-    return setup.with_settings(seed_everything=seed, wandb=wandb)
+    return replace(setup, config=setup.config | {"seed_everything": seed, "wandb": wandb})

@@ -2,7 +2,6 @@
 
 import logging
 import os
-import shutil
 import subprocess
 import sys
 from collections.abc import Sequence
@@ -65,13 +64,9 @@ def _run(job: Job, environment: Environment, progress: str) -> None:
         with folder.lock:  # a run outlives a comparison that was killed: wait for it
             if folder.metrics.exists():
                 return
-        if not folder.last.exists():
-            shutil.rmtree(folder.path)  # it broke before its first epoch ended
     config, output = (folder.path.with_suffix(suffix) for suffix in (".yaml", ".log"))
     write_text(config, yaml.safe_dump(job.setup.config, sort_keys=False))
     command = [sys.executable, "-m", PACKAGE, job.command, "--config", str(config), "--run_dir", str(folder.path)]
-    if folder.last.exists():
-        command += ["--ckpt_path", str(folder.last)]
     log.info("%s %s %s", progress, "Resuming" if folder.last.exists() else "Starting", folder.path)
     with output.open("ab") as stream:
         status = subprocess.call(

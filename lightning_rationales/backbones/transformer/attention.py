@@ -25,6 +25,7 @@ class Visibility:
     gates: Tensor | None = None  # [batch, length]; None when every gate is a constant 1
     has_zero_gates: bool = False  # whether some present pieces have a gate of 0 that needs its gradient
     wanted: Tensor | None = None  # [batch, count]: attend from these places only, and put the results first
+    last_layer: dict[str, Any] | None = None  # if given, receives what that layer's attention weights are made from
 
     def allowed(self, sliding_window: int | None) -> Tensor:
         allowed = self.present[:, None, None, :]
@@ -39,14 +40,6 @@ def take(states: Tensor, places: Tensor) -> Tensor:
     """`states[row, places[row]]` for each row."""
     offsets = torch.arange(len(places), device=places.device)[:, None] * states.shape[1]
     return states.flatten(0, 1).index_select(0, (places + offsets).flatten()).unflatten(0, places.shape)
-
-
-def pack(kept: Tensor) -> tuple[Tensor, Tensor]:
-    """The places of each row's kept pieces, moved to the front, and which of those slots are filled."""
-    counts = kept.sum(-1)
-    present = torch.arange(int(counts.max()), device=kept.device) < counts[:, None]
-    places = torch.zeros_like(present, dtype=torch.long).masked_scatter(present, kept.nonzero()[:, 1])
-    return places, present
 
 
 def gated_attention(
@@ -65,6 +58,8 @@ def gated_attention(
     """`[batch, heads, length, size]` in, `[batch, length, heads, size]` out, as transformers expects."""
     scale = scaling or query.shape[-1] ** -0.5
     allowed, gates, length = visibility.allowed(sliding_window), visibility.gates, query.shape[2]
+    if visibility.last_layer is not None:
+        visibility.last_layer.update(query=query, key=key, allowed=allowed, scale=scale)
     if visibility.wanted is not None:
         query = take(query.transpose(1, 2), visibility.wanted).transpose(1, 2)
     if gates is None:
@@ -77,6 +72,12 @@ def gated_attention(
     if visibility.wanted is not None:
         output = functional.pad(output, (0, 0, 0, 0, 0, length - output.shape[1]))
     return output, None
+
+
+def attention_weights(query: Tensor, key: Tensor, allowed: Tensor, scale: float) -> Tensor:
+    """Without gates: `[batch, heads, length, length]`."""
+    scores = scale * query.float() @ key.float().transpose(-1, -2)
+    return scores.masked_fill(~allowed, -torch.inf).softmax(-1)
 
 
 def _attend_fused(

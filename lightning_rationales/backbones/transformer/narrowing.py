@@ -1,16 +1,13 @@
-"""Work that an encoder would do for nothing."""
+"""A last layer that computes only the states that a head reads."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
 
-import torch
 from torch import Tensor, nn
 
-from lightning_rationales.models.attention import take
-
-_LEVELS = 2**16
+from lightning_rationales.backbones.transformer.attention import take
 
 
 def can_narrow(layer: nn.Module) -> bool:
@@ -39,22 +36,3 @@ def narrowed(layer: Any, wanted: Tensor) -> Iterator[None]:
         attention.output.register_forward_pre_hook(cut),
     ):
         yield
-
-
-class QuickDropout(nn.Dropout):
-    """Takes four decisions from each random number on a CPU, where drawing them is a tenth of a step."""
-
-    def forward(self, states: Tensor) -> Tensor:
-        if not (self.training and self.p and states.device.type == "cpu"):
-            return super().forward(states)
-        dropped = round(self.p * _LEVELS)
-        bits = torch.empty(-(-states.numel() // 4), dtype=torch.int64).random_(-(2**63), None)
-        keep = bits.view(torch.int16)[: states.numel()].view(states.shape) >= dropped - _LEVELS // 2
-        return states * keep.view(torch.uint8).to(states.dtype).mul_(_LEVELS / (_LEVELS - dropped))
-
-
-def use_quick_dropout(model: nn.Module) -> None:
-    for parent in list(model.modules()):
-        for name, child in parent.named_children():
-            if type(child) is nn.Dropout:
-                setattr(parent, name, QuickDropout(child.p))

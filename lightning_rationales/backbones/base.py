@@ -1,0 +1,103 @@
+"""The interface of a backbone."""
+
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from torch import Tensor, nn
+
+from lightning_rationales.errors import InputError, require
+from lightning_rationales.pretrained import DEFAULT_ENCODER
+from lightning_rationales.progress import Part
+from lightning_rationales.records import Batch, Task
+
+
+@dataclass(kw_only=True)
+class BackboneSettings:
+    """What the model tells each of its backbones.
+
+    Args:
+        encoder: A BERT-like encoder: its name on the Hugging Face Hub, or its folder.
+        pooling: A unit's features under `Transformer`: the states of its first and last piece, or the mean of all.
+        predictor_pooling: What the predictor's head reads under `Transformer`: the first token, or the gated mean.
+        close_gaps: Number the selected pieces consecutively, which hides from the predictor where
+            they stood. None means only under the `whole` window, which needs it.
+        dropout: The backbone's dropout rate outside attention. None keeps its own.
+        attention_dropout: The encoder's attention dropout. None keeps its own; 0 is much faster on a CPU.
+    """
+
+    encoder: str = DEFAULT_ENCODER
+    pooling: Literal["first_last", "mean"] = "first_last"
+    predictor_pooling: Literal["cls", "mean"] = "cls"
+    close_gaps: bool | None = None
+    dropout: float | None = None
+    attention_dropout: float | None = None
+
+    def __post_init__(self) -> None:
+        self.encoder = str(self.encoder)
+        for name, choices in (("pooling", ("first_last", "mean")), ("predictor_pooling", ("cls", "mean"))):
+            require(getattr(self, name) in choices, f"{name} must be one of {choices}, got {getattr(self, name)!r}.")
+        for rate in (self.dropout, self.attention_dropout):
+            require(rate is None or 0 <= rate < 1, f"A dropout rate must be in 0..1, below 1, got {rate}.")
+
+
+class Backbone(Part):
+    """Turns text into vectors. A subclass writes `setup`, `units` and `read`.
+
+    Store each constructor argument under its own name, and build the layers in `setup`. Each player
+    gets a copy.
+    """
+
+    #: The sizes of what `units` and `read` return. Set them in `setup`.
+    unit_size: int
+    reading_size: int
+
+    def __init__(self) -> None:
+        super().__init__()
+        #: Plain data that `setup` needs to build the same layers without a network. It is saved with
+        #: the model, and is filled in before `setup` when one is loaded.
+        self.stored: dict[str, Any] = {}
+
+    def check(self, task: Task, settings: BackboneSettings) -> None:
+        """Refuse what cannot work, as far as that is known without loading weights."""
+
+    def setup(self, task: Task, settings: BackboneSettings) -> None:
+        """Build the layers. Called once, before optimisers and state loading."""
+        raise NotImplementedError(f"{type(self).__name__} must define setup(task, settings).")
+
+    def units(self, batch: Batch) -> Tensor:
+        """Each unit's features `[batch, units, unit_size]`, for the explainer. They may depend on the whole text."""
+        raise NotImplementedError(f"{type(self).__name__} must define units(batch).")
+
+    def read(self, batch: Batch, mask: Tensor, needed: Tensor) -> Tensor:
+        """The text under a mask, as `[batch, reading_size]`. A unit with a mask of 0 must have no effect on it.
+
+        Args:
+            batch: The examples.
+            mask: `[batch, units]` gates in 0..1.
+            needed: `[batch, units]`, bool: the open units, and the closed ones whose gate wants its
+                gradient. Skipping the others saves time, and changes nothing.
+        """
+        raise NotImplementedError(f"{type(self).__name__} must define read(batch, mask, needed).")
+
+    def readable(self, batch: Batch, mask: Tensor, ranking: Tensor) -> Tensor:
+        """Which units `read` has room for, as a bool like `mask`. `ranking` orders equal gates."""
+        return batch.valid
+
+    def attention(self, batch: Batch) -> Tensor:
+        """The share of its attention `[batch, units]` that a reading of the whole text gives to each unit."""
+        raise NotImplementedError
+
+    @property
+    def has_attention(self) -> bool:
+        return type(self).attention is not Backbone.attention
+
+    def word_vectors(self) -> nn.Module | None:
+        """The layer that learns at `embedding_lr`, if there is one."""
+        return None
+
+    def freeze(self, layers: int) -> None:
+        """Stop training the word vectors and the lowest `layers` layers."""
+        vectors = self.word_vectors()
+        if vectors is None or layers:
+            raise InputError(f"{type(self).__name__} has no {'layers' if layers else 'word vectors'} to freeze.")
+        vectors.requires_grad_(False)

@@ -1,0 +1,75 @@
+"""A bidirectional GRU over the encoder's word vectors, as most papers on Beer use."""
+
+import torch
+from torch import Tensor, nn
+
+from lightning_rationales.backbones.base import Backbone, BackboneSettings
+from lightning_rationales.backbones.pretrained import encoder_config, load_encoder
+from lightning_rationales.errors import require
+from lightning_rationales.masks import pack
+from lightning_rationales.records import PADDING, Batch, Task
+
+_DEFAULT_DROPOUT = 0.2
+
+
+class GRU(Backbone):
+    """Reads `query, document` in both directions. Its word vectors start from the encoder's.
+
+    A gate scales the change that a piece makes to the state, so a closed piece leaves no trace, not
+    even a gap. A unit is the mean of its pieces' states, and a reading is the maximum of the gated ones.
+
+    Args:
+        hidden_size: The size of the state in each direction.
+    """
+
+    def __init__(self, hidden_size: int = 100) -> None:
+        super().__init__()
+        require(hidden_size >= 1, f"GRU's hidden_size must be 1 or more, got {hidden_size}.")
+        self.hidden_size = hidden_size
+
+    def setup(self, task: Task, settings: BackboneSettings) -> None:
+        if "vectors" in self.stored:
+            self.vectors = nn.Embedding(*self.stored["vectors"])
+        else:
+            encoder = load_encoder(settings.encoder, encoder_config(settings.encoder, None, settings))
+            pretrained = encoder.get_input_embeddings().get_parameter("weight")
+            self.vectors = nn.Embedding.from_pretrained(pretrained.detach(), freeze=False)
+            self.stored["vectors"] = list(self.vectors.weight.shape)
+        width = self.vectors.embedding_dim
+        self.norm = nn.LayerNorm(width)  # a transformer's vectors are short, and expect one
+        self.dropout = nn.Dropout(_DEFAULT_DROPOUT if settings.dropout is None else settings.dropout)
+        self.rightward = nn.GRUCell(width, self.hidden_size)
+        self.leftward = nn.GRUCell(width, self.hidden_size)
+        self.unit_size = self.reading_size = 2 * self.hidden_size
+
+    def units(self, batch: Batch) -> Tensor:
+        return batch.unit_means(self(batch.pieces, batch.unit != PADDING))
+
+    def read(self, batch: Batch, mask: Tensor, needed: Tensor) -> Tensor:
+        places, present = pack(batch.gates(needed))
+        gates = batch.gates(mask).gather(1, places) * present
+        states = self(batch.pieces.gather(1, places), gates)
+        heights = (states + 1) * gates[..., None]  # a state is above -1, so a closed piece is never the highest
+        return heights.amax(1) - 1
+
+    def forward(self, pieces: Tensor, gates: Tensor) -> Tensor:
+        """Each piece's states `[batch, length, 2 · hidden_size]`."""
+        with torch.autocast(pieces.device.type, enabled=False):  # rounding errors would add up along the text
+            words = self.dropout(self.norm(self.vectors(pieces)))
+            gates = gates.to(words.dtype)
+            from_the_left = _scan(self.rightward, words, gates)
+            from_the_right = _scan(self.leftward, words.flip(1), gates.flip(1)).flip(1)
+        return torch.cat([from_the_left, from_the_right], dim=-1)
+
+    def word_vectors(self) -> nn.Module:
+        return self.vectors
+
+
+def _scan(cell: nn.GRUCell, words: Tensor, gates: Tensor) -> Tensor:
+    """`state ← state + gate · (cell(word, state) − state)`, along each row."""
+    state = words.new_zeros(len(words), cell.hidden_size)
+    states = []
+    for word, gate in zip(words.unbind(1), gates[..., None].unbind(1), strict=True):
+        state = state.lerp(cell(word, state), gate)
+        states.append(state)
+    return torch.stack(states, dim=1)

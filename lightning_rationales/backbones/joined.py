@@ -1,0 +1,52 @@
+"""Several backbones side by side."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from lightning_rationales.backbones.base import Backbone, BackboneSettings
+from lightning_rationales.errors import require
+from lightning_rationales.records import Batch, Task
+
+
+class Joined(Backbone):
+    """What a list of backbones becomes: their vectors, concatenated."""
+
+    def __init__(self, members: Sequence[Backbone]) -> None:
+        super().__init__()
+        require(members, "A list of backbones cannot be empty.")
+        self.members: Any = nn.ModuleList(members)
+
+    def check(self, task: Task, settings: BackboneSettings) -> None:
+        for member in self.members:
+            member.check(task, settings)
+
+    def setup(self, task: Task, settings: BackboneSettings) -> None:
+        for member in self.members:
+            member.setup(task, settings)
+        self.unit_size = sum(member.unit_size for member in self.members)
+        self.reading_size = sum(member.reading_size for member in self.members)
+
+    def units(self, batch: Batch) -> Tensor:
+        return torch.cat([member.units(batch) for member in self.members], dim=-1)
+
+    def read(self, batch: Batch, mask: Tensor, needed: Tensor) -> Tensor:
+        return torch.cat([member.read(batch, mask, needed) for member in self.members], dim=-1)
+
+    def readable(self, batch: Batch, mask: Tensor, ranking: Tensor) -> Tensor:
+        return torch.stack([member.readable(batch, mask, ranking) for member in self.members]).all(0)
+
+    def word_vectors(self) -> nn.Module:
+        tables = [member.word_vectors() for member in self.members]
+        return nn.ModuleList(table for table in tables if table is not None)
+
+    def freeze(self, layers: int) -> None:
+        for member in self.members:
+            if member.word_vectors() is not None:
+                member.freeze(layers)
+
+
+def joined(given: Backbone | Sequence[Backbone]) -> Backbone:
+    return given if isinstance(given, Backbone) else Joined(given)

@@ -1,0 +1,77 @@
+"""A pretrained Hugging Face encoder, from its files or from a stored configuration."""
+
+from typing import Any
+
+import torch
+from torch import nn
+from transformers import AutoConfig, AutoModel, PretrainedConfig, PreTrainedModel
+
+from lightning_rationales.backbones.base import BackboneSettings
+from lightning_rationales.errors import require
+from lightning_rationales.pretrained import fetching
+
+# The names that the encoder families give to their dropout rates.
+_ATTENTION_DROPOUT = ("attention_probs_dropout_prob", "attention_dropout")
+_HIDDEN_DROPOUT = ("hidden_dropout_prob", "dropout", "embedding_dropout", "mlp_dropout")
+_MISSING_SHOWN = 4
+
+
+def encoder_config(name: str, stored: dict[str, Any] | None, settings: BackboneSettings) -> PretrainedConfig:
+    """The named encoder's configuration, or a `stored` one, with the chosen dropout rates."""
+    if stored is None:
+        with fetching(name):
+            config = AutoConfig.from_pretrained(name, trust_remote_code=False)
+    else:
+        config = AutoConfig.for_model(**without_code(stored))
+    for rate, keys in ((settings.dropout, _HIDDEN_DROPOUT), (settings.attention_dropout, _ATTENTION_DROPOUT)):
+        if rate is not None:
+            config.update({key: rate for key in keys if hasattr(config, key)})
+    return config
+
+
+def without_code(config: dict[str, Any]) -> dict[str, Any]:
+    """Less the keys through which a configuration can name code to fetch and run."""
+    return {
+        key: value
+        for key, value in config.items()
+        if not key.startswith("_") and not key.endswith("_implementation") and key != "auto_map"
+    }
+
+
+def load_encoder(name: str | None, config: PretrainedConfig, kind: Any = AutoModel, **options: Any) -> PreTrainedModel:
+    """The encoder in training mode. Without a `name` its weights are random, for stored ones to replace."""
+    options |= {"dtype": torch.float32, "trust_remote_code": False}
+    if name is None:
+        model = kind.from_config(config, **options)
+    else:
+        with fetching(name):
+            model, report = kind.from_pretrained(
+                name, config=config, output_loading_info=True, ignore_mismatched_sizes=True, **options
+            )
+        unusable = {*report["missing_keys"], *(key for key, *_ in report["mismatched_keys"])}
+        missing = sorted(key for key in unusable if not key.startswith("pooler."))
+        require(
+            not missing,
+            f"The encoder {name} lacks {len(missing)} of its weights, or has them in another shape, so they would "
+            f"be random: {', '.join(missing[:_MISSING_SHOWN])}{', ...' * (len(missing) > _MISSING_SHOWN)}",
+        )
+    if hasattr(model, "pooler") and kind is AutoModel:
+        model.pooler = None  # never used, and DDP objects to unused parameters
+    return model.train()  # from_pretrained leaves dropout off, and Lightning does not turn it on
+
+
+def layers_of(model: PreTrainedModel) -> nn.ModuleList | None:
+    """None for an encoder that shares one layer, as ALBERT does."""
+    depth = model.config.num_hidden_layers
+    lists = (module for module in model.modules() if isinstance(module, nn.ModuleList))
+    return next((layers for layers in lists if len(layers) == depth), None)
+
+
+def freeze_lowest(model: Any, layers: int) -> None:
+    """Stop training the embeddings and the lowest `layers` layers."""
+    depth = model.config.num_hidden_layers
+    require(0 <= layers <= depth, f"Cannot freeze {layers} layers of an encoder that has {depth}.")
+    stack = layers_of(model) or nn.ModuleList()
+    require(stack or not layers, "This encoder shares its layers, so only its embeddings can be frozen.")
+    for part in (model.embeddings, *stack[:layers]):
+        part.requires_grad_(False)

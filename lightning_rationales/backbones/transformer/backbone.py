@@ -1,0 +1,159 @@
+"""The backbone itself: units from chunks, and a reading of the selected pieces."""
+
+import inspect
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from lightning_rationales.backbones.base import Backbone, BackboneSettings
+from lightning_rationales.backbones.pretrained import (
+    encoder_config,
+    freeze_lowest,
+    layers_of,
+    load_encoder,
+    without_code,
+)
+from lightning_rationales.backbones.quick_dropout import use_quick_dropout
+from lightning_rationales.backbones.transformer.admission import prove_gating, require_attention_interface
+from lightning_rationales.backbones.transformer.attention import GATED_ATTENTION, Visibility, attention_weights, take
+from lightning_rationales.backbones.transformer.chunks import ChunkGroup, chunk_groups, pool_runs
+from lightning_rationales.backbones.transformer.narrowing import can_narrow, narrowed
+from lightning_rationales.errors import require
+from lightning_rationales.masks import fit_to_limit, pack
+from lightning_rationales.pretrained import have_one_vocabulary
+from lightning_rationales.records import ALWAYS_READ, Batch, Task
+
+
+class Transformer(Backbone):
+    """A BERT-like encoder over `query, document`, whose attention to each piece is scaled by its gate.
+
+    Args:
+        encoder: Another encoder than the model's, with the same vocabulary. None means the model's.
+    """
+
+    def __init__(self, encoder: str | None = None) -> None:
+        super().__init__()
+        self.encoder = encoder
+
+    def check(self, task: Task, settings: BackboneSettings) -> None:
+        require(
+            settings.close_gaps is not False or task.reading.window != "whole",
+            "The whole window needs close_gaps: a long document's positions pass the encoder's limit.",
+        )
+        name = self.encoder or settings.encoder
+        require_attention_interface(name, encoder_config(name, self.stored.get("config"), settings))
+        require(
+            self.stored or have_one_vocabulary(name, settings.encoder),
+            f"{name} cannot read the pieces of {settings.encoder}: two Transformer backbones need one vocabulary.",
+        )
+
+    def setup(self, task: Task, settings: BackboneSettings) -> None:
+        name = self.encoder or settings.encoder
+        config = encoder_config(name, self.stored.get("config"), settings)
+        self.model: Any = load_encoder(None if self.stored else name, config, attn_implementation=GATED_ATTENTION)
+        if not self.stored:
+            prove_gating(name, self.model)
+        self.stored["config"] = without_code(self.model.config.to_dict())
+        use_quick_dropout(self.model)
+
+        self.pooling = settings.pooling
+        self.predictor_pooling = settings.predictor_pooling
+        self.close_gaps = settings.close_gaps or task.reading.window == "whole"
+        self.max_length = task.reading.max_length
+        self.reading_size = config.hidden_size
+        self.unit_size = config.hidden_size * (2 if self.pooling == "first_last" else 1)
+        takes_segments = "token_type_ids" in inspect.signature(self.model.forward).parameters
+        self._reads_segments = takes_segments and getattr(config, "type_vocab_size", 1) > 1
+        self._first_position = _first_position(self.model)
+        limit = config.max_position_embeddings - self._first_position
+        require(self.max_length <= limit, f"{name} reads at most {limit} pieces: set data.max_length to that or less.")
+
+    def units(self, batch: Batch) -> Tensor:
+        groups = list(chunk_groups(batch))
+        embedded = self._embed([group.pieces for group in groups])
+        owners, vectors = zip(*map(self._units_in, groups, embedded), strict=True)
+        pooled = torch.cat(vectors)
+        blank = pooled.new_zeros(batch.unit_sizes.numel(), self.unit_size)
+        return blank.index_copy(0, torch.cat(owners), pooled).unflatten(0, batch.unit_sizes.shape)
+
+    def _units_in(self, group: ChunkGroup, words: Tensor) -> tuple[Tensor, Tensor]:
+        """The group's units, as places in the flat batch, and their features."""
+        visibility = Visibility(group.present, group.positions)
+        if self.pooling == "mean":
+            pooled = filled = group.in_unit
+            states = self(words, group.segments, visibility)
+        else:
+            pooled = group.at_unit_edge
+            wanted, filled = pack(pooled)
+            states = self(words, group.segments, visibility, wanted)
+        owners, sizes = group.owner[pooled].unique_consecutive(return_counts=True)  # no unit straddles two chunks
+        return owners, pool_runs(states, filled, sizes, self.pooling)
+
+    def readable(self, batch: Batch, mask: Tensor, ranking: Tensor) -> Tensor:
+        if batch.pieces.shape[1] <= self.max_length:
+            return batch.valid
+        room = self.max_length - (batch.unit == ALWAYS_READ).sum(-1)
+        return fit_to_limit(mask, ranking, batch.unit_sizes, room)
+
+    def read(self, batch: Batch, mask: Tensor, needed: Tensor) -> Tensor:
+        """Only the query and the needed units reach the encoder, packed in order."""
+        places, present = pack(batch.gates(needed))
+        gates = batch.gates(mask).gather(1, places) * present
+        positions = (gates > 0).cumsum(-1) - 1 if self.close_gaps else places
+        has_zero_gates = mask.requires_grad and bool((needed & (mask == 0)).any())
+        needs_no_gates = not mask.requires_grad and bool(((gates == 1) == present).all())
+        visibility = Visibility(present, positions, None if needs_no_gates else gates, has_zero_gates)
+        (words,) = self._embed([batch.pieces.gather(1, places)])
+        segments = batch.segments.gather(1, places)
+        if self.predictor_pooling == "cls":
+            return self(words, segments, visibility, wanted=torch.zeros_like(places[:, :1]))[:, 0]
+        return (self(words, segments, visibility) * gates[..., None]).sum(1) / gates.sum(1, keepdim=True)
+
+    def attention(self, batch: Batch) -> Tensor:
+        """In the last layer, from the places that the head reads: the mean over heads, summed over pieces."""
+        shares = torch.zeros(batch.unit_sizes.numel(), device=batch.pieces.device)
+        for group in chunk_groups(batch):
+            last_layer: dict[str, Any] = {}
+            visibility = Visibility(group.present, group.positions, last_layer=last_layer)
+            self(self.word_vectors()(group.pieces), group.segments, visibility)
+            weights = attention_weights(**last_layer).mean(1)
+            readers = group.positions == 0 if self.predictor_pooling == "cls" else group.present
+            received = (weights * readers[..., None]).sum(1) / readers.sum(1, keepdim=True)
+            shares.index_add_(0, group.owner[group.in_unit], received[group.in_unit].float())
+        return shares.view(batch.unit_sizes.shape)
+
+    def forward(self, words: Tensor, segments: Tensor, visibility: Visibility, wanted: Tensor | None = None) -> Tensor:
+        """From word vectors, every state `[batch, length, size]`, or those at the places `wanted`."""
+        positions = visibility.positions + self._first_position
+        inputs = {"inputs_embeds": words, "position_ids": positions, "visibility": visibility}
+        inputs |= {"token_type_ids": segments} if self._reads_segments else {}
+        if wanted is not None and (layers := layers_of(self.model)) and can_narrow(layers[-1]):
+            with narrowed(layers[-1], wanted):
+                return self.model(**inputs).last_hidden_state
+        states = self.model(**inputs).last_hidden_state
+        return states if wanted is None else take(states, wanted)
+
+    def _embed(self, groups: Sequence[Tensor]) -> Iterable[Tensor]:
+        """The word vectors of each group of pieces `[batch, length]`."""
+        table = self.word_vectors()
+        if not torch.is_grad_enabled():
+            return map(table, groups)  # lazily, or a long document would fill the memory
+        # In one lookup, because the backward pass of each fills a gradient as big as the vocabulary.
+        flat = table(torch.cat([group.flatten() for group in groups]))
+        parts = flat.split([group.numel() for group in groups])
+        return [part.unflatten(0, group.shape) for part, group in zip(parts, groups, strict=True)]
+
+    def word_vectors(self) -> nn.Module:
+        return self.model.get_input_embeddings()
+
+    def freeze(self, layers: int) -> None:
+        freeze_lowest(self.model, layers)
+
+
+def _first_position(model: nn.Module) -> int:
+    """RoBERTa's positions start after its padding index."""
+    table = getattr(getattr(model, "embeddings", None), "position_embeddings", None)
+    padding_index = getattr(table, "padding_idx", None)
+    return 0 if padding_index is None else padding_index + 1

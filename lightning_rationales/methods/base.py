@@ -1,0 +1,87 @@
+"""The interface of a method."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal, Protocol
+
+from torch import Tensor, nn
+
+from lightning_rationales.errors import require
+from lightning_rationales.progress import Part
+from lightning_rationales.records import Step
+
+Losses = dict[str, Tensor]  # by name; each is `[batch]`
+
+
+class Players(Protocol):
+    """The model, as a method sees it."""
+
+    explainer: Any
+    predictor: Any
+
+    def new_predictor(self) -> Any:
+        """One more reader of masked text: a copy of the predictor's backbone, under a head of its own."""
+
+
+def task_loss(step: Step) -> Losses:
+    return {"task": step.task_loss(step.output)}
+
+
+@dataclass
+class Phase:
+    """One update on a batch, with a mask of its own.
+
+    Args:
+        learners: The players that it changes. Gradients pass through the others. The sampler, the
+            objective and the terms learn with the explainer, and add their losses when it does.
+        losses: From the step, each loss for each example.
+        mask: What `step.output` is read under: a sampled mask; the same without its gradient; the
+            mask of evaluation; or the full text.
+        reader: The player that gives `step.output`. None means the predictor.
+    """
+
+    learners: Sequence[nn.Module]
+    losses: Callable[[Step], Losses] = task_loss
+    mask: Literal["sampled", "detached", "decoded", "full"] = "sampled"
+    reader: nn.Module | None = None
+
+
+class Method(Part):
+    """Says who learns what, and when. A subclass writes `phases`.
+
+    Store each constructor argument under its own name. Players kept as attributes of the method are
+    trained and checkpointed, but not exported.
+    """
+
+    #: Epochs of earlier stages, which come before the predictor's training, and are never the best one.
+    preliminary_epochs: int = 0
+    #: Whether `setup` replaces the explainer or the predictor, so that an exported model needs the method.
+    replaces_players: bool = False
+    #: Whether to refuse a sampler that is a rule.
+    needs_explainer: bool = True
+    #: Whether one phase teaches every weight, so that Lightning can take the steps itself.
+    is_one_update: bool = False
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.step = 0
+        self.epoch = 0
+
+    def on_progress(self, step: int, epoch: int) -> None:
+        self.step = step
+        self.epoch = epoch
+
+    def setup(self, model: Players) -> None:
+        """Add any further players. Called once, before optimisers and state loading."""
+
+    def phases(self, model: Players) -> Sequence[Phase]:
+        """The updates on the next batch, in order. They may depend on `self.step` and `self.epoch`."""
+        raise NotImplementedError(f"{type(self).__name__} must define phases(model).")
+
+
+def require_separate_players(method: Method, model: Players) -> None:
+    shared = set(model.explainer.parameters()) & set(model.predictor.parameters())
+    require(
+        not any(weights.requires_grad for weights in shared),
+        f"{type(method).__name__} trains the explainer while the predictor stands still: set shared_encoder to false.",
+    )

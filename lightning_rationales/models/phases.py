@@ -1,0 +1,97 @@
+"""The losses of one of a method's phases."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+import torch
+from torch import Tensor, nn
+
+from lightning_rationales.errors import require
+from lightning_rationales.masks import Amount
+from lightning_rationales.methods.base import Losses, Phase
+from lightning_rationales.records import Batch, Selection, Step, UnitScores
+
+if TYPE_CHECKING:
+    from lightning_rationales.models.rationalizer import Rationalizer
+
+
+def teaches_explainer(model: "Rationalizer", phase: Phase) -> bool:
+    return any(learner is model.explainer for learner in phase.learners)
+
+
+def learning_weights(model: "Rationalizer", phase: Phase) -> list[nn.Parameter]:
+    helpers = [model.sampler, model.objective, model.terms] if teaches_explainer(model, phase) else []
+    learners = nn.ModuleList(part for part in (*phase.learners, *helpers) if part is not None)
+    return [weights for weights in learners.parameters() if weights.requires_grad]
+
+
+def phase_losses(model: "Rationalizer", batch: Batch, phase: Phase) -> tuple[Losses, Step]:
+    """The phase's own losses and, if the explainer learns, those that the other parts put on its selection."""
+    scores, selection = _select(model, batch, phase)
+    samples = len(selection.mask) // len(batch)
+    gold = batch.gold.repeat_interleave(samples, dim=0)
+    has_gold = batch.has_gold.repeat_interleave(samples, dim=0)
+    targets = batch.targets.repeat_interleave(samples, dim=0)
+
+    def predict(mask: Tensor, player: nn.Module | None = None) -> Tensor:
+        chosen = {} if player is None else {"player": player}  # a subclass's `predict_from` may not take one
+        return model.predict_from(batch, mask.float(), selection.probs.detach(), **chosen)
+
+    def task_loss(output: Tensor) -> Tensor:
+        return model.target.loss(output, targets)
+
+    as_read = replace(selection, mask=selection.mask.detach()) if phase.mask == "detached" else selection
+    step = Step(scores, as_read, gold, has_gold, predict(as_read.mask, phase.reader), predict, task_loss)
+    losses = dict(phase.losses(step))
+    for name, loss in losses.items():
+        require(loss.shape == has_gold.shape, f"The {name} loss must have one value for each example.")
+    if teaches_explainer(model, phase):
+        cost = torch.stack(list(losses.values())).sum(0).detach()
+        losses["sparsity"] = _penalty(model, selection, step)
+        if phase.mask == "sampled":
+            losses["surrogate"] = model.sampler.surrogate_loss(selection, cost)
+        for term in model.terms:
+            name = type(term).__name__.lower()
+            losses[name] = losses.get(name, 0) + term(step)
+    return losses, step
+
+
+def _select(model: "Rationalizer", batch: Batch, phase: Phase) -> tuple[UnitScores, Selection]:
+    if phase.mask == "full":
+        everything = batch.valid.float()
+        return blank_scores(batch, model.settings), Selection(everything, everything)
+    with torch.set_grad_enabled(torch.is_grad_enabled() and teaches_explainer(model, phase)):
+        if phase.mask == "decoded":
+            with _evaluating(model.explainer):
+                scores = model.score_units(batch)
+            return scores, model.sampler.decode(scores)
+        scores = model.score_units(batch).repeat(model.sampler.num_samples)
+        return scores, model.sampler.sample(scores)
+
+
+def blank_scores(batch: Batch, amount: Amount) -> UnitScores:
+    """No opinion of any unit, with the budget of this amount."""
+    logits = torch.zeros_like(batch.valid, dtype=torch.float32)
+    share, budget = amount.share_and_budget(batch.valid.sum(-1))
+    return UnitScores(logits, batch.valid, logits.new_zeros(*logits.shape, 0), share, budget, batch.seeds)
+
+
+def _penalty(model: "Rationalizer", selection: Selection, step: Step) -> Tensor:
+    if model.objective is None:
+        return torch.zeros_like(step.has_gold, dtype=torch.float32)
+    penalty = model.objective(selection, step.scores)
+    return penalty * ~step.has_gold if any(term.replaces_objective for term in model.terms) else penalty
+
+
+@contextmanager
+def _evaluating(player: nn.Module | None) -> Iterator[None]:
+    training = [] if player is None else [module for module in player.modules() if module.training]
+    for module in training:
+        module.training = False
+    try:
+        yield
+    finally:
+        for module in training:
+            module.training = True

@@ -1,0 +1,75 @@
+"""A training batch: each phase of the method in turn, and what is logged of it."""
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from lightning_rationales.errors import require
+from lightning_rationales.methods.base import Phase
+from lightning_rationales.models.health import CollapseWatch, require_finite
+from lightning_rationales.models.phases import learning_weights
+from lightning_rationales.models.updates import Updates, ends_accumulation
+from lightning_rationales.progress import announce_progress
+from lightning_rationales.records import Batch
+
+if TYPE_CHECKING:
+    from lightning_rationales.models.rationalizer import Rationalizer
+
+_ON_THE_PROGRESS_BAR = ("train/task_loss", "train/kept")
+
+
+class Training:
+    """What a model remembers between training batches, other than its weights."""
+
+    def __init__(self) -> None:
+        self.watch = CollapseWatch()
+        self.phase: Phase | None = None  # the one that `Rationalizer.losses` is being asked about
+        self._updates = Updates()
+        self._seed = torch.initial_seed()
+
+    def start_epoch(self, model: "Rationalizer") -> None:
+        # So that a checkpoint between epochs needs no random state. Every rank starts from the same seed.
+        entropy = np.random.SeedSequence([self._seed, model.current_epoch, model.global_rank])
+        torch.manual_seed(int(entropy.generate_state(1)[0]))
+
+    def step(self, model: "Rationalizer", batch: Batch, batch_index: int) -> Tensor:
+        """The batch's loss. Unless Lightning takes the step from it, the weights have been updated."""
+        announce_progress(model, model.global_step, model.current_epoch)
+        phases = model.method.phases(model)
+        require(len(phases) == 1 or not model.automatic_optimization, "A method with is_one_update has one phase.")
+        logged: dict[str, Tensor] = {}
+        losses = []
+        for number, phase in enumerate(phases):
+            loss, values = self._loss(model, batch, phase)
+            logged = values | logged  # of two phases' values, the earlier one's
+            losses.append(loss)
+            if not model.automatic_optimization:
+                learners = learning_weights(model, phase)
+                self._updates.gather(model.trainer, number, loss, learners)
+                if ends_accumulation(model.trainer, batch_index):
+                    self._updates.apply(model, number, learners, is_last=number == len(phases) - 1)
+        total = torch.stack(losses).sum()
+        logged = {"train/sparsity_loss": torch.zeros_like(total)} | logged | {"train/loss": total}
+        for name, value in logged.items():
+            model.log(name, value, prog_bar=name in _ON_THE_PROGRESS_BAR, batch_size=len(batch))
+        return total
+
+    def _loss(self, model: "Rationalizer", batch: Batch, phase: Phase) -> tuple[Tensor, dict[str, Tensor]]:
+        """The phase's loss, and the values to log."""
+        self.phase = phase
+        try:
+            losses, step = model.losses(batch)
+        finally:
+            self.phase = None
+        causes = {"the sampler's mask": step.selection.mask, "the predictor's output": step.output}
+        require_finite(causes | {f"the {name} loss": loss for name, loss in losses.items()}, model)
+        means = {f"train/{name}_loss": loss.mean() for name, loss in losses.items()}
+        loss = torch.stack(list(means.values())).sum()
+        if "task" not in losses:
+            means["train/task_loss"] = step.task_loss(step.output).mean()
+        kept = step.scores.mean(step.selection.mask.detach()).mean()
+        if phase.mask != "full":
+            self.watch.see_training(kept.item(), step.scores.sparsity.mean().item())
+        return loss, means | {"train/kept": kept}

@@ -1,0 +1,16 @@
+"""Telling the parts of a model how far training has come."""
+
+from torch import nn
+
+
+class Part(nn.Module):
+    """What samplers, objectives, terms, backbones and methods have in common."""
+
+    def on_progress(self, step: int, epoch: int) -> None:
+        """Called before each training batch, with the optimiser steps and the epochs that are done."""
+
+
+def announce_progress(model: nn.Module, step: int, epoch: int) -> None:
+    for module in model.modules():
+        if isinstance(module, Part):
+            module.on_progress(step, epoch)

@@ -1,0 +1,120 @@
+"""A small synthetic task with a tiny random encoder, on which whole models are checked."""
+
+import logging
+import string
+import sys
+import tempfile
+import warnings
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+from unittest.mock import patch
+
+import torch
+from pytorch_lightning import Trainer
+from tokenizers import Tokenizer, models, normalizers, pre_tokenizers, processors
+
+from lightning_rationales.data import synthetic
+from lightning_rationales.data.corpus import Corpus
+from lightning_rationales.data.modules.demo import DemoDataModule
+from lightning_rationales.models.export import predicting_copy, read_export, write_export
+from lightning_rationales.models.rationalizer import Rationalizer
+from lightning_rationales.objectives import KLPrior
+from lightning_rationales.pretrained import fetching
+from lightning_rationales.progress import Part
+from lightning_rationales.records import Batch
+from lightning_rationales.testing.rules import expect, same
+
+_SPECIAL = ("[PAD]", "[CLS]", "[SEP]", "[UNK]")
+
+
+class _ReviewsWithQueries(DemoDataModule):
+    def read(self) -> Corpus:
+        corpus = super().read()
+        asked = ((split, replace(example, query="Was the film great?")) for split, example in corpus.examples)
+        return replace(corpus, examples=asked)
+
+
+@dataclass
+class Bench:
+    folder: Path
+    data: DemoDataModule
+
+    def model(self, **arguments: Any) -> Rationalizer:
+        torch.manual_seed(0)
+        rates: dict[str, Any] = dict.fromkeys(("explainer_lr", "predictor_lr", "head_lr"), 0.003)
+        return Rationalizer(self.data.task, self.data.encoder, None, KLPrior(), sparsity=0.4, **rates, **arguments)
+
+    def train(self, model: Rationalizer, epochs: int, checkpoint: Path | None = None, **settings: Any) -> Trainer:
+        quiet: dict[str, Any] = dict.fromkeys(
+            ("logger", "enable_checkpointing", "enable_progress_bar", "enable_model_summary"), False
+        )
+        trainer = Trainer(accelerator="cpu", max_epochs=epochs, limit_val_batches=0, **quiet | settings)
+        trainer.fit(model, self.data, ckpt_path=checkpoint)
+        return trainer
+
+    def batch(self) -> Batch:
+        """Examples of different lengths."""
+        return next(iter(self.data.test_dataloader()))
+
+    def expect_same_after_export(self, model: Rationalizer) -> None:
+        write_export(predicting_copy(model), self.data.vocabulary.tokenizer, model.description(), self.folder / "model")
+        torch.manual_seed(1)  # or what was not saved would be drawn the same again
+        with _importable(type(part) for part in model.modules() if isinstance(part, Part)):
+            loaded, _, _ = read_export(self.folder / "model", trust_code=True)
+        with torch.no_grad():
+            (scores, _, output), (loaded_scores, _, loaded_output) = model.eval()(self.batch()), loaded(self.batch())
+        expect(
+            same(scores.logits, loaded_scores.logits) and same(output, loaded_output),
+            "exported and loaded, the model behaves differently. Keep state in parameters, buffers or `stored`.",
+        )
+
+
+@contextmanager
+def _importable(kinds: Iterable[type]) -> Iterator[None]:
+    """A class under test may be defined inside a function, where loading would not find it."""
+    with ExitStack() as stack:
+        for kind in set(kinds):
+            stack.enter_context(patch.object(sys.modules[kind.__module__], kind.__name__, kind, create=True))
+        yield
+
+
+@contextmanager
+def bench(encoder: str | None) -> Iterator[Bench]:
+    with tempfile.TemporaryDirectory() as folder, warnings.catch_warnings(), torch.random.fork_rng(devices=[]):
+        warnings.simplefilter("ignore")
+        silenced = logging.root.manager.disable
+        logging.disable(logging.WARNING)  # Lightning's greetings, and talk of collapse after so few steps
+        try:
+            encoder = encoder or _save_tiny_encoder(Path(folder) / "encoder")
+            data = _ReviewsWithQueries(encoder=encoder, window="whole", train_size=16, eval_size=6, batch_size=4)
+            yield Bench(Path(folder), data)
+        finally:
+            logging.disable(silenced)
+
+
+def _save_tiny_encoder(folder: Path) -> str:
+    import transformers
+
+    words = {word.lower() for review in synthetic.reviews("train", 200, 0) for word in review.word_texts()}
+    letters = [prefix + letter for letter in string.ascii_lowercase for prefix in ("", "##")]
+    pieces = dict.fromkeys([*_SPECIAL, "?", *letters, *sorted(words)])
+    tokenizer = Tokenizer(models.WordPiece({piece: number for number, piece in enumerate(pieces)}, unk_token="[UNK]"))
+    tokenizer.normalizer = normalizers.BertNormalizer()
+    tokenizer.pre_tokenizer = pre_tokenizers.BertPreTokenizer()
+    tokenizer.post_processor = processors.BertProcessing(("[SEP]", 2), ("[CLS]", 1))
+    sizes: dict[str, Any] = {
+        "hidden_size": 16,
+        "num_hidden_layers": 2,
+        "num_attention_heads": 2,
+        "intermediate_size": 32,
+    }
+    config = transformers.BertConfig(vocab_size=len(pieces), initializer_range=0.2, **sizes)
+    torch.manual_seed(0)
+    with fetching(str(folder)):
+        wrapped = transformers.PreTrainedTokenizerFast(tokenizer_object=tokenizer, unk_token="[UNK]", pad_token="[PAD]")
+        wrapped.save_pretrained(folder)
+        transformers.BertModel(config).save_pretrained(folder)
+    return str(folder)
