@@ -20,7 +20,6 @@ from torch.nn import functional
 from transformers import AutoModel, AutoModelForSequenceClassification
 
 import lightning_rationales as lr
-from lightning_rationales.experiments.cpu import tune_process
 from lightning_rationales.experiments.setup import parse
 from lightning_rationales.pretrained import fetching
 from lightning_rationales.records import PADDING, Batch
@@ -182,7 +181,7 @@ if __name__ == "__main__":
     tables = {table.__name__: table for table in (classifier, padding, solver, peer)}
     arguments = options(__doc__, list(tables))
     skip_without(arguments.data)
-    tune_process()
+    torch.set_flush_denormal(True)  # as the command line does
     logging.disable(logging.INFO)  # Lightning would announce its seed in the middle of a table
     print(f"{arguments.encoder}, {torch.get_num_threads()} thread(s), no attention dropout on any side.")
     for name in arguments.tables:

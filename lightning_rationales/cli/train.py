@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 from pathlib import Path
 
+import torch
 from rich.console import Console
 
 from lightning_rationales.data.modules.base import RationaleDataModule
-from lightning_rationales.experiments.cpu import tune_process
 from lightning_rationales.experiments.fitting import fit
 from lightning_rationales.experiments.folder import RunFolder
 from lightning_rationales.experiments.results import read_answered
@@ -22,7 +22,7 @@ _SHORT_ENOUGH = 1500  # characters; a longer text is for the report
 
 
 def run(command: str, arguments: Sequence[str]) -> int:
-    tune_process()
+    torch.set_flush_denormal(True)  # nearly closed gates give denormal numbers, which are slow on a CPU
     setup = parse(command, arguments)
     data = setup.data()
     folder = choose_folder(command, setup.run_dir, setup.options.ckpt_path, setup.name, setup.config)

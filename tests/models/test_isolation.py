@@ -7,7 +7,6 @@ import torch
 from transformers import AutoModel
 
 import lightning_rationales as lr
-from lightning_rationales.backbones.quick_dropout import QuickDropout
 from lightning_rationales.backbones.transformer.attention import Visibility, gated_attention
 from lightning_rationales.data.batching import collate
 from lightning_rationales.records import PADDING
@@ -129,9 +128,3 @@ def test_padding_and_batch_mates_change_no_result(name, window, encoder, reviews
             (alone,) = model.predict(collate([row], data.task.labels, [0]))
             assert alone.spans_in(row.example) == batched.spans_in(row.example)
             assert alone.scores == pytest.approx(batched.scores, abs=1e-5)
-
-
-def test_quick_dropout_drops_independently_at_its_rate():
-    output = QuickDropout(0.1)(torch.ones(100_000, 4))
-    torch.testing.assert_close(output.mean(0), torch.ones(4), atol=0.005, rtol=0)
-    torch.testing.assert_close((output == 0).float().T.cov(), 0.09 * torch.eye(4), atol=0.003, rtol=0)

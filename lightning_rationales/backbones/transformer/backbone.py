@@ -15,7 +15,6 @@ from lightning_rationales.backbones.pretrained import (
     load_encoder,
     without_code,
 )
-from lightning_rationales.backbones.quick_dropout import use_quick_dropout
 from lightning_rationales.backbones.transformer.admission import prove_gating, require_attention_interface
 from lightning_rationales.backbones.transformer.attention import GATED_ATTENTION, Visibility, attention_weights, take
 from lightning_rationales.backbones.transformer.chunks import ChunkGroup, chunk_groups, pool_runs
@@ -56,7 +55,6 @@ class Transformer(Backbone):
         if not self.stored:
             prove_gating(name, self.model)
         self.stored["config"] = without_code(self.model.config.to_dict())
-        use_quick_dropout(self.model)
 
         self.pooling = settings.pooling
         self.predictor_pooling = settings.predictor_pooling
