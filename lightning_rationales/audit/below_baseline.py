@@ -6,16 +6,11 @@ from lightning_rationales.audit.evidence import Evidence
 from lightning_rationales.audit.findings import Finding
 from lightning_rationales.metrics.answers import resampled_task_scores
 from lightning_rationales.metrics.bootstrap import interval
+from lightning_rationales.reports.glossary import RULES
 
 # "Clearly" means that the paired 95% interval of the gap excludes 0, and that the gap is this share of the linear
 # model's score. A large test split can prove a gap that is too small to care about.
 _LEAST_GAP = 0.02
-_RULES = {
-    "first": "the first {unit}s",
-    "last": "the last {unit}s",
-    "random": "{unit}s at random",
-    "overlap": "the {unit}s most like the query",
-}
 
 
 def check(evidence: Evidence) -> Iterator[Finding]:
@@ -46,7 +41,7 @@ def _below_linear(evidence: Evidence) -> str | None:
 def _below_a_rule(evidence: Evidence) -> str | None:
     """A tie counts: a learned explainer has to beat what needs no learning."""
     scores, split = evidence.scores, evidence.split
-    rules = {name: scores[key] for name in _RULES if (key := f"{split}/rule_{name}_token_f1") in scores}
+    rules = {name: scores[key] for name in RULES if (key := f"{split}/rule_{name}_token_f1") in scores}
     if not rules or not evidence.learns_selection:
         return None
     best = max(rules, key=rules.__getitem__)
@@ -54,6 +49,6 @@ def _below_a_rule(evidence: Evidence) -> str | None:
     if rules[best] < ours:
         return None
     return (
-        f"Taking {_RULES[best].format(unit=evidence.task.reading.unit)} matches the gold rationales at least as well: "
+        f"Taking {RULES[best].format(unit=evidence.task.reading.unit)} matches the gold rationales at least as well: "
         f"that has a token F1 of {rules[best]:.3g}, and this model {ours:.3g}."
     )

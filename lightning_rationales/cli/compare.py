@@ -29,7 +29,7 @@ def run(command: str, arguments: Sequence[str]) -> int:
     add("--check", action="store_true", help="check every variant and list the runs, but train nothing")
     options, flags = parser.parse_known_args(arguments)
 
-    from lightning_rationales.experiments.compare import outputs, plan, schedule, summary
+    from lightning_rationales.experiments.compare import outputs, plan, schedule, summary, wording
     from lightning_rationales.experiments.setup import split_arguments
 
     path = configs.find(options.config[0])
@@ -42,7 +42,10 @@ def run(command: str, arguments: Sequence[str]) -> int:
         print("\n".join(str(job.folder.path) for job in jobs))
         return 0
     failed = schedule.run_all(jobs, slots)
-    terminal.print_table(Console(), *outputs.write_outputs(folder, comparison, *summary.summarise(comparison, rows)))
+    results, scores = summary.summarise(comparison, rows)
+    console = Console()
+    terminal.print_table(console, *outputs.write_outputs(folder, comparison, results, scores))
+    terminal.print_findings(console, wording.doubts(results))
     print(f"Tables, plots and report.html: {folder}")
     if failed:
         raise TrainingError(f"{len(failed)} of {len(jobs)} runs failed. The same command tries them again.")

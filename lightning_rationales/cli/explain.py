@@ -30,6 +30,11 @@ log = logging.getLogger(__name__)
 _Input = tuple[str, str, str | None]  # id, text, query
 _Named = Iterable[tuple[str, "Explanation"]]
 _FORMAT_OF_SUFFIX = {".jsonl": "jsonl", ".csv": "csv", ".html": "html"}
+_PROBLEMS = {
+    "empty": "were empty, and have no prediction",
+    "abstained": "were below --min_confidence, and have no label",
+    "cut": "were read only in part",
+}
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -42,6 +47,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--text", action="append", default=[], help="a text to explain; may be repeated")
     add("--query", help="the query for every text that has none of its own")
     add("--sparsity", type=float, help="the share of the units to select (default: as in training)")
+    add("--min_confidence", type=float, metavar="P", help="give no label where the confidence is below this")
     add("--format", choices=("terminal", "jsonl", "csv", "html"), help="default: terminal, or as --output's name says")
     add("--output", type=Path, help="write to this file instead of standard output")
     add("--lines", action="store_true", help="take each line of a text file or of standard input as a text")
@@ -79,6 +85,7 @@ def run(command: str, arguments: Sequence[str]) -> int:
         (text for _, text, _ in texts),
         (query or options.query for _, _, query in queries),
         options.sparsity,
+        min_confidence=options.min_confidence,
         batch_size=options.batch_size,
         progress=sys.stderr.isatty() and (options.output is not None or not sys.stdout.isatty()),
     )
@@ -92,7 +99,7 @@ def run(command: str, arguments: Sequence[str]) -> int:
         write_text(options.output, map(encodable, lines))
     else:
         sys.stdout.writelines(map(encodable, lines))
-    for kind, problem in (("empty", "were empty, and have no prediction"), ("cut", "were read only in part")):
+    for kind, problem in _PROBLEMS.items():
         if tally[kind]:
             log.warning("%s of %s texts %s: see their notes.", f"{tally[kind]:,}", f"{tally.total():,}", problem)
     return 0
@@ -128,14 +135,17 @@ def _texts(path: Path, name: str, options: argparse.Namespace) -> Iterator[_Inpu
 
 def _tallied(named: _Named, tally: Counter[str]) -> _Named:
     for name, item in named:
-        tally["empty" if item.label is None else "cut" if item.note else "whole"] += 1
+        if item.label is None:
+            tally["abstained" if item.abstained else "empty"] += 1
+        else:
+            tally["cut" if item.note else "whole"] += 1
         yield name, item
 
 
 def _print(named: _Named) -> None:
     console = Console()
     for name, item in named:
-        title = f"{name}: {label_text(item.label, max(item.scores.values(), default=None))}"
+        title = f"{name}: {label_text(item.label, item.confidence)}"
         terminal.print_passage(console, title, item.query, item.passage())
         if item.note:
             console.print(f"Note: {item.note}", markup=False, highlight=False)
@@ -144,7 +154,7 @@ def _print(named: _Named) -> None:
 def _json_lines(named: _Named) -> Iterator[str]:
     for name, item in named:
         record = {"id": name, "label": item.label, "scores": item.scores, "spans": list(map(asdict, item.spans))}
-        yield json.dumps(record | {"window": item.window, "note": item.note}) + "\n"
+        yield json.dumps(record | {"confidence": item.confidence, "window": item.window, "note": item.note}) + "\n"
 
 
 def _csv(named: _Named, labels: Sequence[str]) -> Iterator[str]:

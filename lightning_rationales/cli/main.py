@@ -18,6 +18,7 @@ _COMMANDS = {
     "test": ("train", "score a checkpoint on the test split"),
     "predict": ("train", "write a checkpoint's test predictions, without the faithfulness passes"),
     "explain": ("explain", "predict and highlight the rationale for new text"),
+    "audit": ("audit", "run the slower checks on a finished run, and add them to its findings"),
     "inspect": ("inspect", "show the data as the model will see it"),
     "compare": ("compare", "run methods by settings by seeds, and tabulate them"),
     "score": ("score", "score a results file, as ERASER's scorer does"),
@@ -36,7 +37,8 @@ class _Messages(logging.Handler):
     """Writes to whatever standard error is at the moment, which a progress bar may have wrapped."""
 
     def emit(self, record: logging.LogRecord) -> None:
-        _say(("Warning: " if record.levelno >= logging.WARNING else "") + record.getMessage())
+        if not hasattr(record, "only_in_python"):
+            _say(("Warning: " if record.levelno >= logging.WARNING else "") + record.getMessage())
 
 
 def _say(message: str) -> None:

@@ -10,6 +10,7 @@ from lightning_rationales.data.modules.base import RationaleDataModule
 from lightning_rationales.experiments.fitting import fit
 from lightning_rationales.experiments.folder import RunFolder
 from lightning_rationales.experiments.results import read_answered
+from lightning_rationales.experiments.review import stored_findings, titled
 from lightning_rationales.experiments.run import Run
 from lightning_rationales.experiments.setup import parse
 from lightning_rationales.experiments.starting import choose_folder
@@ -47,6 +48,8 @@ def _show(folder: RunFolder, data: RationaleDataModule) -> None:
     for case in cases:
         title = f"{case.id}: predicted {label_text(case.answer, case.confidence)}, labelled {label_text(case.label)}"
         terminal.print_passage(console, title, case.query, case.passage, _LONGEST_GAP)
+    if (findings := stored_findings(folder)) is not None:
+        terminal.print_findings(console, titled(findings))
     print(f"\nReport: {folder.path / 'report.html'}")
     if folder.model.is_dir():
         print(f'Try it: lr-cli explain {folder.path} --text "..."')

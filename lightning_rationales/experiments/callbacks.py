@@ -80,6 +80,18 @@ class ValidateAtMaxSteps(Callback):
             trainer.should_stop = True
 
 
+class Calibrate(Callback):
+    """Fits the temperature at each validation in training, so that every checkpoint carries its own."""
+
+    def on_validation_start(self, trainer: Trainer, module: Any) -> None:
+        if trainer.state.fn == "fit" and not trainer.sanity_checking:
+            module.target.temperature = 1.0  # an earlier epoch's could round probabilities to 0
+
+    def on_validation_end(self, trainer: Trainer, module: Any) -> None:
+        if trainer.state.fn == "fit" and not trainer.sanity_checking and module.evaluation.latest.answered:
+            module.target.calibrate(module.evaluation.latest.answered)
+
+
 class EpochLog(Callback):
     """A line for each epoch, and the training time over all the sittings of a run."""
 

@@ -1,23 +1,26 @@
 """The end of a run: everything that follows from its predictions."""
 
+import logging
+import time
 from dataclasses import dataclass
 from typing import Any
 
+from lightning_rationales.audit.checks import quick_checks
 from lightning_rationales.data.modules.base import RationaleDataModule
 from lightning_rationales.data.results import write_results
 from lightning_rationales.experiments import tracking
 from lightning_rationales.experiments.configs import Config
-from lightning_rationales.experiments.curves import read_curves
 from lightning_rationales.experiments.environment import peak_memory_gb
 from lightning_rationales.experiments.folder import RunFolder
+from lightning_rationales.experiments.review import Review, gather_evidence, titled
 from lightning_rationales.files import write_json
 from lightning_rationales.inference import TrainedModel
 from lightning_rationales.models.evaluation import Evaluated
 from lightning_rationales.models.export import predicting_copy, write_export
 from lightning_rationales.models.rationalizer import Rationalizer
-from lightning_rationales.reports.data import data_in_brief
-from lightning_rationales.reports.pages import write_run_report
-from lightning_rationales.reports.passages import Case
+from lightning_rationales.reports.controls import without_controls
+
+log = logging.getLogger(__name__)
 
 
 @dataclass
@@ -32,34 +35,37 @@ class Finished:
     facts: dict[str, Any]  # for run.json
 
 
-def trained_model(model: Rationalizer, data: RationaleDataModule) -> TrainedModel:
-    return TrainedModel(predicting_copy(model), data.vocabulary, model.description())
+def trained_model(model: Rationalizer, data: RationaleDataModule, review: Review | None = None) -> TrainedModel:
+    return TrainedModel(
+        predicting_copy(model), data.vocabulary, model.description() | (review.for_export() if review else {})
+    )
 
 
 def finish(run: Finished, tracker: Any) -> TrainedModel:
-    """Write the results files, the model, the report and, last of all, the scores."""
+    """Write the results files, the model, the findings, the report and, last of all, the scores."""
     folder = run.folder
-    scores: dict[str, float] = {}
     for split, evaluated in run.evaluated.items():
         write_results(folder.results(split), (prediction for _, prediction in evaluated.answered))
-        scores |= {f"{split}/{name}": value for name, value in evaluated.scores.items()}
-    trained = trained_model(run.model, run.data)
-    if run.facts["command"] == "fit" and run.facts["checkpoint"]:
+    started = time.monotonic()
+    review = _review(run)
+    facts = run.facts | {"checks_seconds": time.monotonic() - started}
+    trained = trained_model(run.model, run.data, review)
+    if facts["command"] == "fit" and facts["checkpoint"]:
         write_export(trained._model, run.data.vocabulary.tokenizer, trained._description, folder.model)
-
-    shown = next(reversed(run.evaluated), "")
-    cases = [Case.of(*pair) for pair in run.evaluated[shown].answered] if shown else []
-    notes = [line for _, line in data_in_brief(run.data.summary)]
-    if run.facts["monitor"]:
-        notes.append(f"The checkpoint was chosen on {run.facts['monitor']}.")
-    title = folder.path.resolve().name
-    curves = read_curves(folder.curves)
-    write_run_report(
-        folder.path / "report.html", title, run.config, run.model.task, notes, scores, curves, shown, cases
-    )
+    review.write(folder, run.config, run.data, facts)
     if tracker is not None:
-        tracking.log_rationales(tracker, shown, cases)
-        tracker.summary.update(scores)
-    write_json(folder.facts, run.facts | {"peak_memory_gb": peak_memory_gb()})
-    write_json(folder.metrics, scores)
+        tracking.log_rationales(tracker, review.evidence.split, review.cases)
+        tracking.log_review(tracker, review.scores, review.findings)
+    write_json(folder.facts, facts | {"peak_memory_gb": peak_memory_gb()})
+    write_json(folder.metrics, review.scores)
+    for title, message in titled(review.findings or []):  # the command line prints them itself, after the scores
+        log.warning("%s: %s", title, without_controls(message), extra={"only_in_python": True})
     return trained
+
+
+def _review(run: Finished) -> Review:
+    answered = {split: evaluated.answered for split, evaluated in run.evaluated.items()}
+    evidence = gather_evidence(run.data, run.model.task, answered, run.model.sampler.needs_explainer)
+    evidence.totals = {split: evaluated.totals for split, evaluated in run.evaluated.items()}  # counted already
+    is_trained = run.facts["command"] == "fit" or run.facts["checkpoint"]
+    return Review(evidence, evidence.scores, quick_checks(evidence) if is_trained else None)

@@ -111,7 +111,7 @@ class Run:
         if self.command == "fit":
             mode = "min" if lower_is_better(epochs.monitor) else "max"
             stop = callbacks.StopEarly(epochs.monitor, self.options.patience, mode)
-            ours += [callbacks.ValidateAtMaxSteps(), epochs, stop]
+            ours += [callbacks.ValidateAtMaxSteps(), callbacks.Calibrate(), epochs, stop]
             ours += [callbacks.BestCheckpoint(folder, epochs.monitor, mode), callbacks.LastCheckpoint(folder)]
             if (settings.get("max_epochs") or 0) > 0:
                 settings["max_epochs"] += model.method.preliminary_epochs

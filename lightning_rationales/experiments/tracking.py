@@ -3,10 +3,11 @@
 import uuid
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
+from lightning_rationales.audit.findings import Finding
 from lightning_rationales.errors import InputError, require
 from lightning_rationales.files import write_text
 from lightning_rationales.reports.html import marked_html
@@ -88,6 +89,12 @@ def log_rationales(run: Any, split: str, cases: Sequence[Case]) -> None:
         for case in shown
     ]
     run.log({f"{split}/rationales": wandb.Table(["id", "query", "label", "prediction", "rationale"], rows)})
+
+
+def log_review(run: Any, scores: Mapping[str, float], findings: Sequence[Finding] | None) -> None:
+    run.summary.update(dict(scores))
+    if findings is not None:
+        run.summary.update({"findings": [asdict(finding) for finding in findings]})
 
 
 def log_summary(run: Any, records: Sequence[Mapping[str, Any]]) -> None:

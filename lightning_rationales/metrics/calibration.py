@@ -12,7 +12,9 @@ _TEMPERATURES = (0.01, 100.0)
 
 
 def confidence_of(label: Label | None, scores: dict[str, float] | None) -> float | None:
-    """The probability of the answer given. A number has none."""
+    """The probability of the answer given or, if it is withheld, of the likeliest. A number has none."""
+    if scores and label is None:
+        return max(scores.values())
     return scores[label] if scores and isinstance(label, str) else None
 
 

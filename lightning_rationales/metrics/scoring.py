@@ -16,6 +16,7 @@ SCORE_NAMES = (
     *("task_f1", "task_f1_macro", "accuracy", "mse", "constant_score", "linear_score", "ece"),
     *(*_AGREEMENT, "token_precision", "token_recall", "gold_in_window"),
     *("comprehensiveness", "sufficiency", "selected", "sampled_sparsity", "sampled_sparsity_var"),
+    *(f"rule_{rule}_{name}" for rule in ("first", "last", "random", "overlap") for name in ("token_f1", "iou_f1_0.1")),
 )
 
 

@@ -27,6 +27,7 @@ def describe(model: "Rationalizer") -> Description:
         "task": asdict(model.task),
         "settings": dict(model.settings),
         **describe_parts(model),
+        "temperature": model.target.temperature,
         "method_replaces_players": model.method.replaces_players,
         "encoder_config": model.backbones.main.stored.get("config"),  # what `saved_encoder` takes
     }
@@ -88,6 +89,11 @@ def _backbone(described: Any) -> Any:
     backbone = parts.build(described, Backbone)
     backbone.stored = dict(described["stored"])
     return backbone
+
+
+def temperature_in(description: Description) -> float:
+    """A model that was stored without one keeps its scores."""
+    return float(description.get("temperature", 1.0))
 
 
 def for_prediction(description: Description) -> Description:

@@ -14,7 +14,7 @@ from lightning_rationales.masks import Amount
 from lightning_rationales.methods.base import Losses, Method
 from lightning_rationales.methods.joint import Joint
 from lightning_rationales.models import checkpoints, requirements
-from lightning_rationales.models.description import arguments_from, describe, describe_parts
+from lightning_rationales.models.description import arguments_from, describe, describe_parts, temperature_in
 from lightning_rationales.models.evaluation import Evaluation
 from lightning_rationales.models.health import require_finite
 from lightning_rationales.models.optimisation import optimizer_for
@@ -168,6 +168,7 @@ class Rationalizer(LightningModule):
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         self.task = checkpoints.task_as_trained(self, checkpoint)
         self.target = target_for(self.task, self.settings).to(self.device)
+        self.target.temperature = temperature_in(checkpoint[checkpoints.CHECKPOINT_KEY])
 
     # Saving and loading
 
@@ -178,7 +179,9 @@ class Rationalizer(LightningModule):
     @classmethod
     def from_description(cls, description: dict[str, Any], **overrides: Any) -> Self:
         """A model with untrained weights. It imports the modules that the description names."""
-        return cls(**arguments_from(description) | overrides)
+        model = cls(**arguments_from(description) | overrides)
+        model.target.temperature = temperature_in(description)
+        return model
 
     @classmethod
     def load_from_checkpoint(  # type: ignore[override]

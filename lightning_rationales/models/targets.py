@@ -1,14 +1,17 @@
 """What is predicted, with which loss and which answer."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import cross_entropy
 
 from lightning_rationales.errors import require
-from lightning_rationales.records import Label, Task
+from lightning_rationales.metrics.calibration import fit_temperature
+from lightning_rationales.records import Example, Label, Prediction, Task
 
 ClassWeights = Literal["auto", "balanced", "equal"] | dict[str, float]
 Answer = tuple[Label, dict[str, float] | None]
@@ -36,6 +39,8 @@ class Target(nn.Module):
 
     #: How many numbers the head gives.
     size: int
+    #: Divides the logits in `answers`, so that a probability is the chance of being right. Training never sees it.
+    temperature: float = 1.0
 
     def forward(self, raw: Tensor) -> Tensor:
         """The output, from the head's `[batch, size]`."""
@@ -48,6 +53,9 @@ class Target(nn.Module):
     def answers(self, output: Tensor) -> list[Answer]:
         """Each example's label, with the probability of each class if there are classes."""
         raise NotImplementedError
+
+    def calibrate(self, answered: Sequence[tuple[Example, Prediction]]) -> None:
+        """Fit the temperature to held-out answers that were given at the present one."""
 
 
 class Classification(Target):
@@ -66,8 +74,13 @@ class Classification(Target):
         return cross_entropy(output, targets, reduction="none", label_smoothing=self.smoothing) * self.weights[targets]
 
     def answers(self, output: Tensor) -> list[Answer]:
-        rows = output.cpu().double().softmax(-1).tolist()
+        rows = (output.cpu().double() / self.temperature).softmax(-1).tolist()
         return [(self.labels[row.index(max(row))], dict(zip(self.labels, row, strict=True))) for row in rows]
+
+    def calibrate(self, answered: Sequence[tuple[Example, Prediction]]) -> None:
+        probabilities = np.array([list((prediction.scores or {}).values()) for _, prediction in answered])
+        true = [self.labels.index(str(example.label)) for example, _ in answered]
+        self.temperature *= fit_temperature(probabilities, true)
 
 
 def _weights(task: Task, choice: ClassWeights) -> list[float]:

@@ -10,6 +10,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from lightning_rationales.reports.controls import without_controls
+from lightning_rationales.reports.glossary import curve_title
 
 Spread = tuple[float, float, float]  # the mean, the least and the most
 _COLOURS = ("#0b57d0", "#d55e00", "#009e73", "#cc79a7", "#444444", "#e69f00", "#56b4e9")
@@ -35,7 +36,7 @@ def curves_figure(rows: Sequence[Mapping[str, float]], names: Sequence[str]) -> 
     names = [name for name in names if any(name in row for row in rows)]
     if not names:
         return None
-    figure, panels = _panels(names, 2.3)
+    figure, panels = _panels([curve_title(name) for name in names], 2.3)
     for panel, name in zip(panels, names, strict=True):
         points = [(row["step"] + 1, row[name]) for row in rows if name in row]
         size = -(-len(points) // _MOST_POINTS)

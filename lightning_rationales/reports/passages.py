@@ -6,6 +6,7 @@ from itertools import pairwise
 
 import numpy as np
 
+from lightning_rationales.metrics.calibration import confidence_of
 from lightning_rationales.records import Example, Label, Prediction, Span
 
 
@@ -54,7 +55,7 @@ class Case:
     @classmethod
     def of(cls, example: Example, prediction: Prediction) -> "Case":
         passage = Passage.of(example, prediction.spans_in(example), prediction.window_in(example))
-        confidence = max(prediction.scores.values()) if prediction.scores else None
+        confidence = confidence_of(prediction.label, prediction.scores)
         return cls(example.id, example.query, example.label, prediction.label, confidence, passage)
 
 

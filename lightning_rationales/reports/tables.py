@@ -8,12 +8,13 @@ from collections.abc import Iterable, Mapping, Sequence
 from lightning_rationales.reports.controls import without_controls
 
 Rows = Sequence[Sequence[str]]
+Table = tuple[list[str], list[list[str]]]  # a header, and rows
 _LATEX = {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "±": r"$\pm$"}
 _LATEX |= {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", "[": "{[}", "]": "{]}", "*": "{*}"}
 _LATEX |= {"Δ": r"$\Delta$"} | {character: f"\\{character}" for character in "&%$#_{}"}
 
 
-def score_table(scores: Mapping[str, float]) -> tuple[list[str], list[list[str]]]:
+def score_table(scores: Mapping[str, float]) -> Table:
     """A header and rows, with a column for each split."""
     splits, names = (list(dict.fromkeys(key.split("/")[part] for key in scores)) for part in (0, 1))
     rows = [[n, *(f"{scores[f'{s}/{n}']:.4f}" if f"{s}/{n}" in scores else "-" for s in splits)] for n in names]

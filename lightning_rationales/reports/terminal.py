@@ -14,6 +14,7 @@ from lightning_rationales.reports.tables import score_table
 _STYLES = {"selected": "bold black on bright_yellow", "gold": "underline", "unread": "dim"}
 _BRACKETS = {"selected": ("[[", "]]"), "gold": ("{{", "}}"), "unread": ("<<unread: ", ">>")}
 _NAMES = {"selected": "selected", "gold": "gold rationale", "unread": "outside the window"}
+_LONGEST_UNBROKEN, _NO_LIMIT = 20, 1000
 
 
 def _marked(console: Console, stretches: Sequence[tuple[str, set[str]]]) -> Text:
@@ -49,11 +50,23 @@ def print_passage(console: Console, title: str, query: str, passage: Passage, lo
 
 def print_table(console: Console, header: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
     table = Table(box=box.SIMPLE_HEAD)
-    for index, name in enumerate(header):
-        table.add_column(Text(without_controls(name)), justify="right" if index else "left", overflow="fold")
+    first, *others = (Text(without_controls(name)) for name in header)
+    longest_word = max((len(word) for row in rows for word in row[0].split()), default=0)
+    table.add_column(first, overflow="fold", min_width=min(longest_word, _LONGEST_UNBROKEN))
+    for name in others:
+        table.add_column(name, justify="right", overflow="fold")
     for row in rows:
         table.add_row(*(Text(without_controls(cell)) for cell in row))
-    console.print(table)
+    # A pipe or a log has no width to keep to.
+    (console if console.is_terminal else Console(file=console.file, width=_NO_LIMIT)).print(table)
+
+
+def print_findings(console: Console, findings: Sequence[tuple[str, str]]) -> None:
+    """Each with its title and its message."""
+    console.print(Text("\nReasons for doubt:" if findings else "\nThe checks found no reason for doubt.", "bold"))
+    for title, message in findings:
+        line = Text.assemble("- ", (without_controls(title), "bold yellow"), ": ", without_controls(message))
+        console.print(line, soft_wrap=True)
 
 
 def print_scores(console: Console, scores: Mapping[str, float]) -> None:

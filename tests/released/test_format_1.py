@@ -70,6 +70,17 @@ def test_an_unfinished_run_resumes_to_the_weights_that_it_reached(name, cli):
     assert_holds({key: weights.tolist() for key, weights in last.items()}, read_json(run / "last_heads.json"), 1e-3)
 
 
+@pytest.mark.parametrize("name", ["regressor", "learned_sigma"])
+def test_a_run_is_audited_and_its_model_keeps_its_scores(name, cli):
+    run = restored(name)
+    cli("audit", run)
+    assert "small_test" in [finding["kind"] for finding in read_json(run / "findings.json")]
+    assert_holds(
+        [item.scores for item in lr.load(run).explain(TEXTS)],
+        [item["scores"] for item in read_json(run / "explained.json")],
+    )
+
+
 def test_a_setting_that_is_new_makes_another_run(refusal):
     run = restored("classifier")
     resume = ["fit", "-c", run / "config.yaml", "--ckpt_path", run / "checkpoints/last.ckpt", "--run_dir", run]

@@ -100,6 +100,7 @@ def test_a_comparison_is_one_wandb_group(compare, cli):
     assert all(run.config[key] == saved[key] for key in ("model", "data", "trainer", "seed_everything"))
     assert len(run.history["train/task_loss"]) == 3
     assert read_json(folder / "metrics.json").items() <= run.summary.items()
+    assert run.summary["findings"] == read_json(folder / "findings.json") != []
     assert [row[0] for row in run.tables["rationales"]["data"]] == [f"test_{number}" for number in range(11)]
     summary = runs["summary"].tables["summary"]
     column = summary["columns"].index("test/token_f1 mean")

@@ -46,6 +46,14 @@ def test_a_runs_page_filters_and_keeps_text_as_text(open_page, tiny, cli, tmp_pa
     assert articles.first.inner_text().count(SCRIPT) >= 3  # the label, the query and the document
     assert all(articles.locator(mark).count() for mark in (".selected", ".gold", ".unread"))
     assert page.locator("img").evaluate("image => image.naturalWidth") > 0
+    assert page.inner_text("h1") == "data"
+    assert "25 test rows" in page.inner_text("#findings")
+    assert page.locator("svg.chart").count() == 3
+    phrase = page.locator("a[data-rows]").first
+    phrase.click()
+    assert 0 < articles.count() < 20
+    assert all(phrase.inner_text() in "".join(a.locator(".selected").all_inner_texts()) for a in articles.all())
+    page.click("#phrase")
     page.click("#next")
     assert articles.count() == 5
     page.select_option("#outcome", "wrong")

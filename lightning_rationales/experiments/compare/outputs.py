@@ -8,23 +8,27 @@ from typing import Any
 from matplotlib.figure import Figure
 
 from lightning_rationales.experiments import tracking
-from lightning_rationales.experiments.compare.plan import Comparison, Row, describe
+from lightning_rationales.experiments.compare import wording
+from lightning_rationales.experiments.compare.plan import Comparison, Row
 from lightning_rationales.experiments.compare.summary import Result
 from lightning_rationales.files import atomic, write_text
 from lightning_rationales.reports import figures, tables
+from lightning_rationales.reports.glossary import in_words
 from lightning_rationales.reports.pages import write_comparison_report
+from lightning_rationales.reports.tables import Table
 
-Table = tuple[list[str], list[list[str]]]
+_AGREEMENT = "seed_agreement"
 
 
 def write_outputs(folder: Path, comparison: Comparison, results: Sequence[Result], scores: Sequence[str]) -> Table:
     """Write everything, and return the main table in short."""
-    name, notes = folder.resolve().name, _notes(comparison, results)
+    notes, doubts = wording.notes(comparison, results), wording.doubts(results)
     shown = {"Scores": _score_table(results, scores, with_range=True)}
     if any(result.differences for result in results):
         shown[f"Difference from {comparison.baseline}"] = _difference_table(results, scores)
     sections = [f"## {tables.markdown_text(title)}\n\n{tables.markdown(*table)}\n" for title, table in shown.items()]
-    write_text(folder / "table.md", [*sections, *(f"- {tables.markdown_text(note)}\n" for note in notes)])
+    lines = [*notes, *(f"{title}: {message}" for title, message in doubts)]
+    write_text(folder / "table.md", [*sections, *(f"- {tables.markdown_text(line)}\n" for line in lines)])
     write_text(folder / "table.tex", "\n".join(tables.latex(*table) for table in shown.values()))
     records = [result.record(scores) for result in results]
     write_text(folder / "table.csv", map(tables.csv_line, [records[0], *(record.values() for record in records)]))
@@ -37,10 +41,19 @@ def write_outputs(folder: Path, comparison: Comparison, results: Sequence[Result
             figure.savefig(scratch, dpi=150)
     first = next((result for result in results if result.jobs), None)
     if first is not None:
-        cases = {result.row.name: result.cases for result in results if result.examples == first.examples}
         setup = first.jobs[0].setup
+        data, encoders = wording.subject(results)
         write_comparison_report(
-            folder / "report.html", name, setup.data().task, notes, shown | {"Cost of a run": costs}, plots, cases
+            folder / "report.html",
+            f"Methods compared on {data}",
+            setup.data().task,
+            notes,
+            {title: _worded(table) for title, table in shown.items()} | {"Cost of a run": costs},
+            plots,
+            {result.title: result.cases for result in results if result.examples == first.examples},
+            about=f"The comparison {folder.resolve().name}, with {encoders}.",
+            findings=doubts,
+            meanings=[(f"{_heading(key)}, {key}", _in_words(key)[1]) for key in shown["Scores"][0][2:]],
         )
         if (wandb := setup.config["wandb"])["project"]:
             config = {"rows": [result.row.name for result in results], "baseline": comparison.baseline}
@@ -49,23 +62,17 @@ def write_outputs(folder: Path, comparison: Comparison, results: Sequence[Result
     return _score_table(results, scores, with_range=False)
 
 
-def _notes(comparison: Comparison, results: Sequence[Result]) -> list[str]:
-    monitors = sorted({result.row.monitor for result in results if result.row.is_trained})
-    notes = [
-        "A score is the mean ± the standard deviation (least to most) over the seeds.",
-        f"Checkpoints were chosen on {' or '.join(monitors)}.",
-    ]
-    notes += [
-        f"{result.row.name}: {describe(result.tuned)} was chosen from {len(result.row.candidates)} settings, "
-        f"on {comparison.tune_on or result.row.monitor}."
-        for result in results
-        if result.tuned
-    ]
-    if any(result.differences for result in results):
-        notes.append("A difference has its 95% interval, from a paired bootstrap over seeds and test examples.")
-    if not all(result.row.is_trained for result in results):
-        notes.append("No predictor was trained for the rules, so they have rationale scores only.")
-    return notes
+def _in_words(key: str) -> tuple[str, str]:
+    return in_words(key.rpartition("/")[2])
+
+
+def _heading(key: str) -> str:
+    return _in_words(key)[0] + " (validation)" * key.startswith("val/")
+
+
+def _worded(table: Table) -> Table:
+    header, rows = table
+    return [_heading(key) for key in header], rows
 
 
 def _score_table(results: Sequence[Result], scores: Sequence[str], with_range: bool) -> Table:
@@ -78,8 +85,37 @@ def _score_table(results: Sequence[Result], scores: Sequence[str], with_range: b
     def seeds(result: Result) -> str:
         return str(len(result.jobs)) + f" of {result.planned}" * (len(result.jobs) < result.planned)
 
-    rows = [[r.row.name, seeds(r), *(cell(r.values.get(name, []), _digits(name)) for name in scores)] for r in results]
-    return ["Method", "Seeds", *scores], rows
+    def agreement(result: Result) -> str:
+        if result.agreement is None:
+            return "-"
+        found, by_chance = result.agreement
+        return f"{found:.3f}" + f" (chance: {by_chance:.3f})" * with_range
+
+    header = ["Method", "Seeds", *scores]
+    rows = [[r.title, seeds(r), *(cell(r.values.get(name, []), _digits(name)) for name in scores)] for r in results]
+    if any(result.agreement for result in results):
+        header.append(_AGREEMENT)
+        rows = [[*row, agreement(result)] for row, result in zip(rows, results, strict=True)]
+    return header, rows + _full_text_rows(results, header[1:])
+
+
+def _full_text_rows(results: Sequence[Result], columns: Sequence[str]) -> list[list[str]]:
+    """The linear model that every run trains: one row, unless the methods differ in their data."""
+    first_with: dict[float, Result] = {}
+    for result in results:
+        if "test/linear_score" in result.values:
+            first_with.setdefault(result.values["test/linear_score"][0], result)
+
+    def cell(result: Result, column: str) -> str:
+        split, _, name = column.partition("/")
+        values = result.values.get(f"{split}/linear_score") if name in ("task_f1", "mse") else None
+        return f"{values[0]:.{_digits(name)}f}" if values and column in result.values else "-"
+
+    rows = []
+    for result in first_with.values():
+        title = "Full text, linear model" + f" (data of {result.row.name})" * (len(first_with) > 1)
+        rows.append([title, *(cell(result, column) for column in columns)])
+    return rows
 
 
 def _digits(score: str) -> int:
@@ -94,7 +130,7 @@ def _difference_table(results: Sequence[Result], scores: Sequence[str]) -> Table
             return "-"
         return "{:+.{d}f} ({:+.{d}f} to {:+.{d}f})".format(*result.differences[name], d=_digits(name))
 
-    return ["Method", *names], [[r.row.name, *(cell(r, name) for name in names)] for r in results if r.differences]
+    return ["Method", *names], [[r.title, *(cell(r, name) for name in names)] for r in results if r.differences]
 
 
 def _cost_table(results: Sequence[Result]) -> Table:
@@ -105,7 +141,7 @@ def _cost_table(results: Sequence[Result]) -> Table:
         minutes = [f"{mean(f'{part}_seconds') / 60:.1f}" for part in ("training", "evaluation")]
         return [f"{mean('epochs'):.3g}", *minutes, f"{max(run.get('peak_memory_gb') or 0 for run in runs):.1f}"]
 
-    rows = [[r.row.name, *cells([job.folder.read_facts() for job in r.jobs])] for r in results if r.jobs]
+    rows = [[r.title, *cells([job.folder.read_facts() for job in r.jobs])] for r in results if r.jobs]
     return ["Method", "Epochs", "Training minutes", "Evaluation minutes", "Peak GB"], rows
 
 
@@ -118,8 +154,8 @@ def _plots(results: Sequence[Result], scores: Sequence[str]) -> dict[str, Figure
     scores = [name for name in scores if any(name in result.values for result in results)]
     if not scores:
         return {}
-    by_row = {name: {r.row.name: spread(r.values[name]) for r in results if name in r.values} for name in scores}
-    plots = {"Scores by method": figures.rows_figure(by_row, [result.row.name for result in results])}
+    by_row = {name: {r.title: spread(r.values[name]) for r in results if name in r.values} for name in scores}
+    plots = {"Scores by method": figures.rows_figure(by_row, [result.title for result in results])}
     for key in dict.fromkeys(key for result in results for key in result.row.point):
         lines: dict[str, dict[str, dict[float, figures.Spread]]] = {}
         for result in (result for result in results if type(result.row.point.get(key)) in (int, float)):

@@ -2,20 +2,25 @@
 
 import math
 import statistics
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
+from lightning_rationales.audit.checks import quick_checks
+from lightning_rationales.audit.findings import Finding
+from lightning_rationales.experiments import review
 from lightning_rationales.experiments.compare.plan import Comparison, Job, Row, Settings, describe
 from lightning_rationales.experiments.results import read_answered
 from lightning_rationales.metrics.bootstrap import difference_intervals, resampled_scores
 from lightning_rationales.metrics.scoring import count, lower_is_better
+from lightning_rationales.metrics.selections import Choice, agreement
 from lightning_rationales.reports.passages import Case
 
 _USUAL_SCORES = ("task_f1", "mse", "iou_f1_0.1", "iou_f1", "token_f1", "selected")
-_OF_THE_PREDICTOR = ("task_f1", "task_f1_macro", "accuracy", "mse", "comprehensiveness", "sufficiency")
+_OF_THE_PREDICTOR = ("task_f1", "task_f1_macro", "accuracy", "mse", "ece", "comprehensiveness", "sufficiency")
 
 
 @dataclass
@@ -30,6 +35,20 @@ class Result:
     resamples: dict[int, np.ndarray] = field(default_factory=dict)  # by seed
     cases: list[Case] = field(default_factory=list)  # of the first seed
     differences: dict[str, tuple[float, float, float]] = field(default_factory=dict)  # with the interval's ends
+    findings: list[list[Finding]] = field(default_factory=list)  # for each seed
+    agreement: tuple[float, float] | None = None  # between the seeds' rationales, and what chance gives
+
+    @property
+    def seeds_with(self) -> Counter[str]:
+        """For each kind of finding, how many seeds have it."""
+        return Counter(kind for findings in self.findings for kind in dict.fromkeys(f.kind for f in findings))
+
+    @property
+    def title(self) -> str:
+        """The row's name, with the mark of a collapse, which would otherwise pass for a poor score."""
+        collapsed = self.seeds_with["collapse"]
+        share = f" in {collapsed} of {len(self.jobs)} seeds" * (collapsed < len(self.jobs))
+        return f"{self.row.name} (collapsed{share})" if collapsed else self.row.name
 
     @property
     def examples(self) -> list[tuple[str | int, int]]:
@@ -47,6 +66,8 @@ class Result:
             record |= {f"{name} min": min(values, default=None), f"{name} max": max(values, default=None)}
             difference = self.differences.get(name, (None, None, None))
             record |= dict(zip((f"{name} diff", f"{name} diff low", f"{name} diff high"), difference, strict=True))
+        record["seed agreement"], record["seed agreement by chance"] = self.agreement or (None, None)
+        record["findings"] = "; ".join(f"{kind} ({n} of {len(self.jobs)})" for kind, n in self.seeds_with.items())
         return record
 
 
@@ -55,7 +76,9 @@ def summarise(comparison: Comparison, rows: Sequence[Row]) -> tuple[list[Result]
     results = [_tuned(row, comparison.tune_on or row.monitor) for row in rows]
     for result in results:
         for job in result.jobs:
-            for name, value in job.folder.scores().items():
+            stored, findings = _judgement(job) if result.row.is_trained else (job.folder.scores(), [])
+            result.findings.append(findings)
+            for name, value in stored.items():
                 if result.row.is_trained or name.partition("/")[2] not in _OF_THE_PREDICTOR:
                     result.values.setdefault(name, []).append(value)
     usual = [f"test/{name}" for name in _USUAL_SCORES if any(f"test/{name}" in r.values for r in results)]
@@ -83,6 +106,16 @@ def summarise(comparison: Comparison, rows: Sequence[Row]) -> tuple[list[Result]
     return results, scores
 
 
+def _judgement(job: Job) -> tuple[dict[str, float], list[Finding]]:
+    """A run's scores and findings. One that predates findings is checked now, and left as it is."""
+    if (findings := review.stored_findings(job.folder)) is not None:
+        return job.folder.scores(), findings
+    data = job.setup.data()
+    sampler = job.setup.parts["sampler"]
+    evidence = review.gather_evidence(data, data.task, review.stored_answers(job.folder, data), sampler.needs_explainer)
+    return evidence.scores | job.folder.scores(), quick_checks(evidence)
+
+
 def _tuned(row: Row, criterion: str) -> Result:
     """The candidate with the best mean validation score, among those with the most finished runs."""
     results = [
@@ -98,13 +131,18 @@ def _tuned(row: Row, criterion: str) -> Result:
 def _read_examples(result: Result, resampled: Sequence[str]) -> None:
     if not result.jobs:
         return
-    examples = list(result.jobs[0].setup.data().examples("test"))
-    for job in result.jobs if resampled else result.jobs[:1]:
+    data = result.jobs[0].setup.data()
+    examples = list(data.examples("test"))
+    choices = []
+    for job in result.jobs:
         if not job.folder.results("test").exists():  # the trainer was told to test no batches
             continue
         answered = read_answered(job.folder.results("test"), examples)
+        choices.append([Choice.of(*pair, data.task.reading.unit) for pair in answered])
         if resampled:
             result.resamples[job.seed] = resampled_scores([count(e.annotation(), p) for e, p in answered], resampled)
         if not result.cases:
             cases = (Case.of(example, prediction) for example, prediction in answered)
             result.cases = [c if result.row.is_trained else replace(c, answer=None, confidence=None) for c in cases]
+    if len(choices) > 1:
+        result.agreement = agreement(choices)

@@ -6,6 +6,7 @@ const pageSize = comparing ? 1 : 20;
 const shownMethods = new Set(data.methods.keys());
 let matching = data.examples;
 let page = 0;
+let phraseRows = null; // the documents of the phrase that was clicked
 
 // Users' text enters the page through textContent only.
 function element(tag, className, text = "") {
@@ -57,10 +58,11 @@ function filter() {
   const [outcome, label, wanted] = [byId("outcome").value, byId("label").value, byId("search").value.toLowerCase()];
   const found = (text) => !wanted || text.toLowerCase().includes(wanted);
   const textFound = data.texts.map(found);
-  matching = data.examples.filter((example) => {
+  matching = data.examples.filter((example, row) => {
     const wrong = example.answers.some((answer, method) => answer.wrong && shownMethods.has(method));
     return (outcome === "all" || wrong === (outcome === "wrong"))
-      && (!label || example.label === label)
+      && (!phraseRows || phraseRows.has(row))
+      && (!label || example.classes.includes(data.labels.indexOf(label)))
       && (textFound[example.text] || found(example.id) || found(example.query));
   });
   page = 0;
@@ -73,6 +75,17 @@ function turn(pages) {
   byId("documents").scrollIntoView();
 }
 
+function showPhrase(text, rows) {
+  phraseRows = rows;
+  Object.assign(byId("phrase"), { hidden: !rows, textContent: `Selected: “${text}” ✕` });
+  if (rows) [byId("outcome").value, byId("label").value, byId("search").value] = ["all", "", ""];
+  filter();
+}
+
+for (const link of document.querySelectorAll("a[data-rows]")) {
+  link.addEventListener("click", () => showPhrase(link.textContent, new Set(JSON.parse(link.dataset.rows))));
+}
+byId("phrase").addEventListener("click", () => showPhrase("", null));
 for (const label of data.labels) byId("label").append(new Option(label, label));
 byId("label").parentElement.hidden = data.labels.length === 0;
 if (comparing) {

@@ -1,0 +1,75 @@
+"""The slower checks, on a finished run's folder."""
+
+import json
+import logging
+from collections.abc import Sequence
+from dataclasses import asdict
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import torch
+from filelock import Timeout
+
+from lightning_rationales.audit.checks import quick_checks, slow_checks
+from lightning_rationales.data.batching import collate, evaluation_batches
+from lightning_rationales.data.encoding import encode
+from lightning_rationales.data.modules.base import RationaleDataModule
+from lightning_rationales.errors import InputError, require
+from lightning_rationales.experiments import tracking
+from lightning_rationales.experiments.folder import RunFolder
+from lightning_rationales.experiments.review import Review, gather_evidence, stored_answers
+from lightning_rationales.experiments.setup import parse
+from lightning_rationales.files import read_text, write_json
+from lightning_rationales.inference import moved_to
+from lightning_rationales.models.export import DESCRIPTION, read_export
+from lightning_rationales.models.rationalizer import Rationalizer
+from lightning_rationales.records import Example, Prediction
+
+log = logging.getLogger(__name__)
+
+
+def audit_run(path: Path, device: str) -> Review:
+    """Nothing is written until every check has ended."""
+    folder = RunFolder(path)
+    require(folder.config.is_file(), f"{path} is not a run's folder: it has no config.yaml.")
+    require(folder.metrics.is_file(), f"The run in {path} has not finished.")
+    require(folder.model.is_dir(), f"The run in {path} trained no model. Audit the folder that `fit` wrote.")
+    try:
+        with folder.lock.acquire(timeout=0):
+            return _audit(folder, device)
+    except Timeout:
+        raise InputError(f"Another process is using the run folder {path}.") from None
+
+
+def _audit(folder: RunFolder, device: str) -> Review:
+    setup = parse("test", ["--config", str(folder.config)])
+    data = setup.data()
+    require(
+        folder.data_hash in (None, data.data_hash),
+        f"The data has changed since the run in {folder.path}, whose stored answers the audit reads. "
+        "Put the data back as it was.",
+    )
+    model, _, _ = read_export(folder.model, trust_code=True)  # its config has imported the same parts
+    evidence = gather_evidence(data, model.task, stored_answers(folder, data), model.sampler.needs_explainer)
+    log.info("Training an independent reader, and inserting sentences.")
+    audit_scores, found = slow_checks(evidence, partial(_predict, moved_to(model, device), data))
+    review = Review(evidence, evidence.scores | folder.scores(), [*quick_checks(evidence), *found], audit_scores)
+
+    review.write(folder, setup.config, data, folder.read_facts())
+    description = json.loads(read_text(folder.model / DESCRIPTION))
+    write_json(folder.model / DESCRIPTION, description | review.for_export())
+    if setup.options.wandb.project:
+        with tracking.wandb_run(asdict(setup.options.wandb), folder.path, "fit", setup.config) as tracker:
+            tracking.log_review(tracker, review.scores | audit_scores, review.findings)
+    return review
+
+
+def _predict(model: Rationalizer, data: RationaleDataModule, examples: Sequence[Example]) -> list[Prediction]:
+    rows = [encode(example, data.vocabulary, model.task.reading) for example in examples]
+    predictions: dict[int, Prediction] = {}
+    for indices in evaluation_batches(np.array([len(row) for row in rows]), data.eval_batch_size):
+        batch = collate([rows[index] for index in indices], model.task.labels, indices).to(model.device)
+        with torch.inference_mode():
+            predictions.update(zip(indices, model.predict(batch), strict=True))
+    return [predictions[index] for index in range(len(rows))]
