@@ -61,6 +61,7 @@ class StopOnSigterm(Callback):
             return
         state = {"cpu": torch.get_rng_state(), "gpu": torch.cuda.get_rng_state() if _is_on_a_gpu(trainer) else None}
         self._interruption = {"batches": index + 1, "random_states": gather_objects(state)}
+        trainer._logger_connector.update_train_step_metrics()  # Lightning would log the step after this hook
         trainer.save_checkpoint(self.folder.last)
         self._exit(trainer)
 

@@ -33,16 +33,42 @@ def test_the_task_gradient_reaches_the_explainer(name, encoder, reviews):
 
 @pytest.mark.parametrize("unit", ["sentence", "word"])
 @pytest.mark.parametrize("name", SAMPLERS)
-def test_every_sampler_trains_with_every_objective(name, unit, encoder, reviews):
+def test_every_objective_changes_what_every_sampler_learns(name, unit, encoder, reviews):
     model, batch = model_and_batch(encoder, reviews, SAMPLERS[name](), unit=unit, terms=[lr.Continuity()])
-    optimizer = model.configure_optimizers()
-    for make in (*OBJECTIVES.values(), lambda: None):
-        model.objective, before = make(), model.predictor.head.weight.clone()
-        optimizer.zero_grad()
-        total_loss(model, batch).backward()
-        optimizer.step()
-        assert all(weights.grad.isfinite().all() for weights in model.parameters())
-        assert not torch.equal(model.predictor.head.weight, before)
+
+    def gradients(objective):
+        model.objective = objective
+        torch.manual_seed(0)
+        found = torch.autograd.grad(total_loss(model, batch), list(model.parameters()))
+        assert all(gradient.isfinite().all() for gradient in found)
+        return dict(zip(dict(model.named_parameters()), found, strict=True))
+
+    model.sampler.eval()  # or REINFORCE's baseline would move between the calls
+    plain = gradients(None)
+    assert plain["predictor.head.weight"].any()
+    for kind, make in OBJECTIVES.items():
+        found = gradients(make())
+        assert torch.equal(found["predictor.head.weight"], plain["predictor.head.weight"])
+        if model.explainer and "KL" in kind:  # an exact budget leaves the L0 penalties nothing to change
+            assert not torch.allclose(found["explainer.head.weight"], plain["explainer.head.weight"])
+
+
+@pytest.mark.parametrize(
+    ("objective", "low", "high"),
+    [
+        (None, 0.3, 1),
+        (lambda: lr.KLPrior(20.0), 0.07, 0.13),
+        (lambda: lr.ControlledL0(20.0), 0, 0.13),
+        (lambda: lr.L0(20.0), 0, 0.03),
+    ],
+    ids=["none", "KLPrior", "ControlledL0", "L0"],
+)
+def test_the_objective_decides_how_much_is_kept(objective, low, high, encoder, reviews):
+    data = lr.MoviesDataModule(reviews, encoder=encoder, batch_size=8)
+    model = lr.Rationalizer(data.task, encoder, objective=objective and objective(), sparsity=0.1, head_lr=0.02)
+    plain_trainer(max_epochs=10, limit_val_batches=0).fit(model, data)
+    scores, selection, _ = model.eval()(next(iter(data.test_dataloader())))
+    assert low < scores.mean(selection.probs).mean() < high
 
 
 @pytest.mark.parametrize(

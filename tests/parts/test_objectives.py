@@ -58,3 +58,12 @@ def test_agreement_pulls_only_the_rationale_towards_the_full_text():
     losses.sum().backward()
     assert ours.grad.any()
     assert not full.grad.any()
+
+
+def test_agreement_on_regression_is_the_squared_difference_and_does_not_move_the_full_text():
+    output, full = torch.tensor([0.2, 0.9], requires_grad=True), torch.tensor([0.5, 0.5], requires_grad=True)
+    given = step(output=output, predict=lambda mask: full, task_loss=lambda value: (value - 1) ** 2)
+    loss = lr.Agreement(weight=2.0, full_text_weight=3.0)(given)
+    assert loss.tolist() == pytest.approx([2 * 0.09 + 3 * 0.25, 2 * 0.16 + 3 * 0.25])
+    of_output, of_full = torch.autograd.grad(loss.sum(), [output, full])
+    assert (of_output.tolist(), of_full.tolist()) == (pytest.approx([-1.2, 1.6]), [-3, -3])

@@ -83,6 +83,23 @@ def test_every_variant_is_checked_before_one_trains(comparison, cause, compare, 
     assert not Path("out").exists()
 
 
+def test_a_method_in_the_current_folder_is_compared_beside_rules_that_do_not_use_it(compare, cli):
+    Path("my_method.py").write_text(
+        "import lightning_rationales as lr\n"
+        "class Mine(lr.Method):\n"
+        "    def phases(self, model):\n"
+        "        return [lr.Phase([model.predictor], mask='detached'), lr.Phase([model.explainer])]\n"
+    )
+    cli(*compare(variants={"Mine": None}, rules="untrained"), "--model.method", "my_method.Mine")
+    methods = {
+        path.parts[2]: yaml.safe_load(path.read_text())["model"]["method"] for path in Path("out").rglob("config.yaml")
+    }
+    assert methods.pop("Mine") == {"class_path": "my_method.Mine"}
+    assert set(methods.values()) == {None}
+    assert {row["failed"] for row in table()} == {"0"}
+    cli("explain", "out/runs/Mine/seed-1", "--text", "we sat .")  # only training needed its code
+
+
 def test_runs_are_spread_over_gpus(monkeypatch):
     monkeypatch.setattr("torch.cuda.device_count", lambda: 2)
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "3,5")

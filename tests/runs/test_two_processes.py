@@ -5,7 +5,7 @@ import pytest
 import torch
 
 from tests.corpora import read_lines
-from tests.support import LR_CLI, ROOT, SAMPLERS, process_group, read_json
+from tests.support import LR_CLI, METHODS, ROOT, SAMPLERS, process_group, read_json
 
 
 def run(*command):
@@ -13,17 +13,18 @@ def run(*command):
         assert process.wait(timeout=240) == 0
 
 
-def test_every_sampler_trains_on_two_ranks(encoder, reviews, tmp_path, monkeypatch):
+def test_every_sampler_and_method_trains_on_two_ranks(encoder, reviews, tmp_path, monkeypatch):
     monkeypatch.setenv("PYTHONPATH", str(ROOT))
     monkeypatch.setenv("LIGHTNING_RATIONALES_CACHE", str(tmp_path / "cache"))
     launch = [sys.executable, "-m", "torch.distributed.run", "--standalone", "--local-addr=127.0.0.1"]
     run(*launch, "--nproc_per_node=2", "-m", "tests.runs.two_ranks", encoder, reviews)
     first, second = (torch.load(f"rank{rank}.pt") for rank in (0, 1))
-    for name in SAMPLERS:
+    for name in (*SAMPLERS, *METHODS):
         (noise, weights), (other_noise, other_weights) = first[name], second[name]
-        assert len(noise) == len(other_noise) == 3
+        assert len(noise) == len(other_noise) == (3 if name in SAMPLERS else 6)
         assert not set(noise) & set(other_noise)
         assert weights == other_weights
+    assert first["by hand"][1] == pytest.approx(first["Joint"][1], abs=1e-5)
     assert len(list(tmp_path.glob("cache/read by *"))) == 1
 
 
