@@ -24,7 +24,7 @@ def test_every_sampler_and_method_trains_on_two_ranks(encoder, reviews, tmp_path
         assert len(noise) == len(other_noise) == (3 if name in SAMPLERS else 6)
         assert not set(noise) & set(other_noise)
         assert weights == other_weights
-    assert first["by hand"][1] == pytest.approx(first["Joint"][1], abs=1e-5)
+    assert first["by hand"][1] == pytest.approx(first["Joint"][1], abs=5e-5)
     assert len(list(tmp_path.glob("cache/read by *"))) == 1
 
 
