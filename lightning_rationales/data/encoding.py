@@ -11,6 +11,8 @@ from lightning_rationales.data.vocabulary import Vocabulary
 from lightning_rationales.data.windows import choose_sentences
 from lightning_rationales.records import Example, Reading
 
+_MOST_WORDS_A_PIECE = 16  # the longest piece that SentencePiece learns, in characters
+
 
 @dataclass
 class Encoded:
@@ -45,12 +47,18 @@ def encode(example: Example, vocabulary: Vocabulary, reading: Reading) -> Encode
 
     sentences = example.sentences[slice(*choose_sentences(example, reading))]
     first, last = int(sentences[0, 0]), int(sentences[-1, 1])
-    if reading.window != "whole":
-        last = min(last, first + room)  # every word is a piece or more
-    words = [pieces[:room] for pieces in vocabulary.pieces(_spaced_words(example, first, last))]
+    if reading.window != "whole":  # no more words than these can fit
+        last = min(last, first + room * (_MOST_WORDS_A_PIECE if vocabulary.joins_words else 1))
+    spaced = _spaced_words(example, first, last)
+    if vocabulary.joins_words:
+        unit_starts = range(len(spaced)) if reading.unit == "word" else set((sentences[:, 0] - first).tolist())
+        words = vocabulary.joined_pieces(spaced, unit_starts)
+    else:
+        words = vocabulary.pieces(spaced)
+    words = [pieces[:room] for pieces in words]
     offsets = np.cumsum([0, *map(len, words)])
     if reading.window != "whole":
-        offsets = offsets[offsets <= room]
+        offsets = offsets[: _last_cut(offsets, room) + 1]
     count = len(offsets) - 1
 
     if reading.unit == "word":
@@ -88,6 +96,11 @@ def _split_long(edges: np.ndarray, offsets: np.ndarray, room: int) -> np.ndarray
     return np.unique(np.concatenate([edges, *extra]))
 
 
+def _last_cut(offsets: np.ndarray, limit: int) -> int:
+    """The last index within `limit` that ends a piece. A word with none is part of a later word's."""
+    return int(np.searchsorted(offsets, offsets[np.searchsorted(offsets, limit, side="right") - 1]))
+
+
 def _even_cuts(offsets: np.ndarray, room: int) -> np.ndarray:
     """Indices into rising `offsets` that cut them into parts of similar size, within `room` where possible."""
     cuts = [0]
@@ -95,6 +108,6 @@ def _even_cuts(offsets: np.ndarray, room: int) -> np.ndarray:
         start = offsets[cuts[-1]]
         remaining = offsets[-1] - start
         even = np.searchsorted(offsets, start + math.ceil(remaining / math.ceil(remaining / room)))
-        furthest = np.searchsorted(offsets, start + room, side="right") - 1
+        furthest = _last_cut(offsets, start + room)
         cuts.append(max(int(min(even, furthest)), cuts[-1] + 1))
     return np.array(cuts)

@@ -1,11 +1,13 @@
-"""An encoder's tokenizer, applied to one word at a time."""
+"""An encoder's tokenizer, applied so that no piece spans two units."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
 from tokenizers import Tokenizer
 
+from lightning_rationales.data import sentencepiece
 from lightning_rationales.data.text import encodable
 from lightning_rationales.errors import require
 from lightning_rationales.pretrained import fetching
@@ -16,7 +18,7 @@ Pieces = list[int]
 
 
 class Vocabulary:
-    """Splits words into pieces. A word's pieces never depend on its neighbours, selected or not."""
+    """Splits words into pieces. A unit's pieces never depend on the words of other units, selected or not."""
 
     def __init__(self, tokenizer: Tokenizer) -> None:
         tokenizer.no_truncation()
@@ -24,6 +26,9 @@ class Vocabulary:
         tokenizer.encode_special_tokens = True  # a "[SEP]" in a document is text
         self.tokenizer = tokenizer
         self._known: dict[str, Pieces] = {}
+        self.joins_words = sentencepiece.is_adapted(tokenizer)  # whether a piece may span words that touch
+        self._continuing = sentencepiece.without_word_start(tokenizer) if self.joins_words else tokenizer
+        self._known_runs: dict[tuple[str, ...], list[Pieces]] = {}
         self._layouts = {False: tokenizer.encode("a"), True: tokenizer.encode("a", "a")}
         candidates = (tokenizer.token_to_id(name) for name in ("[UNK]", "<unk>"))
         self._unknown = next((piece for piece in candidates if piece is not None), self._layouts[False].ids[-1])
@@ -39,6 +44,7 @@ class Vocabulary:
             backend is not None and len(tokenizer) > len(tokenizer.all_special_ids),
             f"The encoder {name} has no tokenizer that the `tokenizers` library can run.",
         )
+        sentencepiece.adapt(backend)
         return cls(backend)
 
     def pieces(self, words: Sequence[str]) -> list[Pieces]:
@@ -51,6 +57,21 @@ class Vocabulary:
 
     def count_unknown(self, pieces: np.ndarray) -> int:
         return int((pieces == self._unknown).sum())
+
+    def joined_pieces(self, words: Sequence[str], unit_starts: Collection[int]) -> list[Pieces]:
+        """The tokenizer's own pieces within each unit. A word has a space before it unless it touches the last."""
+        if len(self._known_runs) > _REMEMBERED_WORDS:
+            self._known_runs.clear()
+        starts = [index for index, word in enumerate(words) if word.startswith(" ") or index in unit_starts]
+        runs = (tuple(words[start:end]) for start, end in pairwise([*starts, len(words)]))
+        return [pieces for run in runs for pieces in self._run_pieces(run)]
+
+    def _run_pieces(self, run: tuple[str, ...]) -> list[Pieces]:
+        if run not in self._known_runs:
+            tokenizer = self.tokenizer if run[0].startswith(" ") else self._continuing
+            *others, last = sentencepiece.dealt(tokenizer, [encodable(word.removeprefix(" ")) for word in run])
+            self._known_runs[run] = [*others, last or [self._unknown]]
+        return self._known_runs[run]
 
     def query_pieces(self, query: str) -> Pieces:
         return self.tokenizer.encode(encodable(" ".join(query.split())), add_special_tokens=False).ids

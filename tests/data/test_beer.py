@@ -70,3 +70,12 @@ def test_a_broken_line_is_refused(beer, encoder):
     (beer / "reviews.aspect1.heldout.txt").write_text("0.1 0.2 0.3 0.4 0.5\tfine\n0.1 0.2\tshort\n")
     with pytest.raises(lr.InputError, match=r"heldout.txt, line 2: expected five ratings"):
         lr.BeerDataModule(beer, encoder=encoder, aspect="aroma").prepare_data()
+
+
+def test_an_empty_review_and_a_second_training_file_are_warned_of(beer):
+    (beer / "reviews.260k.train.txt").write_text("0.1 0.2 0.3 0.4 0.5\tfine\n")
+    (beer / "reviews.aspect1.heldout.txt").write_text("0.1 0.2 0.3 0.4 0.5\t\n0.1 0.2 0.3 0.4 0.5\tfine\n")
+    corpus = lr.BeerDataModule(beer, aspect="aroma").read()
+    assert [example.id for split, example in corpus.examples if split == "val"] == ["aroma-val-1"]
+    assert "reviews.260k.train.txt is not" in corpus.warnings[0]
+    assert "heldout.txt, line 1" in corpus.warnings[1]

@@ -106,3 +106,44 @@ def test_any_eraser_folder_gives_its_own_labels_or_targets(tmp_path, encoder):
     assert lr.EraserDataModule(source, encoder=encoder).task.labels == ("1", "5")
     task = lr.EraserDataModule(source, encoder=encoder, regression=True).task
     assert (task.labels, task.target_range, task.constant) == ((), (1, 5), 3)
+
+
+def examples_of(folder, labels=("NEG", "POS")):
+    corpus = EraserFolder(folder).corpus(labels, False)
+    return list(corpus.examples), corpus
+
+
+def test_without_docids_gold_does_not_choose_among_a_rows_documents(tmp_path):
+    documents = {f"{n}_{part}": f"{part} {n} ." for n in "ab" for part in ("premise", "hypothesis")}
+    lines = [annotation("a", "NEG", [(0, 1)], docid="a_hypothesis", docids=None), annotation("b", "POS", docids=None)]
+    (_, first), (_, second) = examples_of(write_eraser(tmp_path, documents, test=lines))[0]
+    assert [first.text, second.text] == [f"premise {n} .\nhypothesis {n} ." for n in "ab"]
+    assert gold_words(first) == [["hypothesis"]]
+
+
+def test_documents_that_only_gold_names_must_be_as_many_in_every_row(tmp_path):
+    one, two = (annotation(n, "NEG", [(0, 1)], docid="a", docids=None) for n in (1, 2))
+    two["evidences"] += annotation(2, "NEG", [(0, 1)], docid="b")["evidences"]
+    with pytest.raises(lr.InputError, match="line 2 has no docids, and its evidence names 2"):
+        examples_of(write_eraser(tmp_path, {"a": DOCUMENT, "b": DOCUMENT}, test=[one, two]))
+
+
+def test_evidence_adds_no_document_to_docids(tmp_path):
+    line = annotation("x", "NEG", [(0, 1)], docid="b", docids=["a"])
+    ((_, example),), corpus = examples_of(write_eraser(tmp_path, {"a": "we sat .", "b": DOCUMENT}, test=[line]))
+    assert (example.text, example.gold) == ("we sat .", [])
+    assert "test.jsonl, line 1" in corpus.warnings[0]
+
+
+def test_spellings_of_a_label_are_one_class_and_dev_is_val(tmp_path):
+    train = [annotation(n, label, docid="a") for n, label in enumerate(["NEG", "NEG", "neg", "POS"])]
+    write_eraser(tmp_path, {"a": DOCUMENT}, train=train, dev=[annotation(9, "Pos ", docid="a")])
+    for labels in (None, ("NEG", "POS")):
+        examples, corpus = examples_of(tmp_path, labels)
+        assert list(corpus.labels) == ["NEG", "POS"]
+        assert [(split, example.label) for split, example in examples][2::2] == [("train", "NEG"), ("val", "POS")]
+
+
+def test_offsets_may_be_floats_or_unknown_and_the_folder_nested(tmp_path):
+    write_eraser(tmp_path / "data" / "task", {"a": DOCUMENT}, test=[annotation("a", "NEG", [(-1, -1), (3.0, 4.0)])])
+    assert gold_words(only_example(tmp_path)) == [["awful"]]

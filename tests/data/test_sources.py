@@ -122,3 +122,37 @@ def test_a_failed_write_leaves_the_old_file(tmp_path):
     with pytest.raises(KeyboardInterrupt):
         files.write_text(tmp_path / "out" / "file", lines())
     assert [path.read_text() for path in (tmp_path / "out").iterdir()] == ["old"]
+
+
+@pytest.mark.parametrize("damage", ["cut short", "changed", "deleted"])
+@pytest.mark.parametrize(
+    "pattern", ["encoded/*/val.arrow", "encoded/*/summary.json", "unpacked/**/val_0", "downloads/*.gz"]
+)
+def test_a_damaged_cache_entry_is_made_again(pattern, damage, server, encoder, cache, monkeypatch):
+    def texts():
+        return [example.text for example in lr.MoviesDataModule(encoder=encoder).examples("val")]
+
+    monkeypatch.setattr(lr.MoviesDataModule, "sha256", None)
+    expected = texts()
+    (path,) = cache.glob(pattern)
+    whole = path.read_bytes()
+    path.unlink()
+    if damage != "deleted":
+        half = len(whole) // 2
+        path.write_bytes(whole[:half] + (b"" if damage == "cut short" else b"####" + whole[half + 4 :]))
+    assert texts() == expected
+    assert path.read_bytes() == whole
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "cp1252"])
+@pytest.mark.parametrize("before", [2**20 - 1, 3 * 2**20])
+def test_one_accent_late_in_a_large_file(before, encoding, tmp_path):
+    written = ("the film was long\n" * 200_000)[:before] + "é\n"
+    (tmp_path / "late.txt").write_text(written, encoding)
+    assert files.read_text(tmp_path / "late.txt")[-3:] == written[-3:]
+
+
+def test_a_file_in_two_encodings_is_refused_with_its_line(tmp_path):
+    (tmp_path / "mixed.txt").write_bytes("naïve café, déjà vu\n".encode() * 20 + "café\n".encode("cp1252"))
+    with pytest.raises(lr.InputError, match="line 21: not readable as utf-8"):
+        files.read_text(tmp_path / "mixed.txt")

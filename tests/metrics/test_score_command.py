@@ -1,5 +1,6 @@
 import gzip
 import json
+import math
 import shutil
 import subprocess
 import sys
@@ -8,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from tests.corpora import read_lines, write_lines
-from tests.support import read_json
+from tests.support import flattened, read_json
 
 
 @pytest.fixture
@@ -81,3 +82,21 @@ with contextlib.suppress(SystemExit):
 assert main({list(map(str, arguments(reviews, results)))}) == 0
 sys.exit("torch" in sys.modules)"""
     assert subprocess.run([sys.executable, "-c", script]).returncode == 0
+
+
+@pytest.mark.parametrize("change", ["letter case", "logits"])
+def test_other_spellings_of_labels_and_scores_score_the_same(change, reviews, results, cli):
+    expected = flattened(json.loads(cli(*arguments(reviews, results)).out))
+
+    def as_logits(record):
+        is_scores = record.keys() == {"NEG", "POS"}
+        return {label: math.log(score) + 0.7 for label, score in record.items()} if is_scores else record
+
+    text = json.dumps(results)
+    changed = json.loads(text, object_hook=as_logits) if change == "logits" else json.loads(text.replace("NEG", "neg"))
+    assert flattened(json.loads(cli(*arguments(reviews, changed)).out)) == pytest.approx(expected, abs=1e-6)
+
+
+def test_an_answer_that_the_data_never_has_is_named(reviews, results, cli):
+    changed = json.loads(json.dumps(results).replace("NEG", "LABEL_0").replace("POS", "LABEL_1"))
+    assert "LABEL_" in cli(*arguments(reviews, changed)).err

@@ -2,12 +2,20 @@
 
 import json
 from collections import defaultdict
+from dataclasses import replace
 
 import pytest
 import torch
 from torch.nn.utils.rnn import pad_sequence
 
+import lightning_rationales as lr
 from lightning_rationales import sparsemap
+from lightning_rationales.data.encoding import encode
+from lightning_rationales.data.vocabulary import Vocabulary
+from lightning_rationales.data.windows import choose_sentences
+from lightning_rationales.metrics.counts import total
+from lightning_rationales.metrics.spans import iou_macro, span_counts
+from lightning_rationales.records import Reading
 from tests.support import SHARED, flattened, needs_shared, read_json
 
 pytestmark = [pytest.mark.real, needs_shared]
@@ -59,3 +67,21 @@ def test_each_task_trains_and_tests(recipe, cli):
     data = ["--data.source", source(recipe.partition("_")[0])]
     cli("fit", "-c", recipe, "-c", "cpu", *data, *limits, "--trainer.max_epochs", 1, "--run_dir", "run")
     assert 0 < read_json("run/metrics.json")["test/selected"] < 0.6
+
+
+def test_the_papers_full_row_on_evidence_inference_compares_two_places():
+    """Its scripts count gold from the TF-IDF window's start, and then read the document's head."""
+    vocabulary = Vocabulary.of_encoder("google/bert_uncased_L-2_H-128_A-2")
+    window = Reading(window="tfidf", max_sentences=20)
+    head = Reading(max_sentences=20, max_length=512 - 24)  # their queries are padded to 24 pieces
+    ours, theirs = [], []
+    for split, example in lr.EvidenceInferenceDataModule(source("evidence_inference")).read().examples:
+        if split == "test":
+            first, last = choose_sentences(example, window)
+            start, end = example.sentences[first, 0], example.sentences[last - 1, 1]
+            shifted = [(a - start, b - start) for a, b in example.gold if start <= a and b <= end]
+            read = encode(example, vocabulary, window).units.tolist()
+            ours.append(span_counts(example.gold, list(map(tuple, read)), [0.1]))
+            read = encode(replace(example, query=""), vocabulary, head).units.tolist()
+            theirs.append(span_counts(shifted, list(map(tuple, read)), [0.1]))
+    assert [round(100 * iou_macro(total(counts), 0.1)["f1"], 1) for counts in (ours, theirs)] == [7.5, 9.7]
