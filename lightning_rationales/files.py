@@ -28,6 +28,7 @@ _UNICODE = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", 
 # These are candidates only so that they are refused, not read as Western accents.
 _OTHER_SCRIPTS = ("cp1251", "koi8-r", "cp1253", "cp1255", "cp1256", "cp874", "shift_jis", "gb18030", "big5", "cp949")
 _SURE_OF_SCRIPT = 0.1  # a lone accent in Western text gets less from chardet
+_ASCII = bytes(range(128)).decode()
 _UNDECODED = re.compile("[\udc80-\udcff]")
 _NAME_THE_ENCODING = "Save it as UTF-8, or name its encoding."
 
@@ -57,6 +58,8 @@ def detect_encoding(path: Path) -> str:
     name = (found["encoding"] or "utf-8").lower()  # it gives no name to text with many control characters
     if name in _UNICODE:
         return name
+    if sample.decode(errors="replace").lstrip(_ASCII)[:1] != "\ufffd":
+        return "utf-8"  # it begins as UTF-8, so a later stray byte is to be refused with its line
     require(
         name == "windows-1252" or found["confidence"] < _SURE_OF_SCRIPT,
         f"{path}: the text is neither Unicode nor Windows-1252 (it may be {name}). {_NAME_THE_ENCODING}",

@@ -101,6 +101,7 @@ class Task:
     default_query: str | None = ""  # for a text given without one; None when each needs its own
     gold_splits: tuple[str, ...] = ()
     reading: Reading = Reading()
+    multilabel: bool = False  # whether an example has any number of the labels, as a sorted tuple
 
     @property
     def lopsided(self) -> bool:

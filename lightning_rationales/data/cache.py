@@ -19,7 +19,7 @@ from lightning_rationales.data.vocabulary import Vocabulary
 from lightning_rationales.files import write_json
 from lightning_rationales.records import Example, Reading
 
-CACHE_VERSION = 2  # raise it whenever reading or encoding changes what is stored
+CACHE_VERSION = 3  # raise it whenever reading or encoding changes what is stored
 _ROWS_A_BLOCK = 256
 _EXAMPLE_FIELDS = ("id", "query", "label", "gold", "documents")
 _SCALARS = ("second_segment", "seed", "query_was_cut")
@@ -80,6 +80,18 @@ class Summary:
     splits: dict[str, SplitSummary]
     multilabel: bool = False
 
+    @property
+    def constant(self) -> Any:
+        """The best answer that reads nothing: the commonest class, the labels of most rows, or the mean."""
+        train = self.splits.get("train")
+        if train is None:
+            return None
+        if self.multilabel:
+            return tuple(label for label in self.labels if train.labels[label] > train.counts["examples"] / 2)
+        if self.labels:
+            return max(self.labels, key=train.labels.__getitem__)
+        return train.target_sum / train.counts["examples"]
+
     @classmethod
     def read(cls, folder: Path) -> "Summary":
         saved = json.loads((folder / "summary.json").read_text(encoding="utf-8"))
@@ -119,6 +131,12 @@ def write_cache(folder: Path, corpus: Corpus, vocabulary: Vocabulary, reading: R
     labels = list(corpus.labels)
     summary = asdict(Summary(labels, corpus.target_range, corpus.notes, corpus.warnings, {}, corpus.multilabel))
     write_json(folder / "summary.json", summary | {"splits": {name: vars(s) for name, s in summaries.items()}})
+    if corpus.split_record:
+        write_json(folder / "split.json", corpus.split_record())
+
+
+def read_split_record(folder: Path) -> dict[str, Any]:
+    return json.loads((folder / "split.json").read_text(encoding="utf-8"))
 
 
 def _row(encoded: Encoded) -> dict[str, Any]:

@@ -1,7 +1,8 @@
 """What a reader hands to a DataModule."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 from lightning_rationales.records import Example
 
@@ -21,3 +22,4 @@ class Corpus:
     notes: list[str] = field(default_factory=list)  # what was understood; may grow while reading
     warnings: list[str] = field(default_factory=list)  # what was left out or looks wrong; likewise
     multilabel: bool = False  # each example's label is a sorted tuple of names
+    split_record: Callable[[], dict[str, Any]] | None = None  # only from a reader that keeps a split itself

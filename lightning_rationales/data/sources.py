@@ -12,8 +12,6 @@ from lightning_rationales.data.store import cached_folder, is_damaged, lock_for,
 from lightning_rationales.errors import InputError, require
 from lightning_rationales.files import cache_root, file_sha256
 
-__all__ = ["as_folder", "download", "lock_for"]
-
 log = logging.getLogger(__name__)
 
 MAX_UNPACKED_BYTES = 20 * 10**9

@@ -120,4 +120,4 @@ def kept_to(corpus: Corpus, keeper: SplitKeeper) -> Corpus:
             yield split, example
         keeper.report(corpus.notes, corpus.warnings)
 
-    return replace(corpus, examples=examples())
+    return replace(corpus, examples=examples(), split_record=keeper.record)

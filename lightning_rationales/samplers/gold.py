@@ -8,7 +8,10 @@ from lightning_rationales.samplers.base import MaskSampler, keep_probabilities
 
 
 class GoldRationale(MaskSampler):
-    """The gold units, in training and in testing: a ceiling for the predictor."""
+    """The gold units, in training and in testing: a ceiling for the predictor.
+
+    Where the window holds no gold, all of it is read: an empty input would say only that.
+    """
 
     needs_explainer = False
     needs_gradient_at_zero = False
@@ -19,13 +22,14 @@ class GoldRationale(MaskSampler):
 
     def decode(self, scores: UnitScores) -> Selection:
         assert scores.gold is not None
-        return Selection(scores.gold.float(), scores.gold.float())
+        mask = torch.where(scores.gold.any(-1, keepdim=True), scores.gold, scores.valid).float()
+        return Selection(mask, mask)
 
 
 class Pipeline(MaskSampler):
     """The explainer learns from gold alone and the predictor from gold rationales; testing chains them.
 
-    A training example without gold teaches the predictor only, on the explainer's best units.
+    Where the window holds no gold, the predictor learns from the explainer's best units.
     """
 
     needs_gradient_at_zero = False
@@ -36,5 +40,5 @@ class Pipeline(MaskSampler):
         assert scores.has_gold is not None
         gold = scores.gold.float()
         surprise = binary_cross_entropy_with_logits(scores.logits.float(), gold, reduction="none")
-        mask = torch.where(scores.has_gold[:, None], gold, self.decode(scores).mask)
+        mask = torch.where(scores.gold.any(-1, keepdim=True), gold, self.decode(scores).mask)
         return Selection(mask, keep_probabilities(scores), loss=scores.mean(surprise) * scores.has_gold)

@@ -2,6 +2,7 @@ import shutil
 
 import numpy as np
 import pytest
+import torch
 
 import lightning_rationales as lr
 from lightning_rationales.data.batching import BatchPlanner
@@ -102,3 +103,11 @@ def test_inspect_shows_counts_cuts_and_gold(tiny, cli):
     shown = cli("inspect", *tiny, "--data.max_sentences", 3).out
     for expected in ("48 train, 9 val, 11 test", "NEG", "The window cuts", "{{the film was", "<<unread: "):
         assert expected in shown
+
+
+@pytest.mark.parametrize(("sampler", "selected"), [(lr.GoldRationale, [3, 1]), (lr.Pipeline, [2, 1])])
+def test_gold_outside_the_window_leaves_no_empty_selection(sampler, selected):
+    gold = torch.tensor([[False] * 4, [False, True, False, False]])
+    valid, ones = torch.tensor([[True, True, True, False]] * 2), torch.ones(2, dtype=torch.long)
+    scores = lr.UnitScores(torch.randn(2, 4), valid, torch.zeros(2, 4, 1), ones / 2, 2 * ones, ones, gold, ones.bool())
+    assert sampler().sample(scores).mask.sum(-1).tolist() == selected

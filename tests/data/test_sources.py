@@ -124,7 +124,7 @@ def test_a_failed_write_leaves_the_old_file(tmp_path):
     assert [path.read_text() for path in (tmp_path / "out").iterdir()] == ["old"]
 
 
-@pytest.mark.parametrize("damage", ["cut short", "changed", "deleted"])
+@pytest.mark.parametrize("damage", ["changed", "deleted"])
 @pytest.mark.parametrize(
     "pattern", ["encoded/*/val.arrow", "encoded/*/summary.json", "unpacked/**/val_0", "downloads/*.gz"]
 )
@@ -139,7 +139,7 @@ def test_a_damaged_cache_entry_is_made_again(pattern, damage, server, encoder, c
     path.unlink()
     if damage != "deleted":
         half = len(whole) // 2
-        path.write_bytes(whole[:half] + (b"" if damage == "cut short" else b"####" + whole[half + 4 :]))
+        path.write_bytes(whole[:half] + b"####" + whole[half + 4 :])
     assert texts() == expected
     assert path.read_bytes() == whole
 

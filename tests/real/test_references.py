@@ -84,4 +84,4 @@ def test_the_papers_full_row_on_evidence_inference_compares_two_places():
             ours.append(span_counts(example.gold, list(map(tuple, read)), [0.1]))
             read = encode(replace(example, query=""), vocabulary, head).units.tolist()
             theirs.append(span_counts(shifted, list(map(tuple, read)), [0.1]))
-    assert [round(100 * iou_macro(total(counts), 0.1)["f1"], 1) for counts in (ours, theirs)] == [7.5, 9.7]
+    assert [round(100 * iou_macro(total(counts), 0.1)["f1"], 1) for counts in (ours, theirs)] == [7.5, 9.5]

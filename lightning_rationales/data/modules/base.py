@@ -4,11 +4,11 @@ import hashlib
 import json
 import math
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import KW_ONLY, dataclass, fields
 from functools import cached_property
 from pathlib import Path
-from typing import ClassVar, get_args
+from typing import Any, ClassVar, get_args
 
 import numpy as np
 import torch
@@ -16,17 +16,22 @@ from pytorch_lightning import LightningDataModule
 from torch.utils.data import DataLoader
 
 from lightning_rationales.data.batching import Batches, BatchPlanner, RepeatingPlanner
-from lightning_rationales.data.cache import CACHE_VERSION, CachedSplit, Summary, write_cache
+from lightning_rationales.data.cache import CACHE_VERSION, CachedSplit, Summary, read_split_record, write_cache
 from lightning_rationales.data.corpus import Corpus
-from lightning_rationales.data.sources import lock_for
+from lightning_rationales.data.split_record import SplitKeeper, kept_to
+from lightning_rationales.data.store import cached_folder
 from lightning_rationales.data.vocabulary import Vocabulary
 from lightning_rationales.errors import InputError, require
-from lightning_rationales.files import atomic, cache_root
+from lightning_rationales.files import cache_root
 from lightning_rationales.pretrained import DEFAULT_ENCODER
-from lightning_rationales.records import Example, Label, Reading, Task, Unit, WindowKind
+from lightning_rationales.records import Example, Reading, Task, Unit, WindowKind
 
 # The settings that leave the cache as it is. Every other one is part of its key.
 _NOT_IN_KEY = ("source", "encoder", "batch_size", "eval_batch_size", "num_workers", "gold_share")
+
+
+def _key(*parts: object) -> str:
+    return hashlib.sha256(json.dumps(parts).encode()).hexdigest()[:24]
 
 
 @dataclass(eq=False)
@@ -65,6 +70,7 @@ class RationaleDataModule(LightningDataModule):
     num_workers: int = 0
 
     balance_classes: ClassVar[bool] = False
+    _earlier_split = None
 
     def __post_init__(self) -> None:
         super().__init__()
@@ -104,16 +110,32 @@ class RationaleDataModule(LightningDataModule):
     def data_hash(self) -> str:
         return self.fingerprint()
 
+    def split_record(self) -> dict[str, Any]:
+        """Which rows are in which split, as hashes in plain data. `keep_split` takes it."""
+        return read_split_record(self._folder) | {"cache_key": self._folder.name}
+
+    def keep_split(self, record: Mapping[str, Any]) -> None:
+        """Leave the rows of an earlier `split_record` where they were, and hold out nothing that it trained on."""
+        SplitKeeper(record)  # refuses a damaged one
+        self._earlier_split = dict(record)
+        for name in ("_folder", "summary", "task", "most_units"):
+            vars(self).pop(name, None)
+
     @cached_property
     def _folder(self) -> Path:
         settings = {item.name: getattr(self, item.name) for item in fields(self) if item.name not in _NOT_IN_KEY}
-        key = [CACHE_VERSION, type(self).__name__, settings, self.data_hash, self.vocabulary.tokenizer.to_str()]
-        folder = cache_root() / "encoded" / hashlib.sha256(json.dumps(key).encode()).hexdigest()[:24]
-        with lock_for(folder):
-            if not folder.exists():
-                with atomic(folder) as scratch:
-                    write_cache(scratch, self.read(), self.vocabulary, self.reading)
-        return folder
+        key = _key(CACHE_VERSION, type(self).__name__, settings, self.data_hash, self.vocabulary.tokenizer.to_str())
+        if self._earlier_split and self._earlier_split.get("cache_key") == key:
+            self._earlier_split = None  # these data and settings made it
+        if self._earlier_split:
+            key = _key(key, self._earlier_split)
+        return cached_folder(cache_root() / "encoded" / key, self._encode)
+
+    def _encode(self, folder: Path) -> None:
+        corpus = self.read()
+        if corpus.split_record is None:
+            corpus = kept_to(corpus, SplitKeeper(self._earlier_split))
+        write_cache(folder, corpus, self.vocabulary, self.reading)
 
     @cached_property
     def summary(self) -> Summary:
@@ -125,18 +147,13 @@ class RationaleDataModule(LightningDataModule):
         summary = self.summary
         require(summary.splits, f"{self.source} holds no examples.")
         train = summary.splits.get("train")
-        constant: Label | None = None
-        if train and summary.labels:
-            constant = max(summary.labels, key=train.labels.__getitem__)
-        elif train:
-            constant = train.target_sum / train.counts["examples"]
         low, high = summary.target_range or (train or next(iter(summary.splits.values()))).target_range or (0, 1)
         require(low < high, f"Every training target in {self.source} is {low}, so there is nothing to learn.")
         return Task(
             labels=tuple(summary.labels),
             label_counts=tuple(train.labels[label] if train else 0 for label in summary.labels),
             target_range=(low, high),
-            constant=constant,
+            constant=summary.constant,
             balance_classes=getattr(self, "lopsided", self.balance_classes),  # the first release's name
             has_queries=any(split.counts["queries"] for split in summary.splits.values()),
             default_query=train.default_query if train else "",
@@ -146,6 +163,7 @@ class RationaleDataModule(LightningDataModule):
                 if split.counts["with_gold"] and (name != "train" or self.gold_share > 0)
             ),
             reading=self.reading,
+            multilabel=summary.multilabel,
         )
 
     def prepare_data(self) -> None:

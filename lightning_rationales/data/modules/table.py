@@ -92,9 +92,6 @@ class TableDataModule(RationaleDataModule):
         return self._table.fingerprint()
 
     def read(self) -> Corpus:
-        return self.read_with(SplitKeeper())
-
-    def read_with(self, keeper: SplitKeeper) -> Corpus:
         require(
             self.val_share > 0 and self.test_share > 0 and self.val_share + self.test_share < 1,
             "val_share and test_share must each be above 0, and together below 1.",
@@ -102,7 +99,8 @@ class TableDataModule(RationaleDataModule):
         optional = {role: getattr(self, f"{role}_column") for role in ("query", "rationale", "id", "split", "group")}
         columns = Columns(self.text_column, {"label": self.label_column} | optional)
         reader = TableReader(self._table, columns, LabelCells(self.task_type, self.label_separator), self.decimal)
-        plan = SplitPlan({"val": self.val_share, "test": self.test_share}, self.seed, self.allow_overlap, keeper)
+        shares = {"val": self.val_share, "test": self.test_share}
+        plan = SplitPlan(shares, self.seed, self.allow_overlap, SplitKeeper(self._earlier_split))
         corpus = reader.corpus(plan, self.language)
         if not re.fullmatch(r"(?i)[a-z]{2,3}([-_].+)?|english", self.language):
             corpus.warnings.append(f"{self.language!r} is not a language code such as de, so English's rules are used.")

@@ -47,6 +47,7 @@ class TableReader:
             notes=self._table.notes + self._notes,
             warnings=self._warnings,
             multilabel=isinstance(entries[0].label, tuple),
+            split_record=plan.keeper.record,
         )
 
     def _scan(self, seed: int) -> list[Entry]:
