@@ -2,8 +2,11 @@
 from . import testing as testing
 from .audit.findings import Finding as Finding
 from .backbones.base import Backbone as Backbone
+from .backbones.cross_encoder import CrossEncoder as CrossEncoder
 from .backbones.gru import GRU as GRU
+from .backbones.ngrams import NGrams as NGrams
 from .backbones.transformer import Transformer as Transformer
+from .backbones.unitwise import Unitwise as Unitwise
 from .data.corpus import Corpus as Corpus
 from .data.modules.base import RationaleDataModule as RationaleDataModule
 from .data.modules.beer import BeerDataModule as BeerDataModule
@@ -23,6 +26,7 @@ from .inference import TrainedModel as TrainedModel
 from .inference import load as load
 from .methods.base import Method as Method
 from .methods.base import Phase as Phase
+from .methods.convex import Convex as Convex
 from .methods.fresh import FRESH as FRESH
 from .methods.joint import Joint as Joint
 from .methods.mcd import MCD as MCD
@@ -51,6 +55,7 @@ from .samplers import GumbelSparseMAP as GumbelSparseMAP
 from .samplers import HardKuma as HardKuma
 from .samplers import LastUnits as LastUnits
 from .samplers import MaskSampler as MaskSampler
+from .samplers import OverlapUnits as OverlapUnits
 from .samplers import Pipeline as Pipeline
 from .samplers import RandomUnits as RandomUnits
 from .samplers import Reinforce as Reinforce

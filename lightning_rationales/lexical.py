@@ -1,17 +1,32 @@
-"""The terms of a text, and how far each unit shares them with the query."""
+"""The text of units, its terms, and how far each unit shares them with the query."""
 
 import math
 from collections import Counter
 from collections.abc import Sequence
+from functools import lru_cache
 
 import numpy as np
 import regex
 
 from lightning_rationales.records import Example
 
+STEM_LETTERS = 5  # a word's first letters stand for it, so that "elected" overlaps with "election"
+
 _UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}"
 # A run of letters, or one sign of a script that is written without spaces.
 _WORD = regex.compile(rf"[\w--[{_UNSPACED}]]{{2,}}|[{_UNSPACED}]", regex.V1)
+_TOKEN = regex.compile(rf"[\w--[{_UNSPACED}]]+|\S", regex.V1)
+_SURROGATE = regex.compile(r"\p{Cs}")
+
+
+def encodable(text: str) -> str:
+    """The text at the same length, less the lone surrogates that JSON allows and UTF-8 does not."""
+    return text if text.isascii() else _SURROGATE.sub("\ufffd", text)
+
+
+def tokens(text: str) -> list[str]:
+    """Its words, and each other visible sign."""
+    return _TOKEN.findall(text)
 
 
 def unit_texts(example: Example, spans: np.ndarray) -> list[str]:
@@ -20,9 +35,22 @@ def unit_texts(example: Example, spans: np.ndarray) -> list[str]:
     return [example.text[start:end] for start, end in zip(starts.tolist(), ends.tolist(), strict=True)]
 
 
-def query_overlap(query: str, units: Sequence[str]) -> np.ndarray:
-    """Each unit's TF-IDF cosine with the query `[units]`, with these units as the whole collection."""
-    counts = [Counter(_WORD.findall(unit.lower())) for unit in units]
+def query_overlap(query: str, units: Sequence[str], letters: int | None = None) -> np.ndarray:
+    """Each unit's TF-IDF cosine with the query `[units]`, with these units as the whole collection.
+
+    With `letters`, each word is cut to so many.
+    """
+    if not query:
+        return np.zeros(len(units), np.float32)
+    return np.array(_cosines(query, tuple(units), letters), dtype=np.float32)
+
+
+@lru_cache(maxsize=256)  # several parts ask about each example of a batch
+def _cosines(query: str, units: tuple[str, ...], letters: int | None) -> list[float]:
+    def terms(text: str) -> Counter[str]:
+        return Counter([word[:letters] for word in _WORD.findall(text.lower())])
+
+    counts = list(map(terms, units))
     frequencies = Counter(word for unit in counts for word in unit)
     idf = {word: 1 + math.log((1 + len(units)) / (1 + frequency)) for word, frequency in frequencies.items()}
 
@@ -31,6 +59,5 @@ def query_overlap(query: str, units: Sequence[str]) -> np.ndarray:
         length = math.hypot(*weights.values())
         return {word: weight / length for word, weight in weights.items()}
 
-    asked = normalised(Counter(_WORD.findall(query.lower())))
-    cosines = [sum(weight * unit.get(word, 0) for word, weight in asked.items()) for unit in map(normalised, counts)]
-    return np.array(cosines, dtype=np.float32)
+    asked = normalised(terms(query))
+    return [sum(weight * unit.get(word, 0) for word, weight in asked.items()) for unit in map(normalised, counts)]

@@ -1,5 +1,6 @@
 """Budgets and rankings over padded rows of units: the one place where they are worked out."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -69,3 +70,20 @@ def pack(kept: Tensor) -> tuple[Tensor, Tensor]:
     present = torch.arange(int(counts.max()), device=kept.device) < counts[:, None]
     places = torch.zeros_like(present, dtype=torch.long).masked_scatter(present, kept.nonzero()[:, 1])
     return places, present
+
+
+def weigh(blocks: Sequence[Tensor], weight: Tensor) -> Tensor:
+    """`features @ weight.T`, for features `[batch, units, size]` that come in blocks, each sparse or dense."""
+    products = []
+    for block, part in zip(blocks, weight.split([block.shape[-1] for block in blocks], dim=1), strict=True):
+        if block.is_sparse:
+            batch, units, size = block.shape
+            row, unit, column = block.indices()
+            places, values = torch.stack([row * units + unit, column]), block.values().to(part.dtype)
+            flat = torch.sparse_coo_tensor(
+                places, values, (batch * units, size), check_invariants=False, is_coalesced=True
+            )
+            products.append(torch.sparse.mm(flat, part.T).view(batch, units, -1))
+        else:
+            products.append(block.to(part.dtype) @ part.T)
+    return torch.stack(products).sum(0)

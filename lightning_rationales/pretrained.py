@@ -2,8 +2,9 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any
 
-from lightning_rationales.errors import InputError
+from lightning_rationales.errors import InputError, require
 
 DEFAULT_ENCODER = "google-bert/bert-base-uncased"
 
@@ -28,6 +29,22 @@ def fetching(name: str) -> Iterator[None]:
         logging.set_verbosity(verbosity)
         if had_bars:
             logging.enable_progress_bar()
+
+
+def load_tokenizer(name: str) -> Any:
+    """The encoder's `tokenizers.Tokenizer`, which neither pads nor truncates."""
+    from transformers import AutoTokenizer
+
+    with fetching(name):
+        tokenizer = AutoTokenizer.from_pretrained(name, trust_remote_code=False)
+    backend: Any = getattr(tokenizer, "backend_tokenizer", None)
+    require(
+        backend is not None and len(tokenizer) > len(tokenizer.all_special_ids),
+        f"The encoder {name} has no tokenizer that the `tokenizers` library can run.",
+    )
+    backend.no_padding()
+    backend.no_truncation()
+    return backend
 
 
 def have_one_vocabulary(name: str, other: str) -> bool:

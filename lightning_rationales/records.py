@@ -113,6 +113,11 @@ class Task:
         return not self.labels
 
     @property
+    def queries_vary(self) -> bool:
+        """Whether a query says anything of its example. One that every example has does not."""
+        return self.has_queries and not self.default_query
+
+    @property
     def monitor(self) -> str:
         """The validation score that chooses checkpoints by default. It never looks at gold."""
         if self.is_regression:

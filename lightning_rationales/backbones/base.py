@@ -1,5 +1,6 @@
 """The interface of a backbone."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -16,7 +17,8 @@ class BackboneSettings:
     """What the model tells each of its backbones.
 
     Args:
-        encoder: A BERT-like encoder: its name on the Hugging Face Hub, or its folder.
+        encoder: A BERT-like encoder: its name on the Hugging Face Hub, or its folder. None suits
+            the backbones that need none, such as `NGrams`.
         pooling: A unit's features under `Transformer`: the states of its first and last piece, or the mean of all.
         predictor_pooling: What the predictor's head reads under `Transformer`: the first token, or the gated mean.
         close_gaps: Number the selected pieces consecutively, which hides from the predictor where
@@ -25,7 +27,7 @@ class BackboneSettings:
         attention_dropout: The encoder's attention dropout. None keeps its own; 0 is much faster on a CPU.
     """
 
-    encoder: str = DEFAULT_ENCODER
+    encoder: str | None = DEFAULT_ENCODER
     pooling: Literal["first_last", "mean"] = "first_last"
     predictor_pooling: Literal["cls", "mean"] = "cls"
     close_gaps: bool | None = None
@@ -33,7 +35,7 @@ class BackboneSettings:
     attention_dropout: float | None = None
 
     def __post_init__(self) -> None:
-        self.encoder = str(self.encoder)
+        self.encoder = None if self.encoder is None else str(self.encoder)
         for name, choices in (("pooling", ("first_last", "mean")), ("predictor_pooling", ("cls", "mean"))):
             require(getattr(self, name) in choices, f"{name} must be one of {choices}, got {getattr(self, name)!r}.")
         for rate in (self.dropout, self.attention_dropout):
@@ -50,6 +52,12 @@ class Backbone(Part):
     #: The sizes of what `units` and `read` return. Set them in `setup`.
     unit_size: int
     reading_size: int
+    #: False for a backbone that works with `encoder: null`.
+    needs_encoder: bool = True
+    #: False if `read` passes no gradient to the mask. The task loss then reaches the explainer only under `Reinforce`.
+    has_mask_gradient: bool = True
+    #: Whether a unit's features are already scores. The explainer's head then starts as their sum.
+    features_are_scores: bool = False
 
     def __init__(self) -> None:
         super().__init__()
@@ -63,6 +71,9 @@ class Backbone(Part):
     def setup(self, task: Task, settings: BackboneSettings) -> None:
         """Build the layers. Called once, before optimisers and state loading."""
         raise NotImplementedError(f"{type(self).__name__} must define setup(task, settings).")
+
+    def prepare(self, batches: Iterable[Batch]) -> None:
+        """Look at the training batches, before the first step of a run or of its resumption."""
 
     def units(self, batch: Batch) -> Tensor:
         """Each unit's features `[batch, units, unit_size]`, for the explainer. They may depend on the whole text."""
@@ -78,6 +89,20 @@ class Backbone(Part):
                 gradient. Skipping the others saves time, and changes nothing.
         """
         raise NotImplementedError(f"{type(self).__name__} must define read(batch, mask, needed).")
+
+    def unit_blocks(self, batch: Batch) -> list[Tensor]:
+        """What `units` gives, in consecutive blocks. Wide features that are mostly zero can be a sparse tensor."""
+        return [self.units(batch)]
+
+    @property
+    def dense_size(self) -> int:
+        """The size of those blocks that are not sparse, which are all that a sampler sees."""
+        return self.unit_size
+
+    @property
+    def reading_blocks(self) -> list[int]:
+        """The sizes of the kinds of features in a reading. `Convex` chooses how much each kind counts."""
+        return [self.reading_size]
 
     def readable(self, batch: Batch, mask: Tensor, ranking: Tensor) -> Tensor:
         """Which units `read` has room for, as a bool like `mask`. `ranking` orders equal gates."""

@@ -31,7 +31,7 @@ class GRU(Backbone):
         if "vectors" in self.stored:
             self.vectors = nn.Embedding(*self.stored["vectors"])
         else:
-            encoder = load_encoder(settings.encoder, encoder_config(settings.encoder, None, settings))
+            encoder = load_encoder(settings.encoder, encoder_config(str(settings.encoder), None, settings))
             pretrained = encoder.get_input_embeddings().get_parameter("weight")
             self.vectors = nn.Embedding.from_pretrained(pretrained.detach(), freeze=False)
             self.stored["vectors"] = list(self.vectors.weight.shape)

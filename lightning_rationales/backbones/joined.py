@@ -18,6 +18,9 @@ class Joined(Backbone):
         super().__init__()
         require(members, "A list of backbones cannot be empty.")
         self.members: Any = nn.ModuleList(members)
+        self.needs_encoder = any(member.needs_encoder for member in members)
+        self.has_mask_gradient = any(member.has_mask_gradient for member in members)
+        self.features_are_scores = all(member.features_are_scores for member in members)
 
     def check(self, task: Task, settings: BackboneSettings) -> None:
         for member in self.members:
@@ -31,6 +34,17 @@ class Joined(Backbone):
 
     def units(self, batch: Batch) -> Tensor:
         return torch.cat([member.units(batch) for member in self.members], dim=-1)
+
+    def unit_blocks(self, batch: Batch) -> list[Tensor]:
+        return [block for member in self.members for block in member.unit_blocks(batch)]
+
+    @property
+    def dense_size(self) -> int:
+        return sum(member.dense_size for member in self.members)
+
+    @property
+    def reading_blocks(self) -> list[int]:
+        return [size for member in self.members for size in member.reading_blocks]
 
     def read(self, batch: Batch, mask: Tensor, needed: Tensor) -> Tensor:
         return torch.cat([member.read(batch, mask, needed) for member in self.members], dim=-1)

@@ -17,9 +17,9 @@ from rich.console import Console
 
 from lightning_rationales.data.tables.columns import Columns
 from lightning_rationales.data.tables.formats import TABLE_SUFFIXES, Table, suffix_of
-from lightning_rationales.data.text import encodable
 from lightning_rationales.errors import require
 from lightning_rationales.files import read_lines, read_text, write_text
+from lightning_rationales.lexical import encodable
 from lightning_rationales.reports import html, tables, terminal
 from lightning_rationales.reports.passages import label_text
 

@@ -14,9 +14,9 @@ from tqdm.auto import tqdm
 
 from lightning_rationales.data.corpus import Corpus
 from lightning_rationales.data.encoding import Encoded, encode
-from lightning_rationales.data.text import encodable
 from lightning_rationales.data.vocabulary import Vocabulary
 from lightning_rationales.files import write_json
+from lightning_rationales.lexical import encodable
 from lightning_rationales.records import Example, Reading
 
 CACHE_VERSION = 3  # raise it whenever reading or encoding changes what is stored

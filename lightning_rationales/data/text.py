@@ -10,6 +10,7 @@ import regex
 
 from lightning_rationales.data.sentences import sentence_starts
 from lightning_rationales.errors import require
+from lightning_rationales.lexical import encodable
 
 MAX_WORDS = 1_000_000
 
@@ -17,18 +18,12 @@ _LETTER = r"[\w--[\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myan
 # A run of letters, or else one visible character: punctuation, an emoji, or a sign of a script
 # that is written without spaces.
 _WORD = regex.compile(rf"{_LETTER}{{1,100}}(?:['’]{_LETTER}{{1,20}})?\p{{M}}*|(?![\s\p{{Cc}}\p{{Cf}}])\X", regex.V1)
-_SURROGATE = regex.compile(r"\p{Cs}")
 
 Segmented = tuple[str, np.ndarray, np.ndarray]  # the text, its words' character spans, its sentences' word spans
 
 
 def check_length(words: int, place: str) -> None:
     require(words <= MAX_WORDS, f"{place}: the document is over the limit of {MAX_WORDS:,} words.")
-
-
-def encodable(text: str) -> str:
-    """The text at the same length, less the lone surrogates that JSON allows and UTF-8 does not."""
-    return text if text.isascii() else _SURROGATE.sub("\ufffd", text)
 
 
 def tidy(text: str) -> str:

@@ -2,15 +2,14 @@
 
 from collections.abc import Collection, Sequence
 from itertools import pairwise
-from typing import Any
 
 import numpy as np
 from tokenizers import Tokenizer
+from tokenizers.models import WordLevel
 
 from lightning_rationales.data import sentencepiece
-from lightning_rationales.data.text import encodable
-from lightning_rationales.errors import require
-from lightning_rationales.pretrained import fetching
+from lightning_rationales.lexical import encodable
+from lightning_rationales.pretrained import load_tokenizer
 
 MUCH_UNKNOWN = 0.2  # of the pieces. Text in a language that the encoder knows has almost none
 _REMEMBERED_WORDS = 200_000
@@ -25,6 +24,7 @@ class Vocabulary:
         tokenizer.no_padding()
         tokenizer.encode_special_tokens = True  # a "[SEP]" in a document is text
         self.tokenizer = tokenizer
+        self._has_encoder = tokenizer.get_vocab_size() > 1
         self._known: dict[str, Pieces] = {}
         self.joins_words = sentencepiece.is_adapted(tokenizer)  # whether a piece may span words that touch
         self._continuing = sentencepiece.without_word_start(tokenizer) if self.joins_words else tokenizer
@@ -34,18 +34,13 @@ class Vocabulary:
         self._unknown = next((piece for piece in candidates if piece is not None), self._layouts[False].ids[-1])
 
     @classmethod
-    def of_encoder(cls, name: str) -> "Vocabulary":
-        from transformers import AutoTokenizer
-
-        with fetching(name):
-            tokenizer = AutoTokenizer.from_pretrained(name, trust_remote_code=False)
-        backend: Any = getattr(tokenizer, "backend_tokenizer", None)
-        require(
-            backend is not None and len(tokenizer) > len(tokenizer.all_special_ids),
-            f"The encoder {name} has no tokenizer that the `tokenizers` library can run.",
-        )
-        sentencepiece.adapt(backend)
-        return cls(backend)
+    def of_encoder(cls, name: str | None) -> "Vocabulary":
+        """With no encoder, every word is one piece, and the same one."""
+        if name is None:
+            return cls(Tokenizer(WordLevel({"[UNK]": 0}, unk_token="[UNK]")))
+        tokenizer = load_tokenizer(str(name))
+        sentencepiece.adapt(tokenizer)
+        return cls(tokenizer)
 
     def pieces(self, words: Sequence[str]) -> list[Pieces]:
         """Each word's pieces: at least one, so that every word can be selected and scored."""
@@ -56,7 +51,7 @@ class Vocabulary:
         return [self._known[word] for word in words]
 
     def count_unknown(self, pieces: np.ndarray) -> int:
-        return int((pieces == self._unknown).sum())
+        return int((pieces == self._unknown).sum()) if self._has_encoder else 0
 
     def joined_pieces(self, words: Sequence[str], unit_starts: Collection[int]) -> list[Pieces]:
         """The tokenizer's own pieces within each unit. A word has a space before it unless it touches the last."""

@@ -100,8 +100,9 @@ class EpochLog(Callback):
         self.seconds = 0.0
         self._score: torch.Tensor | None = None
 
-    def on_train_start(self, trainer: Trainer, module: LightningModule) -> None:
-        if trainer.is_global_zero and 0 < (steps := trainer.estimated_stepping_batches) < _FEW_STEPS:
+    def on_train_start(self, trainer: Trainer, module: Any) -> None:
+        steps = trainer.estimated_stepping_batches if trainer.is_global_zero else 0
+        if module.method.needs_many_steps and 0 < steps < _FEW_STEPS:
             log.warning("Training takes only %d steps, which may be too few. Raise --trainer.max_epochs.", steps)
         self.on_train_epoch_start(trainer, module)  # a run that resumes in mid-epoch has none
 

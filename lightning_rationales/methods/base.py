@@ -1,6 +1,6 @@
 """The interface of a method."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, Protocol
 
@@ -8,9 +8,10 @@ from torch import Tensor, nn
 
 from lightning_rationales.errors import require
 from lightning_rationales.progress import Part
-from lightning_rationales.records import Step
+from lightning_rationales.records import Batch, Step
 
 Losses = dict[str, Tensor]  # by name; each is `[batch]`
+Splits = Callable[[str, str], Iterator[Batch]]  # from "train" or "val", and a title for the progress bar
 
 
 class Players(Protocol):
@@ -59,6 +60,8 @@ class Method(Part):
     replaces_players: bool = False
     #: Whether to refuse a sampler that is a rule.
     needs_explainer: bool = True
+    #: Whether to warn of a run with few optimiser steps.
+    needs_many_steps: bool = True
     #: Whether one phase teaches every weight, so that Lightning can take the steps itself.
     is_one_update: bool = False
 
@@ -73,6 +76,12 @@ class Method(Part):
 
     def setup(self, model: Players) -> None:
         """Add any further players. Called once, before optimisers and state loading."""
+
+    def before_training(self, model: Players, splits: Splits) -> None:
+        """Set weights from the data, outside the optimiser. It is also called when a run resumes."""
+
+    def before_validation(self, model: Players, splits: Splits) -> None:
+        """The same, before each validation in training."""
 
     def phases(self, model: Players) -> Sequence[Phase]:
         """The updates on the next batch, in order. They may depend on `self.step` and `self.epoch`."""

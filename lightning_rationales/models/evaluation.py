@@ -53,7 +53,7 @@ class Evaluation:
         if model.trainer.state.fn == "fit":
             self._watch.see_validation(scores, output)
         else:
-            if not model.task.is_regression:
+            if model.settings.faithfulness and not model.task.is_regression:
                 probes.add_faithfulness(predictions, selection, scores.valid, answer_under, aopc_thresholds)
             if model.sampler.needs_explainer and model.sampler.reads_gold == "never":
                 probes.add_sampled_shares(predictions, model.sampler, scores)

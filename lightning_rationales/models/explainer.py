@@ -1,5 +1,6 @@
 """The half of the model that scores units."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import torch
@@ -7,6 +8,8 @@ from torch import Tensor, nn
 
 from lightning_rationales.backbones.base import Backbone
 from lightning_rationales.errors import require
+from lightning_rationales.masks import weigh
+from lightning_rationales.models.priors import PRIORS, Priors
 from lightning_rationales.records import Batch
 
 
@@ -16,14 +19,19 @@ class ExplainerSettings:
 
     Args:
         position_bias: Add to each logit a learned function of the unit's place in the window.
+        priors: Starting weights, in each logit, for a unit's `overlap` with the query, that of its `neighbours`,
+            its nearness to the `opening`, and its `length`. The explainer goes on to learn them.
         sentence_weight: With word units, how far each logit is pulled to its sentence's mean, from 0 to 1.
     """
 
     position_bias: bool = False
+    priors: dict[str, float] | None = None
     sentence_weight: float = 0.0
 
     def __post_init__(self) -> None:
         require(0 <= self.sentence_weight <= 1, "sentence_weight must be in 0..1.")
+        for name in self.priors or ():
+            require(name in PRIORS, f"There is no prior called {name!r}. Choose from {', '.join(PRIORS)}.")
 
 
 class PositionBias(nn.Module):
@@ -40,11 +48,14 @@ class PositionBias(nn.Module):
         self.heights = nn.Parameter(torch.zeros(self.KNOTS))
 
     def forward(self, valid: Tensor) -> Tensor:
+        return self.GAIN * (self.nearness(valid) * self.heights.float()).sum(-1)
+
+    def nearness(self, valid: Tensor) -> Tensor:
+        """Each unit's weight on each knot `[batch, units, KNOTS]`."""
         progress = (valid.cumsum(-1) - 0.5) / valid.sum(-1, keepdim=True)
         knots = torch.arange(self.KNOTS, device=valid.device)
         distances = (progress[..., None] * (self.KNOTS - 1) - knots).abs()
-        nearness = (1 - distances).clamp(min=0)
-        return self.GAIN * (nearness * self.heights.float()).sum(-1)
+        return (1 - distances).clamp(min=0)
 
 
 class Explainer(nn.Module):
@@ -54,17 +65,24 @@ class Explainer(nn.Module):
         super().__init__()
         self.encoder = encoder
         self.sentence_weight = settings.sentence_weight
-        self.feature_size = encoder.unit_size
-        self.head = nn.Linear(self.feature_size, 1)
+        self.feature_size = encoder.dense_size or 1
+        self.head = nn.Linear(encoder.unit_size, 1)
+        if encoder.features_are_scores:
+            nn.init.ones_(self.head.weight)
         self.position_bias = PositionBias() if settings.position_bias else None
+        self.priors = Priors(settings.priors) if settings.priors else None
 
-    def forward(self, batch: Batch) -> tuple[Tensor, Tensor]:
+    def forward(self, batch: Batch, blocks: Sequence[Tensor] | None = None) -> tuple[Tensor, Tensor]:
         """Logits `[batch, units]`, zero on padding, and features `[batch, units, feature_size]`."""
-        features = self.encoder.units(batch).to(self.head.weight.dtype)
+        blocks = blocks or self.encoder.unit_blocks(batch)
+        dense = [block for block in blocks if not block.is_sparse] or [batch.valid[..., None]]
+        features = torch.cat(dense, dim=-1).to(self.head.weight.dtype)
         with torch.autocast(features.device.type, enabled=False):  # half precision would tie the ranking
-            logits = self.head(features).squeeze(-1).float()
+            logits = (weigh(blocks, self.head.weight) + self.head.bias).squeeze(-1).float()
         if self.position_bias is not None:
             logits = logits + self.position_bias(batch.valid)
+        if self.priors is not None:
+            logits = logits + self.priors(batch)
         if self.sentence_weight:
             logits = logits.lerp(_sentence_means(logits, batch), self.sentence_weight)
         return logits * batch.valid, features

@@ -51,6 +51,10 @@ class Backbones:
         )
         for backbone in (self.main, self.of_predictor):
             if backbone is not None:
+                require(
+                    settings.encoder is not None or not backbone.needs_encoder,
+                    "model.encoder is null, but the backbone needs one. Name one, or use --model.backbone NGrams.",
+                )
                 backbone.check(task, settings)
 
     def build(self, task: Task, settings: Settings, outputs: int, explains: bool) -> tuple[Explainer | None, Predictor]:

@@ -13,7 +13,7 @@ from lightning_rationales.backbones.base import Backbone
 from lightning_rationales.masks import Amount
 from lightning_rationales.methods.base import Losses, Method
 from lightning_rationales.methods.joint import Joint
-from lightning_rationales.models import checkpoints, requirements
+from lightning_rationales.models import checkpoints, requirements, splits
 from lightning_rationales.models.description import arguments_from, describe, describe_parts, temperature_in
 from lightning_rationales.models.evaluation import Evaluation
 from lightning_rationales.models.health import require_finite
@@ -22,6 +22,7 @@ from lightning_rationales.models.phases import blank_scores, phase_losses
 from lightning_rationales.models.players import Backbones
 from lightning_rationales.models.predictions import to_predictions
 from lightning_rationales.models.predictor import Predictor
+from lightning_rationales.models.priors import overlap
 from lightning_rationales.models.settings import Settings, takes_settings
 from lightning_rationales.models.targets import target_for
 from lightning_rationales.models.training import Training
@@ -49,7 +50,7 @@ class Rationalizer(LightningModule):
     def __init__(
         self,
         task: Task,
-        encoder: str = DEFAULT_ENCODER,
+        encoder: str | None = DEFAULT_ENCODER,
         sampler: MaskSampler | None = None,
         objective: SparsityObjective | None = None,
         terms: list[LossTerm] | None = None,
@@ -97,6 +98,8 @@ class Rationalizer(LightningModule):
             logits, features = self.explainer(batch)
             require_finite({"the explainer's scores": logits}, self)
             scores = replace(scores, logits=logits, features=features)
+        elif self.sampler.reads_overlap:
+            scores = replace(scores, logits=overlap(batch, letters=None))
         if self.sampler.may_read_gold(self.training):
             scores = replace(scores, gold=batch.gold, has_gold=batch.has_gold)
         return scores
@@ -140,6 +143,13 @@ class Rationalizer(LightningModule):
 
     def configure_optimizers(self) -> Any:
         return optimizer_for(self)
+
+    def on_train_start(self) -> None:
+        requirements.warn_if_unteachable(self)
+        splits.start_training(self)
+
+    def on_validation_start(self) -> None:
+        splits.start_validation(self)
 
     def on_train_epoch_start(self) -> None:
         self._training.start_epoch(self)

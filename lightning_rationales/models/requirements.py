@@ -1,5 +1,6 @@
 """Refusing parts and data that cannot work together, before any encoder is loaded."""
 
+import logging
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
@@ -15,6 +16,8 @@ from lightning_rationales.samplers import MaskSampler
 
 if TYPE_CHECKING:
     from lightning_rationales.models.rationalizer import Rationalizer
+
+log = logging.getLogger(__name__)
 
 _SPLITS_OF_STAGE = {"fit": ("train", "val"), "validate": ("val",), "test": ("test",), "predict": ("test",)}
 
@@ -39,6 +42,18 @@ def check_explainer(method: Method, sampler: MaskSampler) -> None:
     )
 
 
+def warn_if_unteachable(model: "Rationalizer") -> None:
+    sampler, reader = model.sampler, model.predictor.encoder
+    has_own_signal = sampler.reads_gold != "never" or type(sampler).surrogate_loss is not MaskSampler.surrogate_loss
+    if sampler.needs_explainer and not (reader.has_mask_gradient or has_own_signal):
+        log.warning(
+            "%s passes no gradient to the mask, so under %s the explainer does not learn from the task. "
+            "Under Reinforce it does.",
+            type(reader).__name__,
+            type(sampler).__name__,
+        )
+
+
 def check_size(sampler: MaskSampler, amount: Amount, units: int, sampling: bool) -> None:
     _, budget = amount.share_and_budget(torch.tensor([units]))
     sampler.check_size(units, int(budget), sampling)
@@ -50,8 +65,9 @@ def check_trainer(model: "Rationalizer", stage: str) -> None:
     if trainer is None:
         return
     theirs = getattr(trainer.datamodule, "encoder", None)
-    if theirs is not None and not model.backbones.were_stored:  # a loaded model's encoder may be gone
-        require(have_one_vocabulary(model.settings.encoder, str(theirs)), other_encoders(model, theirs))
+    ours = model.settings.encoder
+    if ours and theirs and not model.backbones.were_stored:  # a loaded model's encoder may be gone
+        require(have_one_vocabulary(ours, str(theirs)), other_encoders(model, theirs))
     preliminary = model.method.preliminary_epochs
     require(
         stage != "fit" or not 0 < (trainer.max_epochs or 0) <= preliminary or trainer.fast_dev_run,

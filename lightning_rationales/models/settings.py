@@ -26,12 +26,14 @@ class Settings(TargetSettings, Rates, ExplainerSettings, BackboneSettings, Amoun
         frozen_explainer_layers: Freeze the explainer's embeddings and this many of its lowest layers.
         frozen_predictor_layers: The same for the predictor.
         aopc_thresholds: The shares of top-ranked units for AOPC. Each costs two predictor passes at test.
+        faithfulness: False skips those passes, and the one for comprehensiveness. A cross-encoder makes them slow.
     """
 
     shared_encoder: bool = False
     frozen_explainer_layers: int | None = None
     frozen_predictor_layers: int | None = None
     aopc_thresholds: Sequence[float] = AOPC_THRESHOLDS
+    faithfulness: bool = True
 
     __eq__ = Mapping.__eq__
 

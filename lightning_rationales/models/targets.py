@@ -46,6 +46,10 @@ class Target(nn.Module):
         """The output, from the head's `[batch, size]`."""
         return raw
 
+    def expected(self, raw: Tensor) -> Tensor:
+        """What the head expects of each of its `size` targets, in 0..1."""
+        return raw.sigmoid()
+
     def loss(self, output: Tensor, targets: Tensor) -> Tensor:
         """Each example's task loss `[batch]`."""
         raise NotImplementedError
@@ -69,6 +73,9 @@ class Classification(Target):
         self.labels = task.labels
         self.size = len(task.labels)
         self.register_buffer("weights", torch.tensor(_weights(task, class_weights)), persistent=False)
+
+    def expected(self, raw: Tensor) -> Tensor:
+        return raw.softmax(-1)
 
     def loss(self, output: Tensor, targets: Tensor) -> Tensor:
         return cross_entropy(output, targets, reduction="none", label_smoothing=self.smoothing) * self.weights[targets]

@@ -48,6 +48,12 @@ class LastUnits(_Rule):
         return _best_of(_progress(scores), scores)
 
 
+class OverlapUnits(_Rule):
+    """The `budget` units that have the highest TF-IDF cosine with the query."""
+
+    reads_overlap = True
+
+
 class RandomUnits(_Rule):
     """`budget` units at random: new ones at each training step, fixed ones for each example after."""
 

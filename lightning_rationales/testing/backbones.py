@@ -98,6 +98,8 @@ def _batch_of(on: Bench, examples: Sequence[Example]) -> Batch:
 
 
 def _gradients(on: Bench, model: Rationalizer) -> None:
+    if not model.predictor.encoder.has_mask_gradient:
+        return
     batch = on.batch()
     for mask in (0.6 * batch.valid, _every_other_unit(batch)):
         reading = _read(model, batch, mask.requires_grad_())

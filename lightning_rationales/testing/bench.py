@@ -116,5 +116,5 @@ def _save_tiny_encoder(folder: Path) -> str:
     with fetching(str(folder)):
         wrapped = transformers.PreTrainedTokenizerFast(tokenizer_object=tokenizer, unk_token="[UNK]", pad_token="[PAD]")
         wrapped.save_pretrained(folder)
-        transformers.BertModel(config).save_pretrained(folder)
+        transformers.BertForSequenceClassification(config).save_pretrained(folder)  # its head is for CrossEncoder
     return str(folder)

@@ -10,7 +10,16 @@ import lightning_rationales as lr
 from lightning_rationales.testing import check_backbone
 from tests.support import plain_trainer
 
-BACKBONES = {"Transformer": lr.Transformer, "GRU": lambda: lr.GRU(8), "joined": lambda: [lr.GRU(8), lr.Transformer()]}
+BACKBONES = {
+    "Transformer": lr.Transformer,
+    "GRU": lambda: lr.GRU(8),
+    "joined": lambda: [lr.GRU(8), lr.Transformer()],
+    "frozen": lr.Unitwise,
+    "tuned": lambda: lr.Unitwise(frozen=False),
+    "words": lambda: lr.NGrams(size=500),
+    "sparse and dense": lambda: [lr.NGrams("char", size=500), lr.Unitwise()],
+    "CrossEncoder": lambda: lr.CrossEncoder(shortlist=2),
+}
 TINY = {"vocab_size": 200, "hidden_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2, "intermediate_size": 16}
 
 

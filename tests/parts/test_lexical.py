@@ -1,7 +1,14 @@
 import numpy as np
+import pytest
 from sklearn.feature_extraction.text import TfidfVectorizer
 
+import lightning_rationales as lr
+from lightning_rationales.data.batching import collate
+from lightning_rationales.data.encoding import encode
+from lightning_rationales.data.vocabulary import Vocabulary
 from lightning_rationales.lexical import query_overlap
+from lightning_rationales.models.priors import Priors
+from lightning_rationales.records import Reading
 
 
 def test_overlap_is_the_cosine_that_scikit_learn_gives():
@@ -16,3 +23,22 @@ def test_overlap_needs_no_spaces_and_no_query():
     units = ["今天天气很好。", "这家餐厅的菜很咸。"]
     assert query_overlap("餐厅怎么样", units).argmax() == 1
     assert query_overlap("", units).tolist() == [0, 0]
+
+
+def test_words_can_be_cut_to_their_stems():
+    units = ["He was elected.", "Nothing here."]
+    assert query_overlap("the election", units).tolist() == [0, 0]
+    assert query_overlap("the election", units, letters=5) == pytest.approx([3**-0.5, 0])
+
+
+def test_each_prior_has_its_value():
+    example = lr.Example(0, *lr.segment("Cats purr. Dogs bark at night. Fish swim."), query="dogs")
+    batch = collate([encode(example, Vocabulary.of_encoder(None), Reading())], ["label"], [0])
+    expected = {
+        "overlap": [0, 0.5, 0],
+        "neighbours": [0.5, 0, 0.5],
+        "opening": [1, 2**-0.5, 3**-0.5],
+        "length": np.log([3, 5, 3]),
+    }
+    for name, values in expected.items():
+        assert Priors({name: 2})(batch)[0].tolist() == pytest.approx(2 * np.array(values))

@@ -41,15 +41,15 @@ class Transformer(Backbone):
             settings.close_gaps is not False or task.reading.window != "whole",
             "The whole window needs close_gaps: a long document's positions pass the encoder's limit.",
         )
-        name = self.encoder or settings.encoder
+        name = self.encoder or str(settings.encoder)
         require_attention_interface(name, encoder_config(name, self.stored.get("config"), settings))
         require(
-            self.stored or have_one_vocabulary(name, settings.encoder),
+            self.stored or have_one_vocabulary(name, str(settings.encoder)),
             f"{name} cannot read the pieces of {settings.encoder}: two Transformer backbones need one vocabulary.",
         )
 
     def setup(self, task: Task, settings: BackboneSettings) -> None:
-        name = self.encoder or settings.encoder
+        name = self.encoder or str(settings.encoder)
         config = encoder_config(name, self.stored.get("config"), settings)
         self.model: Any = load_encoder(None if self.stored else name, config, attn_implementation=GATED_ATTENTION)
         if not self.stored:

@@ -42,7 +42,7 @@ class RationaleDataModule(LightningDataModule):
 
     Args:
         source: Where the data is: a folder, an archive or a table.
-        encoder: Whose tokenizer to use. It must be the model's encoder.
+        encoder: Whose tokenizer to use. It must be the model's encoder. None needs no download.
         unit: What gets selected: sentences or words.
         window: What the model reads: the start, the part most like the query, or everything.
         max_sentences: The length of a `head` or `tfidf` window. None means all that fit, or 20.
@@ -57,7 +57,7 @@ class RationaleDataModule(LightningDataModule):
 
     source: str | None = None
     _: KW_ONLY
-    encoder: str = DEFAULT_ENCODER
+    encoder: str | None = DEFAULT_ENCODER
     unit: Unit = "sentence"
     window: WindowKind = "head"
     max_sentences: int | None = None
@@ -104,7 +104,7 @@ class RationaleDataModule(LightningDataModule):
 
     @cached_property
     def vocabulary(self) -> Vocabulary:
-        return Vocabulary.of_encoder(str(self.encoder))
+        return Vocabulary.of_encoder(self.encoder)
 
     @cached_property
     def data_hash(self) -> str:

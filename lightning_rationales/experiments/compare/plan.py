@@ -22,7 +22,7 @@ from lightning_rationales.experiments.setup import Setup, apply_class_flags, res
 from lightning_rationales.methods.base import Method
 from lightning_rationales.metrics.scoring import SCORE_NAMES
 
-RULES = ("random", "first", "last")
+RULES = ("random", "first", "last", "overlap")
 _OF_THE_METHOD = ("model.sampler", "model.objective", "model.terms", "model.method")  # what a rule has no use for
 Settings = dict[str, Any]
 Grid = dict[str, list[Any]]
@@ -159,8 +159,11 @@ def plan(comparison: Comparison, path: Path, overlays: Sequence[str], flags: Seq
     names = [name for name, *_ in variants]
     require(comparison.baseline in (None, *names), f"The baseline {comparison.baseline!r} is not one of {names}.")
 
-    rows = []
+    rows: list[Row] = []
     for name, variant, grid, command in variants:
+        is_asked_for = name in comparison.variants or name == comparison.baseline
+        if name == "overlap" and not is_asked_for and not rows[0].jobs[0].setup.data().task.queries_vary:
+            continue
         seeds = variant.seeds or comparison.seeds
         require(seeds and len(set(seeds)) == len(seeds), f"The variant {name} needs seeds, all different.")
         for point in _points(grid | variant.grid):

@@ -1,0 +1,33 @@
+# BoolQ on a laptop: a frozen reranker selects, and an entailment model and n-grams read the selection.
+data:
+  class_path: BoolQDataModule
+  init_args:
+    unit: sentence
+    window: whole
+    batch_size: 32
+    eval_batch_size: 128
+model:
+  encoder: null  # each backbone names its own model
+  backbone:
+    class_path: CrossEncoder
+    init_args:
+      model: cross-encoder/ms-marco-MiniLM-L6-v2
+      shortlist: 12
+  predictor_backbone:
+    - class_path: CrossEncoder
+      init_args:
+        model: cross-encoder/nli-MiniLM2-L6-H768
+        query_first: false
+    - NGrams
+  method: Convex
+  budget: 5
+  priors: {overlap: 10.0, opening: 64.0, length: 2.0}
+  sampler: Reinforce  # a cross-encoder passes no gradient to the mask
+  objective:
+    class_path: KLPrior
+    init_args: {beta: 0.1}
+  head_lr: 1.0e-3
+  class_weights: balanced
+  faithfulness: false  # its passes read whole documents
+trainer:
+  max_epochs: 1

@@ -1,0 +1,4 @@
+# The rule that selects the units that overlap most with the query.
+model:
+  sampler: OverlapUnits
+  objective: null

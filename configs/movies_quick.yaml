@@ -1,0 +1,21 @@
+# Movies on a laptop: n-grams and frozen sentence vectors under linear heads, with no gold.
+data:
+  class_path: MoviesDataModule
+  init_args:
+    unit: sentence
+    window: whole
+    batch_size: 32
+model:
+  encoder: sentence-transformers/all-MiniLM-L6-v2
+  backbone: [NGrams, Unitwise]
+  shared_encoder: true
+  method: Convex
+  sparsity: 0.4
+  position_bias: true
+  sampler: GumbelBernoulli
+  objective:
+    class_path: KLPrior
+    init_args: {beta: 1.0}
+  head_lr: 3.0e-3
+trainer:
+  max_epochs: 1

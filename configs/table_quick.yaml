@@ -1,0 +1,25 @@
+# Your own table on a laptop: n-grams and frozen sentence vectors under linear heads. Give it as --data.source.
+data:
+  class_path: TableDataModule
+  init_args:
+    unit: sentence
+    window: whole
+    batch_size: 32
+model:
+  encoder: sentence-transformers/all-MiniLM-L6-v2
+  backbone:
+    - NGrams
+    - {class_path: NGrams, init_args: {analyzer: char}}
+    - Unitwise
+  shared_encoder: true
+  method: Convex
+  sparsity: 0.2
+  position_bias: true
+  priors: {overlap: 15.0}  # it is 0 for a table with no queries
+  sampler: GumbelBernoulli
+  objective:
+    class_path: KLPrior
+    init_args: {beta: 1.0}
+  head_lr: 3.0e-3
+trainer:
+  max_epochs: 1

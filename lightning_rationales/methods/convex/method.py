@@ -1,0 +1,176 @@
+"""The `Convex` method."""
+
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from scipy import optimize, special
+from torch import Tensor
+
+from lightning_rationales.errors import require
+from lightning_rationales.methods.base import Method, Phase, Splits
+from lightning_rationales.methods.convex.linear import Matrix, matrix, solve, spread, stacked, zeros
+from lightning_rationales.methods.convex.search import Problem, fit_head
+from lightning_rationales.methods.convex.voting import VotingExplainer
+from lightning_rationales.ranks import gather_objects
+from lightning_rationales.records import Batch
+
+_VOTE_WEIGHT = 2.0
+# The units that push a number furthest exaggerate it, and a model of the whole text cannot follow a query.
+_LOW_VOTE_WEIGHT = 0.5
+_SUPPORT_PENALTY = 30.0
+_MOST_UNITS = 100_000  # for the explainer's starting point
+_LOGIT_RANGE = 1e4
+
+
+class Convex(Method):
+    """Solves the linear heads exactly, with their penalties chosen on validation. It is for frozen backbones.
+
+    A linear model of the whole text gives each unit a vote. The explainer starts as a linear estimate of which
+    units support their text's answer, and goes on to learn through the sampler and the objective. The predictor's
+    head is solved for the selected units, at the start and before each validation.
+
+    Args:
+        vote_weight: The starting weight, in a unit's logit, of its support for the whole text's answer. It lets the
+            selection carry that answer. None means 2, or 0.5 for regression and for data with queries.
+    """
+
+    needs_explainer = False
+    needs_many_steps = False
+    replaces_players = True
+    shares: Tensor  # of the predictor's blocks of features; zeros until they are chosen
+    has_started: Tensor
+
+    def __init__(self, vote_weight: float | None = None) -> None:
+        super().__init__()
+        require((vote_weight or 0) >= 0, f"Convex's vote_weight must be 0 or more, got {vote_weight}.")
+        self.vote_weight = vote_weight
+
+    def setup(self, model: Any) -> None:
+        self.register_buffer("shares", torch.zeros(len(model.predictor.encoder.reading_blocks), dtype=torch.float64))
+        self.register_buffer("has_started", torch.tensor(False))
+        backbones = [player.encoder for player in (model.explainer, model.predictor) if player is not None]
+        require(
+            not any(weights.requires_grad for backbone in backbones for weights in backbone.parameters()),
+            "Convex solves the heads over fixed features, so its backbones must be frozen, as NGrams, Unitwise and "
+            "CrossEncoder are. To train this backbone, use --model.method Joint.",
+        )
+        self._votes = model.explainer is not None and not model.explainer.encoder.features_are_scores
+        if self._votes:
+            encoder = model.explainer.encoder
+            require(encoder.unit_size == encoder.reading_size, "Convex needs units and readings of the same features.")
+            default = _LOW_VOTE_WEIGHT if model.task.is_regression or model.task.queries_vary else _VOTE_WEIGHT
+            weight = default if self.vote_weight is None else float(self.vote_weight)
+            model.explainer = VotingExplainer(model.explainer, model.target, weight)
+
+    def phases(self, model: Any) -> list[Phase]:
+        return [Phase([], mask="decoded") if model.explainer is None else Phase([model.explainer])]
+
+    def before_training(self, model: Any, splits: Splits) -> None:
+        if self.has_started:  # resumed
+            return
+        if self._votes:
+            self._solve_voter(model, splits)
+            _start_from_support(model.explainer, splits("train", "Scoring the units"))
+        if model.explainer is not None:
+            _centre_logits(model, splits("train", "Scoring the units"))
+        self._solve_predictor(model, splits)
+        self.has_started.fill_(True)
+
+    def before_validation(self, model: Any, splits: Splits) -> None:
+        if model.explainer is not None:
+            self._solve_predictor(model, splits)
+
+    def _solve_voter(self, model: Any, splits: Splits) -> None:
+        explainer = model.explainer
+        problem = _problem(model, explainer.encoder, splits, lambda batch: batch.valid.float(), "Reading the texts")
+        solution = fit_head(problem)
+        solution.head.copy_to(explainer.voter)
+        expected = explainer.expected(solution.head(problem.blocks)[: problem.training_rows])
+        explainer.usual.copy_(expected.mean(0))
+        if explainer.encoder.reading_blocks == model.predictor.encoder.reading_blocks:
+            # Selections that were made by these votes would flatter the blocks that overfit.
+            self.shares.copy_(torch.from_numpy(solution.shares))
+
+    def _solve_predictor(self, model: Any, splits: Splits) -> None:
+        def selected(batch: Batch) -> Tensor:
+            return model.sampler.decode(model.score_units(batch)).mask.float()
+
+        problem = _problem(model, model.predictor.encoder, splits, selected, "Reading the selections")
+        solution = fit_head(problem, self.shares.cpu().numpy() if self.shares.any() else None)
+        solution.head.copy_to(model.predictor.head)
+        self.shares.copy_(torch.from_numpy(solution.shares))
+
+
+def _problem(model: Any, encoder: Any, splits: Splits, mask_of: Callable[[Batch], Tensor], title: str) -> Problem:
+    """The backbone's readings under these masks, with the model's own task loss."""
+
+    def rows(batch: Batch) -> list[Any]:
+        mask = mask_of(batch)
+        blocks = encoder.read(batch, mask, mask > 0).split(encoder.reading_blocks, dim=-1)
+        return [batch.targets.cpu(), *map(matrix, blocks)]
+
+    training, validation = (_of_all_ranks(map(rows, splits(split, title))) for split in ("train", "val"))
+    of_targets, *of_blocks = zip(*training, *validation, strict=True)
+    targets = torch.cat(of_targets)
+
+    def loss(raw: Tensor, rows: np.ndarray) -> Tensor:
+        return model.target.loss(model.target(raw.to(model.device)), targets[rows].to(model.device)).cpu()
+
+    training_rows = sum(len(batch[0]) for batch in training)
+    return Problem([stacked(parts) for parts in of_blocks], loss, model.target.size, training_rows)
+
+
+def _start_from_support(explainer: VotingExplainer, batches: Iterable[Batch]) -> None:
+    """Set the head and the position bias to a ridge regression of each unit's support, at a deviation of 1.
+
+    One unit's vote is noisy. What the supporting units of all texts have in common is not.
+    """
+    scorer, collected, units = explainer.scorer, [], 0
+    for batch in batches:
+        blocks = explainer.encoder.unit_blocks(batch)
+        support = explainer.support(batch, blocks)[batch.valid].cpu()
+        if scorer.position_bias is not None:
+            blocks.append(scorer.position_bias.nearness(batch.valid))
+        collected.append([support, *(_unit_rows(block, batch.valid) for block in blocks)])
+        units += len(support)
+        if units >= _MOST_UNITS:
+            break
+    of_support, *of_blocks = zip(*_of_all_ranks(collected), strict=True)
+    support = torch.cat(of_support)[:, None]
+    features = [stacked(parts) for parts in of_blocks]
+    ridge = solve(features, lambda outputs: (outputs - support).square() / 2, _SUPPORT_PENALTY, zeros(features, 1))
+    weights = ridge.weight[:, 0] / spread(ridge(features).numpy())
+    scorer.head.weight.copy_(weights[: scorer.head.in_features])
+    if scorer.position_bias is not None:
+        scorer.position_bias.heights.copy_(weights[scorer.head.in_features :] / scorer.position_bias.GAIN)
+
+
+def _unit_rows(block: Tensor, valid: Tensor) -> Matrix:
+    """`[batch, units, size]`, sparse or not, as one row for each real unit."""
+    if not block.is_sparse:
+        return matrix(block[valid])
+    row, unit, column = block.indices()
+    number = valid.flatten().cumsum(0).view_as(valid) - 1
+    places, shape = torch.stack([number[row, unit], column]), (int(valid.sum()), block.shape[-1])
+    return matrix(torch.sparse_coo_tensor(places, block.values(), shape, is_coalesced=True, check_invariants=False))
+
+
+def _centre_logits(model: Any, batches: Iterable[Batch]) -> None:
+    """Shift the logits until the mean keep probability is the share to select, as samplers and objectives expect."""
+
+    def logits_and_shares(batch: Batch) -> np.ndarray:
+        scores = model.score_units(batch)
+        shares = scores.sparsity[:, None].expand_as(scores.logits)
+        return torch.stack([scores.logits, shares])[:, scores.valid].double().cpu().numpy()
+
+    logits, shares = np.hstack(_of_all_ranks(map(logits_and_shares, batches)))
+    share = min(shares.mean(), 0.99)
+    shift = optimize.brentq(lambda shift: special.expit(logits + shift).mean() - share, -_LOGIT_RANGE, _LOGIT_RANGE)
+    getattr(model.explainer, "scorer", model.explainer).head.bias += shift
+
+
+def _of_all_ranks(items: Iterable[Any]) -> Sequence[Any]:
+    """Every process then solves the same problem, and gets the same weights."""
+    return [item for share in gather_objects(list(items)) for item in share]

@@ -1,0 +1,52 @@
+"""An explainer that also asks how each unit votes, under a linear model of the whole text."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from lightning_rationales.masks import weigh
+from lightning_rationales.records import Batch
+
+_LEAST_DEVIATION = 1e-6
+
+
+class VotingExplainer(nn.Module):
+    """Adds to another explainer's logits each unit's support for the answer that the whole text gets.
+
+    A unit's votes are the whole-text model's weights, applied to that unit's features.
+    """
+
+    usual: Tensor  # [outputs]: the mean of the training texts' expected targets
+
+    def __init__(self, scorer: Any, target: Any, weight: float) -> None:
+        super().__init__()
+        self.scorer = scorer
+        self.expected = target.expected
+        self.feature_size = scorer.feature_size
+        self.weight = nn.Parameter(torch.tensor(weight))
+        self.voter = nn.Linear(scorer.encoder.reading_size, target.size).requires_grad_(False)
+        self.register_buffer("usual", torch.zeros(target.size))
+
+    @property
+    def encoder(self) -> Any:
+        return self.scorer.encoder
+
+    def forward(self, batch: Batch) -> tuple[Tensor, Tensor]:
+        blocks = self.encoder.unit_blocks(batch)
+        logits, features = self.scorer(batch, blocks)
+        return logits + self.weight * self.support(batch, blocks), features
+
+    @torch.no_grad()
+    def support(self, batch: Batch, blocks: Sequence[Tensor]) -> Tensor:
+        """`[batch, units]`, standardised within each text."""
+        valid = batch.valid
+        with torch.autocast(valid.device.type, enabled=False):
+            whole = self.voter(self.encoder.read(batch, valid.float(), valid).to(self.voter.weight.dtype))
+            leaning = self.expected(whole) - self.usual
+            support = (weigh(blocks, self.voter.weight) * leaning[:, None]).sum(-1).float() * valid
+        counts = valid.sum(-1, keepdim=True)
+        centred = (support - support.sum(-1, keepdim=True) / counts) * valid
+        deviation = (centred.square().sum(-1, keepdim=True) / counts).sqrt()
+        return centred / deviation.clamp(min=_LEAST_DEVIATION)

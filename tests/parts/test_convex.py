@@ -1,0 +1,149 @@
+"""The Convex method, its solver, and the recipes that use it."""
+
+import random
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+import transformers
+from scipy import sparse
+from sklearn.linear_model import LogisticRegression
+from torch.nn.functional import cross_entropy
+
+import lightning_rationales as lr
+from lightning_rationales.methods.convex import search
+from lightning_rationales.methods.convex.linear import spread
+from lightning_rationales.testing import check_method
+from tests.corpora import sentence, write_csv
+from tests.support import read_json
+
+QUIET = ["--trainer.enable_progress_bar=false", "--trainer.accelerator=cpu", "--model.faithfulness=false"]
+NO_DOWNLOAD = ["--model.encoder=null", "--model.backbone=NGrams", "--model.backbone.size=500"]
+MARKS = {"awful": 1.5, "plain": 3.0, "superb": 4.5}
+
+
+def problem(blocks, labels, training_rows):
+    targets = torch.from_numpy(labels)
+    return search.Problem(
+        blocks, lambda raw, rows: cross_entropy(raw, targets[rows], reduction="none"), 3, training_rows
+    )
+
+
+@pytest.mark.parametrize("columns", [10, 200], ids=["tall", "wide"])
+def test_a_head_is_scikit_learns_logistic_regression(columns, monkeypatch):
+    monkeypatch.setattr(search, "_PENALTIES", [0.5])
+    rng = np.random.default_rng(0)
+    labels = rng.integers(3, size=80)
+    dense = (7 + 3 * rng.normal(size=(80, 4)) + labels[:, None]).astype(np.float32)
+    counts = sparse.csr_matrix(rng.poisson(0.3, (80, columns)).astype(np.float32))
+    head = search.fit_head(problem([counts, dense], labels, 60), np.array([0.2, 0.8])).head
+    scaled = np.hstack([counts.toarray() * 0.2**0.5 / spread(counts), dense * 0.8**0.5 / spread(dense)])
+    expected = LogisticRegression(C=2, tol=1e-6, max_iter=1000).fit(scaled[:60], labels[:60]).predict_proba(scaled)
+    np.testing.assert_allclose(head([counts, dense]).softmax(-1), expected, atol=3e-3)
+
+
+def test_the_block_that_tells_the_label_gets_the_larger_share():
+    rng = np.random.default_rng(0)
+    labels = rng.integers(3, size=90)
+    noise, signal = rng.normal(size=(2, 90, 30)).astype(np.float32)
+    signal[np.arange(90), labels] += 3
+    assert search.fit_head(problem([noise, signal], labels, 70)).shares == pytest.approx([0.1, 0.9])
+
+
+def test_convex_passes_its_checks():
+    check_method(lr.Convex(), backbone=[lr.NGrams(size=300), lr.Unitwise()], position_bias=True, priors={"length": 1})
+
+
+def table(path, row_of, rows=120):
+    """Filler, and what `row_of` plants in it. The planted sentence, or the first of several, is the rationale."""
+    rng, written = random.Random(0), []
+    for _ in range(rows):
+        planted, columns = row_of(rng)
+        sentences = [*planted, *(sentence(rng).capitalize() for _ in range(5 - len(planted)))]
+        rng.shuffle(sentences)
+        written.append({"text": "\n\n".join(sentences), "rationale": planted[0]} | columns)
+    return write_csv(path, written)
+
+
+def verdict(rng, number=False, form="It was {} ."):
+    word = rng.choice(list(MARKS))
+    return [form.format(word)], {"label": MARKS[word] + rng.random() / 10 if number else word}
+
+
+def asked(rng):
+    aspects, words = rng.sample(["music", "acting", "story"], 2), rng.choices(list(MARKS), k=2)
+    planted = [f"Its {aspect} seemed {word} ." for aspect, word in zip(aspects, words, strict=True)]
+    return planted, {"label": words[0], "query": f"How good is its {aspects[0]}?"}
+
+
+def chinese(rng):
+    word = rng.choice(["很好吃", "太难吃"])
+    return [f"这家店的菜{word}。"], {"label": word}
+
+
+@pytest.fixture
+def fit(cli):
+    def scores(source, *flags, recipe="table_quick"):
+        shutil.rmtree("run", ignore_errors=True)
+        cli("fit", "-c", recipe, "--data.source", source, "--run_dir=run", *QUIET, *flags)
+        return read_json("run/metrics.json")
+
+    return scores
+
+
+@pytest.mark.parametrize("row_of", [asked, chinese])
+def test_ngrams_alone_find_the_planted_sentence_with_no_download(row_of, fit, tmp_path, monkeypatch):
+    monkeypatch.setattr(transformers.AutoTokenizer, "from_pretrained", None)
+    scores = fit(table(tmp_path / "rows.csv", row_of), *NO_DOWNLOAD)
+    assert (scores["test/accuracy"], scores["test/token_f1"]) == (1, 1)
+
+
+def test_regression(fit, tmp_path):
+    source = table(tmp_path / "rows.csv", lambda rng: verdict(rng, number=True))
+    scores = fit(source, *NO_DOWNLOAD, "--data.task_type=regression")
+    assert scores["test/mse"] < 0.1 * scores["test/constant_score"]
+
+
+def test_the_whole_recipe_on_a_tiny_table_reloads_without_its_encoder_or_cache(fit, encoder, tmp_path, monkeypatch):
+    shutil.copytree(encoder, "own")
+    assert fit(table(tmp_path / "rows.csv", verdict, rows=24), "--model.encoder=own")["test/accuracy"] == 1
+    shutil.rmtree("own")
+    monkeypatch.setenv("LIGHTNING_RATIONALES_CACHE", "unused")
+    (answer,) = lr.load("run/model").explain("We went by train.\n\nIt was superb .")
+    assert (answer.label, [span.text for span in answer.spans]) == ("superb", ["It was superb ."])
+    assert not Path("unused").exists()
+
+
+def test_the_sampler_and_the_objective_shape_the_explainer(tmp_path):
+    data = lr.TableDataModule(table(tmp_path / "rows.csv", verdict, rows=60), encoder=None, batch_size=8)
+    batch = next(iter(data.test_dataloader()))
+
+    def kept(sampler, objective):
+        model = lr.Rationalizer(
+            data.task, None, sampler, objective, method=lr.Convex(), backbone=lr.NGrams(size=200), head_lr=0.1
+        )
+        lr.fit(model, data, max_epochs=1, accelerator="cpu", enable_progress_bar=False)
+        scores = model.score_units(batch)
+        return scores.mean(scores.logits.sigmoid()).mean().item()
+
+    free = kept(lr.GumbelBernoulli(), None)
+    assert kept(lr.GumbelBernoulli(), lr.L0(100)) < free - 0.02
+    assert kept(lr.Reinforce(), None) != pytest.approx(free, abs=1e-3)
+
+
+def test_the_overlap_rule_and_a_recipe_of_cross_encoders(fit, encoder, tmp_path):
+    source = table(tmp_path / "rows.csv", asked, rows=60)
+    assert fit(source, *NO_DOWNLOAD, "-c", "overlap")["test/token_f1"] == 1
+    shutil.copytree(encoder, "pairs")
+    transformers.AutoModelForSequenceClassification.from_pretrained("pairs", num_labels=1).save_pretrained("pairs")
+    models = ["--model.backbone.model=pairs", "--model.predictor_backbone.model=pairs"]
+    assert fit(source, "--data=TableDataModule", *models, recipe="fever_quick")["test/token_f1"] == 1
+    shutil.rmtree("pairs")
+    (answer,) = lr.load("run").explain("We sat.\n\nIts story seemed plain .", "its story?")
+    assert [span.text for span in answer.spans] == ["Its story seemed plain ."]
+
+
+def test_a_backbone_that_learns_is_refused(tiny, refusal):
+    assert "--model.method Joint" in refusal("fit", *tiny, "--model.method=Convex")

@@ -1,0 +1,173 @@
+"""The backbones that read each unit's text: NGrams, Unitwise and CrossEncoder."""
+
+import copy
+import json
+import shutil
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+import transformers
+from sklearn.feature_extraction.text import CountVectorizer, TfidfTransformer
+from torch.nn.functional import normalize
+
+import lightning_rationales as lr
+from lightning_rationales.lexical import query_overlap, tokens, unit_texts
+from tests.parts.test_backbones import TINY, encoder_like
+
+
+@pytest.fixture(scope="module")
+def data(encoder, reviews):
+    return lr.MoviesDataModule(reviews, encoder=encoder, window="whole", batch_size=8)
+
+
+@pytest.fixture(scope="module")
+def batch(data):
+    return next(iter(data.test_dataloader()))
+
+
+@pytest.fixture(autouse=True)
+def cache(tmp_path, monkeypatch, data):
+    data.prepare_data()
+    monkeypatch.setenv("LIGHTNING_RATIONALES_CACHE", str(tmp_path / "cache"))
+    return tmp_path / "cache"
+
+
+def built(backbone, task, encoder):
+    return lr.Rationalizer(task, encoder, backbone=backbone, shared_encoder=True).eval().predictor.encoder
+
+
+def texts_of(batch):
+    return list(map(unit_texts, batch.examples, batch.unit_spans))
+
+
+def count_rows(backbone):
+    rows = []
+    backbone.network.register_forward_hook(lambda _, __, output: rows.append(len(output[0])))
+    return rows
+
+
+@pytest.mark.parametrize(
+    ("analyzer", "options"),
+    [
+        ("word", {"tokenizer": tokens, "token_pattern": None, "ngram_range": (1, 2)}),
+        ("char", {"analyzer": "char_wb", "ngram_range": (2, 5)}),
+    ],
+)
+def test_ngrams_are_scikit_learns_tfidf_of_the_selected_units(analyzer, options, data, batch):
+    ngrams = built(lr.NGrams(analyzer, size=2000), data.task, None)
+    ngrams.prepare(data.train_dataloader())
+    analyse = CountVectorizer(**options).build_analyzer()
+    counter = CountVectorizer(analyzer=lambda units: [term for unit in units for term in analyse(unit)], min_df=2)
+    training = [units for other in data.train_dataloader() for units in texts_of(other)]
+    tfidf = TfidfTransformer().fit(counter.fit_transform(training))
+    selected = [units[::2] for units in texts_of(batch)]
+    expected = tfidf.transform(counter.transform(selected).log1p()).toarray()
+
+    mask = batch.valid * (torch.arange(batch.valid.shape[1]) % 2 == 0).float()
+    reading = ngrams.read(batch, mask, mask > 0).numpy()
+    np.testing.assert_allclose(reading @ reading.T, expected @ expected.T, atol=1e-5)  # the columns' order differs
+    first = torch.zeros_like(mask).index_fill(1, torch.tensor(0), 1)
+    torch.testing.assert_close(ngrams.units(batch)[:, 0], ngrams.read(batch, first, first > 0))
+
+
+@pytest.mark.parametrize("pooling", ["cls_token", "max_tokens", "mean_tokens", "lasttoken"])
+def test_unitwise_pools_as_the_encoder_was_trained(pooling, data, batch):
+    folder = Path(shutil.copytree(data.encoder, "pooled"), "1_Pooling")
+    folder.mkdir()
+    (folder / "config.json").write_text(json.dumps({"pooling_mode_cls_token": False, f"pooling_mode_{pooling}": True}))
+    pieces = transformers.AutoTokenizer.from_pretrained("pooled")(texts_of(batch)[0][1], return_tensors="pt")
+    states = transformers.AutoModel.from_pretrained("pooled")(**pieces).last_hidden_state[0]
+    pooled = {"cls_token": states[0], "max_tokens": states.amax(0), "mean_tokens": states.mean(0)}
+    expected = normalize(pooled.get(pooling, states[-1]), dim=0)
+    torch.testing.assert_close(built(lr.Unitwise(), data.task, "pooled").units(batch)[0, 1], expected)
+
+
+@pytest.mark.parametrize("family", ["mpnet", "deberta-v2", "roberta"])
+def test_unitwise_takes_encoders_that_cannot_be_gated(family, data, batch):
+    name = encoder_like(data.encoder, transformers.AutoConfig.for_model(family, **TINY, pad_token_id=1))
+    lengths = built(lr.Unitwise(), data.task, name).units(batch).norm(dim=-1)
+    torch.testing.assert_close(lengths, batch.valid.float())
+
+
+def test_a_frozen_unit_is_encoded_once_across_runs_and_only_training_writes(data, batch, cache):
+    def rows_encoded(backbone):
+        rows = count_rows(backbone)
+        vectors = [backbone.units(batch), backbone.units(batch)]
+        assert torch.equal(*vectors)
+        return sum(rows)
+
+    distinct = len({text for units in texts_of(batch) for text in units})
+    training = built(lr.Unitwise(), data.task, data.encoder)
+    training.prepare([])
+    assert rows_encoded(copy.deepcopy(training)) == distinct
+    assert not cache.exists()
+    assert rows_encoded(training) == distinct
+    later = built(lr.Unitwise(), data.task, data.encoder)
+    assert rows_encoded(later) == 0
+    later.load_state_dict({name: w * 2 if w.is_floating_point() else w for name, w in later.state_dict().items()})
+    assert rows_encoded(later) == distinct
+
+
+def test_a_damaged_cache_is_named(data, batch, cache):
+    backbone = built(lr.Unitwise(), data.task, data.encoder)
+    backbone.prepare([])
+    backbone.units(batch)
+    next(cache.rglob("*.sqlite")).write_bytes(b"nonsense" * 100)
+    with pytest.raises(lr.InputError, match=r"sqlite.*safe to delete"):
+        built(lr.Unitwise(), data.task, data.encoder).units(batch)
+
+
+def test_one_pass_of_a_tuned_encoder_serves_both_halves(data, batch):
+    backbone = lr.Unitwise(frozen=False)
+    model = lr.Rationalizer(data.task, data.encoder, backbone=backbone, shared_encoder=True, frozen_explainer_layers=1)
+    rows = count_rows(model.predictor.encoder)
+    for _ in range(2):
+        model.losses(batch)[0]["task"].sum().backward()
+    assert sum(rows) == 2 * batch.valid.sum()
+    lower, upper = model.predictor.encoder.network.encoder.layer
+    assert lower.output.dense.weight.grad is None
+    assert upper.output.dense.weight.grad.any()
+
+
+@pytest.mark.parametrize("make", [lambda: lr.NGrams(size=200), lr.Unitwise, lambda: lr.Unitwise(frozen=False)])
+def test_a_query_that_varies_is_read(make, data, batch):
+    backbone = built(make(), replace(data.task, default_query=None), data.encoder)
+    backbone.prepare(data.train_dataloader())
+    other = replace(batch, examples=[replace(example, query="by train") for example in batch.examples])
+    readings = [backbone.read(asked, batch.valid.float(), batch.valid) for asked in (batch, other)]
+    assert readings[0].shape == (len(batch), backbone.reading_size)
+    assert not torch.allclose(*readings)
+
+
+def test_a_cross_encoders_features_are_its_own_logits(data, batch):
+    shutil.copytree(data.encoder, "pairs")
+    stock = transformers.AutoModelForSequenceClassification.from_pretrained("pairs", num_labels=3)
+    stock.save_pretrained("pairs")
+    tokenizer = transformers.AutoTokenizer.from_pretrained("pairs")
+
+    def logits(*pair):
+        return stock(**tokenizer(*pair, return_tensors="pt", return_token_type_ids=True)).logits[0]
+
+    asked = replace(batch, examples=[replace(example, query="we sat || superb") for example in batch.examples])
+    units = texts_of(batch)[0]
+    closest = query_overlap("we sat superb", units).argmax()
+    features = built(lr.CrossEncoder("pairs", shortlist=1), data.task, None).units(asked)[0, : len(units)]
+    torch.testing.assert_close(features[closest], logits("we sat || superb", units[closest]))
+    assert (features == -12).all(-1).sum() == len(units) - 1
+
+    reader = built(lr.CrossEncoder("pairs", False, template="{} .", hypothesis_after="||"), data.task, None)
+    mask = torch.zeros(batch.valid.shape).index_fill(1, torch.tensor([0, 2]), 1) * batch.valid
+    expected = logits(f"{units[0]} {units[2]} we sat", "superb .")
+    torch.testing.assert_close(reader.read(asked, mask, mask > 0)[0, :3], expected)
+
+
+def test_a_backbone_that_cannot_work_is_refused(data):
+    with pytest.raises(lr.InputError, match="encoder is null"):
+        lr.Rationalizer(data.task, None, backbone=[lr.NGrams(), lr.Unitwise()])
+    with pytest.raises(lr.InputError, match="no queries"):
+        lr.Rationalizer(replace(data.task, has_queries=False), data.encoder, backbone=lr.CrossEncoder())
+    with pytest.raises(lr.InputError, match="would be random: classifier"):
+        lr.Rationalizer(data.task, data.encoder, backbone=lr.CrossEncoder())
