@@ -20,6 +20,7 @@ from lightning_rationales.experiments import tracking
 from lightning_rationales.experiments.folder import RunFolder
 from lightning_rationales.experiments.review import Review, gather_evidence, stored_answers
 from lightning_rationales.experiments.setup import parse
+from lightning_rationales.experiments.splits import keep_split_of
 from lightning_rationales.files import read_text, write_json
 from lightning_rationales.inference import moved_to
 from lightning_rationales.models.export import DESCRIPTION, read_export
@@ -50,6 +51,7 @@ def _audit(folder: RunFolder, device: str) -> Review:
         f"The data has changed since the run in {folder.path}, whose stored answers the audit reads. "
         "Put the data back as it was.",
     )
+    keep_split_of(folder, data)
     model, _, _ = read_export(folder.model, trust_code=True)  # its config has imported the same parts
     evidence = gather_evidence(data, model.task, stored_answers(folder, data), model.sampler.needs_explainer)
     log.info("Training an independent reader, and inserting sentences.")

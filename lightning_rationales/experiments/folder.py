@@ -81,6 +81,10 @@ class RunFolder:
         return self.path / "environment.json"
 
     @property
+    def split(self) -> Path:
+        return self.path / "split.json"
+
+    @property
     def model(self) -> Path:
         return self.path / "model"
 
@@ -101,6 +105,9 @@ class RunFolder:
 
     def read_facts(self) -> dict[str, Any]:
         return _read_json(self.facts)
+
+    def read_split(self) -> dict[str, Any]:
+        return _read_json(self.split)
 
     def was_made_by(self, config: Config, ignoring: tuple[str, ...] = _MAY_CHANGE) -> bool:
         def essence(whole: Config) -> Config:

@@ -18,6 +18,7 @@ from lightning_rationales.experiments.curves import CurveLogger
 from lightning_rationales.experiments.environment import describe_environment
 from lightning_rationales.experiments.finishing import Finished, finish, trained_model
 from lightning_rationales.experiments.folder import RunFolder
+from lightning_rationales.experiments.splits import say_what_is_scored
 from lightning_rationales.experiments.starting import Start, find_start
 from lightning_rationales.experiments.termination import StopOnSigterm
 from lightning_rationales.experiments.trainers import build_trainer, quiet_lightning
@@ -132,7 +133,11 @@ class Run:
         log.info("%s %s", "Resuming the run in" if start.resumes_in_place else "Run folder:", folder.path)
         if not (start.resumes_in_place and folder.environment.exists()):
             write_json(folder.environment, describe_environment(self.data, model))
-        if self.command != "fit" and start.checkpoint is None:
+        if self.command == "fit":
+            write_json(folder.split, self.data.split_record())
+        elif start.checkpoint is not None:
+            say_what_is_scored(start.checkpoint, self.data, "val" if self.command == "validate" else "test")
+        else:
             log.warning("No --ckpt_path: the model is untrained, so only a rule's rationale scores mean anything.")
         if not self.options.wandb.project:
             return None

@@ -8,6 +8,7 @@ from lightning_rationales.data.modules.base import RationaleDataModule
 from lightning_rationales.errors import require
 from lightning_rationales.experiments.configs import Config
 from lightning_rationales.experiments.folder import RunFolder
+from lightning_rationales.experiments.splits import keep_split_of
 from lightning_rationales.models.checkpoints import read_checkpoint
 
 
@@ -56,10 +57,9 @@ def find_start(
     if checkpoint is None:
         return Start()
     stored = read_checkpoint(checkpoint)
-    epochs = (
-        stored.get("loops", {}).get("fit_loop", {}).get("epoch_progress", {}).get("current", {}).get("processed", 0)
-    )
-    return Start(checkpoint, in_place, stored["global_step"], epochs)
+    keep_split_of(RunFolder.of_checkpoint(checkpoint), data)
+    progress = stored.get("loops", {}).get("fit_loop", {}).get("epoch_progress")  # a file of weights alone has none
+    return Start(checkpoint, in_place, stored["global_step"], progress["current"]["processed"] if progress else 0)
 
 
 def _is_last_of(folder: RunFolder, checkpoint: Path) -> bool:
