@@ -23,11 +23,12 @@ def quick_checks(evidence: Evidence) -> list[Finding]:
     return [finding for module in _GRAVEST_FIRST for finding in module.check(evidence)]
 
 
-def slow_checks(evidence: Evidence, predict: distractible.Predict) -> tuple[dict[str, float], list[Finding]]:
+def slow_checks(evidence: Evidence) -> tuple[dict[str, float], list[Finding]]:
     """Their scores, named like those of `metrics.json`, and their findings."""
     if evidence.linear is None or not evidence.answered:
         raise InputError("An audit needs training examples, and a run that scored some validation or test rows.")
+    assert evidence.predict is not None
     of_evalx, encodes = encodes_label.check(evidence)
-    of_addtext, distracts = distractible.check(evidence, evidence.linear, predict)
+    of_addtext, distracts = distractible.check(evidence, evidence.linear, evidence.predict)
     scores = {f"{evidence.split}/{name}": value for name, value in (of_evalx | of_addtext).items()}
     return scores, [*encodes, *distracts]

@@ -1,13 +1,13 @@
 """`distractible`: an inserted sentence gets selected and changes answers (AddText; Chen et al., 2022)."""
 
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from lightning_rationales.audit.evidence import Evidence
+from lightning_rationales.audit.evidence import Evidence, Predict
 from lightning_rationales.audit.findings import Finding
 from lightning_rationales.audit.inserts import Inserts, with_sentence
 from lightning_rationales.audit.linear import LinearModel, Text
@@ -27,7 +27,6 @@ _KINDS = {
     "opposed": "One sentence from a text with another label",
     "query": "A sentence that echoes the query",
 }
-Predict = Callable[[Sequence[Example]], list[Prediction]]
 
 
 @dataclass
@@ -54,6 +53,7 @@ def check(evidence: Evidence, linear: LinearModel, predict: Predict) -> tuple[di
 
         linear_before = [evidence.linear_answers[evidence.split][trial.row] for trial in trials]
         linear_after = linear.answers([Text.of(example) for example in examples])
+        scores[f"addtext_{kind}_linear_score_after"] = task_score(task, labels, linear_after)
         turned = _turned_wrong(task, labels, before, after, selected)
         of_linear = _turned_wrong(task, labels, linear_before, linear_after, True)
         if turned.sum() < _FEWEST:

@@ -12,11 +12,12 @@ from lightning_rationales.audit.rules import rule_scores
 from lightning_rationales.metrics.answers import task_score
 from lightning_rationales.metrics.counts import Counts, total
 from lightning_rationales.metrics.phrases import Phrase, typical_phrases
-from lightning_rationales.metrics.scoring import count, run_scores
+from lightning_rationales.metrics.scoring import SCORE_NAMES, count, run_scores
 from lightning_rationales.metrics.selections import Choice
 from lightning_rationales.records import Example, Prediction, Task
 
 Answered = Sequence[tuple[Example, Prediction]]
+Predict = Callable[[Sequence[Example]], list[Prediction]]
 _MOST_WORDS = 1_500_000  # about what can be checked in the tenth of a minute that the checks may take
 _MOST_CLASSES = 8  # the linear model's time grows with the classes, so more than these get fewer words
 _WORDS_A_ROW = 50  # what fetching a row costs, however short it is
@@ -60,6 +61,7 @@ class Evidence:
         val: The validation examples, on which the linear model's penalty is chosen.
         answered: For each evaluated split, its examples with the model's predictions. None is empty.
         learns_selection: Whether an explainer selects, rather than a rule or the gold rationale.
+        predict: The model, for the checks that put examples of their own to it.
     """
 
     task: Task
@@ -67,6 +69,7 @@ class Evidence:
     val: Sample
     answered: Mapping[str, Answered]
     learns_selection: bool = True
+    predict: Predict | None = None
 
     @property
     def split(self) -> str:
@@ -126,6 +129,7 @@ class Evidence:
             if split in self.linear_answers:
                 labels = [example.label for example, _ in pairs]
                 own["linear_score"] = task_score(self.task, labels, self.linear_answers[split])
+                own = {name: own[name] for name in SCORE_NAMES if name in own} | own  # beside the constant's
             if "token_f1" in own:
                 own |= rule_scores(self.task, [example for example, _ in pairs], self.choices[split])
             scores |= {f"{split}/{name}": value for name, value in own.items()}

@@ -1,15 +1,16 @@
 """`shortcut`: one phrase is selected in much of a class, and gives the label away."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 
-from lightning_rationales.audit.evidence import Evidence
+from lightning_rationales.audit.evidence import Answered, Evidence
 from lightning_rationales.audit.findings import Finding
 from lightning_rationales.audit.terms import word_codes
 from lightning_rationales.metrics.answers import groups_of
-from lightning_rationales.metrics.phrases import Phrase
+from lightning_rationales.metrics.phrases import Phrase, typical_phrases
+from lightning_rationales.records import Example, Prediction, Rationale, Task
 
 # "Much of a class", which the share must exceed by two standard errors. A topic's own words, such as "film" or
 # "prime minister", are selected in up to a third of its texts, so a short phrase has to be in more than half.
@@ -21,23 +22,55 @@ _FEWEST_DOCUMENTS = 5
 # and if this share of the texts that have it are of the class.
 _COMMONER = 10
 _PURE = 0.8
+_MOST_TRAINING_ROWS = 300
+Phrases = Mapping[str, Sequence[Phrase]]
 
 
 def check(evidence: Evidence) -> Iterator[Finding]:
-    """Both splits are searched, since test rows from another source may lack what the model leans on."""
-    reported = set()
-    for split in sorted(evidence.answered):
-        for name, phrases in evidence.phrases[split].items():
-            for phrase in filter(_is_in_much_of_its_class, phrases):
-                if name in reported or (purity := _purity(evidence, split, name, phrase)) is None:
-                    continue
-                reported.add(name)
+    """A finding for each class with such a phrase, in the first split that shows one."""
+    for answered, phrases in _searched(evidence):
+        if found := _shortcuts(evidence.task, answered, phrases):
+            for name, (phrase, purity) in found.items():
                 yield Finding(
                     "shortcut",
                     f'"{phrase.text}" is selected in {len(phrase.rows) / phrase.out_of:.0%} of the texts labelled '
                     f"{name!r}, and {purity:.0%} of the texts that have it are labelled so. If it is boilerplate, "
                     "and no evidence, take it out of the data and train again.",
                 )
+            return
+
+
+def _searched(evidence: Evidence) -> Iterator[tuple[Answered, Phrases]]:
+    """The training rows too, since the others may be few, or from a source that lacks what the model leans on."""
+    for split in sorted(evidence.answered):
+        yield evidence.answered[split], evidence.phrases[split]
+    examples = evidence.train.examples[:_MOST_TRAINING_ROWS]
+    wholly_selected = [(example, _all_of(example)) for example in examples]
+    # The model is run only if the texts have a phrase that could be one.
+    if evidence.predict and _shortcuts(evidence.task, wholly_selected, typical_phrases(evidence.task, wholly_selected)):
+        answered = list(zip(examples, evidence.predict(examples), strict=True))
+        yield answered, typical_phrases(evidence.task, answered)
+
+
+def _all_of(example: Example) -> Prediction:
+    whole = example.by_document([(0, len(example.words))])
+    return Prediction(example.id, {docid: Rationale(spans) for docid, spans in whole.items()})
+
+
+def _shortcuts(task: Task, answered: Answered, phrases: Phrases) -> dict[str, tuple[Phrase, float]]:
+    """For each class that has one, the most often selected, with its purity."""
+    suspects = [(name, phrase) for name in phrases for phrase in filter(_is_in_much_of_its_class, phrases[name])]
+    texts = [word_codes(example.word_texts()).tobytes() for example, _ in answered] if suspects else []
+    found: dict[str, tuple[Phrase, float]] = {}
+    for name, phrase in suspects:
+        sought = word_codes(phrase.words).tobytes()
+        has_it = np.array([sought in text for text in texts])
+        inside = np.array([name in groups_of(task, example.label) for example, _ in answered])
+        if (~inside).sum() < _FEWEST_DOCUMENTS or has_it[inside].mean() < _COMMONER * has_it[~inside].mean():
+            continue
+        if (purity := float(inside[has_it].mean())) >= _PURE:
+            found.setdefault(name, (phrase, purity))
+    return found
 
 
 def _is_in_much_of_its_class(phrase: Phrase) -> bool:
@@ -46,14 +79,3 @@ def _is_in_much_of_its_class(phrase: Phrase) -> bool:
     much = _MUCH_IF_SHORT if length < _SHORT else _MUCH
     error = math.sqrt(much * (1 - much) / phrase.out_of)
     return len(phrase.rows) >= max(_FEWEST_DOCUMENTS, (much + 2 * error) * phrase.out_of)
-
-
-def _purity(evidence: Evidence, split: str, name: str, phrase: Phrase) -> float | None:
-    """The share of the texts with the phrase that are of the class, if the phrase gives the class away."""
-    sought = word_codes(phrase.words).tobytes()
-    has_it = np.array([sought in text.words.tobytes() for text in evidence.texts[split]])
-    inside = np.array([name in groups_of(evidence.task, text.label) for text in evidence.texts[split]])
-    if (~inside).sum() < _FEWEST_DOCUMENTS or has_it[inside].mean() < _COMMONER * has_it[~inside].mean():
-        return None
-    purity = float(inside[has_it].mean())
-    return purity if purity >= _PURE else None

@@ -2,19 +2,12 @@
 
 import json
 import logging
-from collections.abc import Sequence
 from dataclasses import asdict
-from functools import partial
 from pathlib import Path
 
-import numpy as np
-import torch
 from filelock import Timeout
 
 from lightning_rationales.audit.checks import quick_checks, slow_checks
-from lightning_rationales.data.batching import collate, evaluation_batches
-from lightning_rationales.data.encoding import encode
-from lightning_rationales.data.modules.base import RationaleDataModule
 from lightning_rationales.errors import InputError, require
 from lightning_rationales.experiments import tracking
 from lightning_rationales.experiments.folder import RunFolder
@@ -24,8 +17,6 @@ from lightning_rationales.experiments.splits import keep_split_of
 from lightning_rationales.files import read_text, write_json
 from lightning_rationales.inference import moved_to
 from lightning_rationales.models.export import DESCRIPTION, read_export
-from lightning_rationales.models.rationalizer import Rationalizer
-from lightning_rationales.records import Example, Prediction
 
 log = logging.getLogger(__name__)
 
@@ -53,9 +44,9 @@ def _audit(folder: RunFolder, device: str) -> Review:
     )
     keep_split_of(folder, data)
     model, _, _ = read_export(folder.model, trust_code=True)  # its config has imported the same parts
-    evidence = gather_evidence(data, model.task, stored_answers(folder, data), model.sampler.needs_explainer)
+    evidence = gather_evidence(data, stored_answers(folder, data), model.sampler, moved_to(model, device))
     log.info("Training an independent reader, and inserting sentences.")
-    audit_scores, found = slow_checks(evidence, partial(_predict, moved_to(model, device), data))
+    audit_scores, found = slow_checks(evidence)
     review = Review(evidence, evidence.scores | folder.scores(), [*quick_checks(evidence), *found], audit_scores)
 
     review.write(folder, setup.config, data, folder.read_facts())
@@ -65,13 +56,3 @@ def _audit(folder: RunFolder, device: str) -> Review:
         with tracking.wandb_run(asdict(setup.options.wandb), folder.path, "fit", setup.config) as tracker:
             tracking.log_review(tracker, review.scores | audit_scores, review.findings)
     return review
-
-
-def _predict(model: Rationalizer, data: RationaleDataModule, examples: Sequence[Example]) -> list[Prediction]:
-    rows = [encode(example, data.vocabulary, model.task.reading) for example in examples]
-    predictions: dict[int, Prediction] = {}
-    for indices in evaluation_batches(np.array([len(row) for row in rows]), data.eval_batch_size):
-        batch = collate([rows[index] for index in indices], model.task.labels, indices).to(model.device)
-        with torch.inference_mode():
-            predictions.update(zip(indices, model.predict(batch), strict=True))
-    return [predictions[index] for index in range(len(rows))]

@@ -35,10 +35,8 @@ class Finished:
     facts: dict[str, Any]  # for run.json
 
 
-def trained_model(model: Rationalizer, data: RationaleDataModule, review: Review | None = None) -> TrainedModel:
-    return TrainedModel(
-        predicting_copy(model), data.vocabulary, model.description() | (review.for_export() if review else {})
-    )
+def trained_model(model: Rationalizer, data: RationaleDataModule) -> TrainedModel:
+    return TrainedModel(predicting_copy(model), data.vocabulary, model.description())
 
 
 def finish(run: Finished, tracker: Any) -> TrainedModel:
@@ -46,12 +44,13 @@ def finish(run: Finished, tracker: Any) -> TrainedModel:
     folder = run.folder
     for split, evaluated in run.evaluated.items():
         write_results(folder.results(split), (prediction for _, prediction in evaluated.answered))
+    model = predicting_copy(run.model)
     started = time.monotonic()
-    review = _review(run)
+    review = _review(run, model)
     facts = run.facts | {"checks_seconds": time.monotonic() - started}
-    trained = trained_model(run.model, run.data, review)
+    description = run.model.description() | review.for_export()
     if facts["command"] == "fit" and facts["checkpoint"]:
-        write_export(trained._model, run.data.vocabulary.tokenizer, trained._description, folder.model)
+        write_export(model, run.data.vocabulary.tokenizer, description, folder.model)
     review.write(folder, run.config, run.data, facts)
     if tracker is not None:
         tracking.log_rationales(tracker, review.evidence.split, review.cases)
@@ -60,12 +59,12 @@ def finish(run: Finished, tracker: Any) -> TrainedModel:
     write_json(folder.metrics, review.scores)
     for title, message in titled(review.findings or []):  # the command line prints them itself, after the scores
         log.warning("%s: %s", title, without_controls(message), extra={"only_in_python": True})
-    return trained
+    return TrainedModel(model, run.data.vocabulary, description)
 
 
-def _review(run: Finished) -> Review:
+def _review(run: Finished, model: Rationalizer) -> Review:
     answered = {split: evaluated.answered for split, evaluated in run.evaluated.items()}
-    evidence = gather_evidence(run.data, run.model.task, answered, run.model.sampler.needs_explainer)
+    evidence = gather_evidence(run.data, answered, model.sampler, model)
     evidence.totals = {split: evaluated.totals for split, evaluated in run.evaluated.items()}  # counted already
     is_trained = run.facts["command"] == "fit" or run.facts["checkpoint"]
     return Review(evidence, evidence.scores, quick_checks(evidence) if is_trained else None)

@@ -3,11 +3,17 @@
 import json
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+import torch
+
 from lightning_rationales.audit.evidence import Answered, Evidence, Sample
 from lightning_rationales.audit.findings import Finding, for_export
+from lightning_rationales.data.batching import collate, evaluation_batches
+from lightning_rationales.data.encoding import encode
 from lightning_rationales.data.modules.base import RationaleDataModule
 from lightning_rationales.errors import InputError
 from lightning_rationales.experiments.configs import Config
@@ -16,19 +22,24 @@ from lightning_rationales.experiments.folder import RunFolder
 from lightning_rationales.experiments.naming import checkpoint_in_words, data_in_words, model_in_words
 from lightning_rationales.experiments.results import read_answered
 from lightning_rationales.files import read_text, write_json
-from lightning_rationales.records import Task
+from lightning_rationales.models.rationalizer import Rationalizer
+from lightning_rationales.records import Example, Prediction
 from lightning_rationales.reports.data import data_in_brief
 from lightning_rationales.reports.glossary import finding_title
 from lightning_rationales.reports.passages import Case
 from lightning_rationales.reports.run_page import RunPage
+from lightning_rationales.samplers import MaskSampler
 
 FINDINGS, AUDIT, REPORT = "findings.json", "audit.json", "report.html"
 _VAL_SHARE_OF_TIME = 0.2
 
 
 def gather_evidence(
-    data: RationaleDataModule, task: Task, answered: Mapping[str, Answered], learns_selection: bool
+    data: RationaleDataModule, answered: Mapping[str, Answered], sampler: MaskSampler, model: Rationalizer | None = None
 ) -> Evidence:
+    """Without the model, the checks see only its stored answers."""
+    task = data.task if model is None else model.task
+
     def sample(name: str, share_of_time: float) -> Sample:
         if name not in data.summary.splits:
             return Sample([], 0)
@@ -36,7 +47,20 @@ def gather_evidence(
         return Sample.draw(task, len(split), lambda index: split[index].example, share_of_time)
 
     scored = {split: pairs for split, pairs in answered.items() if pairs}
-    return Evidence(task, sample("train", 1), sample("val", _VAL_SHARE_OF_TIME), scored, learns_selection)
+    predict = None if model is None else partial(_predict, model, data)
+    return Evidence(
+        task, sample("train", 1), sample("val", _VAL_SHARE_OF_TIME), scored, sampler.needs_explainer, predict
+    )
+
+
+def _predict(model: Rationalizer, data: RationaleDataModule, examples: Sequence[Example]) -> list[Prediction]:
+    rows = [encode(example, data.vocabulary, model.task.reading) for example in examples]
+    predictions: dict[int, Prediction] = {}
+    for indices in evaluation_batches(np.array([len(row) for row in rows]), data.eval_batch_size):
+        batch = collate([rows[index] for index in indices], model.task.labels, indices).to(model.device)
+        with torch.inference_mode():
+            predictions.update(zip(indices, model.predict(batch), strict=True))
+    return [predictions[index] for index in range(len(rows))]
 
 
 def stored_answers(folder: RunFolder, data: RationaleDataModule) -> dict[str, Answered]:

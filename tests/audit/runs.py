@@ -63,4 +63,4 @@ def evidence(splits, predict=honest, unit="sentence", **settings):
     task = Task(names, constant=constant, has_queries=has_queries, reading=Reading(unit))
     train, val = (Sample.draw(task, len(splits[name]), splits[name].__getitem__) for name in ("train", "val"))
     answered = {name: [(d, predict(d)) for d in splits[name]] for name in ("val", "test") if splits[name]}
-    return Evidence(task, train, val, answered, **settings)
+    return Evidence(task, train, val, answered, predict=lambda examples: list(map(predict, examples)), **settings)

@@ -63,11 +63,11 @@ def test_the_page_names_its_subject_and_has_the_full_text_and_the_seeds(compared
 
 def test_runs_from_before_findings_are_checked_and_left_alone(compared, cli):
     folder, command = compared
-    before = (folder / "table.md").read_text(encoding="utf-8")
+    before = (folder / "table.tex").read_text(encoding="utf-8")
     for path in folder.rglob("findings.json"):
         path.unlink()
     shown = cli(*command).out
     assert "wild (collapsed)" in shown
     assert ESCAPE not in shown
-    assert (folder / "table.md").read_text(encoding="utf-8") == before
+    assert (folder / "table.tex").read_text(encoding="utf-8") == before
     assert not list(folder.rglob("findings.json"))

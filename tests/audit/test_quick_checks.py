@@ -146,6 +146,7 @@ def test_a_selected_phrase_that_gives_the_label_away_is_quoted_but_not_exported(
     assert "'good'" in finding.message
     assert [(f["kind"], "editor" in f["message"]) for f in for_export([finding])] == [("shortcut", False)]
     assert "shortcut" not in found(planted)  # it is there, but never selected
+    assert NOTICE in found(documents() | {"train": planted["train"]}, leaning)["shortcut"]
 
     everywhere = documents(extra=lambda label, rng: [NOTICE])
     assert "shortcut" not in found(everywhere, lambda d: leaning(d) if d.label == "good" else honest(d))

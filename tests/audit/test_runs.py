@@ -60,16 +60,16 @@ def test_fit_in_python_warns_and_returns_a_calibrated_model_with_its_findings(en
     assert lr.load("saved").explain(TEXTS)[0].scores == trained.explain(TEXTS)[0].scores
 
 
-def test_the_stored_temperature_is_the_best_for_the_validation_rows(finished_run, reviews):
-    temperature = read_json(finished_run / "model/rationalizer.json")["temperature"]
+def test_the_stored_temperature_is_the_best_for_the_validation_rows(leaning_run, encoder):
+    temperature = read_json(leaning_run / "model/rationalizer.json")["temperature"]
     assert temperature != 1
-    assert torch.load(finished_run / "checkpoints/best.ckpt")["rationalizer"]["temperature"] == temperature
-    answers = read_lines(finished_run / "val_results.jsonl")
+    assert torch.load(leaning_run / "checkpoints/best.ckpt")["rationalizer"]["temperature"] == temperature
+    answers = read_lines(leaning_run / "val_results.jsonl")
     logits = np.log([list(line["classification_scores"].values()) for line in answers])
-    true = np.array(
-        [[line["classification"] == name for name in ("NEG", "POS")] for line in read_lines(reviews / "val.jsonl")]
-    )
-    targets = np.where(true, 10 / 11, 1 / 11)  # nine rows leave this much doubt
+    data = lr.TableDataModule(leaning_run.parent / "notes.csv", encoder=encoder, test_share=0.4)
+    true = [[example.label == name for name in data.task.labels] for example in data.examples("val")]
+    doubt = 1 / (len(answers) + 2)
+    targets = np.where(true, 1 - doubt, doubt)
     losses = [-(targets * np.log(softmax(logits / factor, axis=1))).sum() for factor in (1, 0.9, 1.1)]
     assert np.argmin(losses) == 0
 

@@ -11,7 +11,7 @@ from tests.audit.runs import CUES, FILLER, documents, evidence, example, honest,
 
 
 def audit(splits, predict):
-    scores, findings = slow_checks(evidence(splits, predict), lambda examples: list(map(predict, examples)))
+    scores, findings = slow_checks(evidence(splits, predict))
     return scores, {finding.kind for finding in findings}
 
 

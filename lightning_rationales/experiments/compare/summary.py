@@ -111,8 +111,7 @@ def _judgement(job: Job) -> tuple[dict[str, float], list[Finding]]:
     if (findings := review.stored_findings(job.folder)) is not None:
         return job.folder.scores(), findings
     data = job.setup.data()
-    sampler = job.setup.parts["sampler"]
-    evidence = review.gather_evidence(data, data.task, review.stored_answers(job.folder, data), sampler.needs_explainer)
+    evidence = review.gather_evidence(data, review.stored_answers(job.folder, data), job.setup.parts["sampler"])
     return evidence.scores | job.folder.scores(), quick_checks(evidence)
 
 
