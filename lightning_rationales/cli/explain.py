@@ -1,35 +1,31 @@
 """`explain`."""
 
 import argparse
-import json
 import logging
-import shutil
 import sys
-import tempfile
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import asdict
-from itertools import tee
+from itertools import chain, islice
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from rich.console import Console
 
-from lightning_rationales.data.tables.columns import Columns
-from lightning_rationales.data.tables.formats import TABLE_SUFFIXES, Table, suffix_of
-from lightning_rationales.errors import require
-from lightning_rationales.files import read_lines, read_text, write_text
+from lightning_rationales.cli import flags, sources
+from lightning_rationales.data.documents import with_queries
+from lightning_rationales.errors import InputError, require
+from lightning_rationales.files import write_text
 from lightning_rationales.lexical import encodable
-from lightning_rationales.reports import html, tables, terminal
+from lightning_rationales.reports import html, terminal
 from lightning_rationales.reports.passages import label_text
 
 if TYPE_CHECKING:
-    from lightning_rationales.inference import Explanation
+    from lightning_rationales.inference import Explanation, TrainedModel
 
 log = logging.getLogger(__name__)
-_Input = tuple[str, str, str | None]  # id, text, query
-_Named = Iterable[tuple[str, "Explanation"]]
+
 _FORMAT_OF_SUFFIX = {".jsonl": "jsonl", ".csv": "csv", ".html": "html"}
+_FORMATS = ("terminal", *_FORMAT_OF_SUFFIX.values(), "label-studio")
 _PROBLEMS = {
     "empty": "were empty, and have no prediction",
     "abstained": "were below --min_confidence, and have no label",
@@ -42,129 +38,137 @@ def _parser() -> argparse.ArgumentParser:
         "lr-cli explain", description="Predict for new text, and show the rationale that the prediction was made from."
     )
     add = parser.add_argument
-    add("model", metavar="RUN_OR_MODEL", help="a run's folder, or its model folder")
+    flags.add_model(parser)
     add("files", metavar="FILE", nargs="*", help="tables, or text files; with none and no --text, or -, standard input")
     add("--text", action="append", default=[], help="a text to explain; may be repeated")
     add("--query", help="the query for every text that has none of its own")
-    add("--sparsity", type=float, help="the share of the units to select (default: as in training)")
-    add("--min_confidence", type=float, metavar="P", help="give no label where the confidence is below this")
-    add("--format", choices=("terminal", "jsonl", "csv", "html"), help="default: terminal, or as --output's name says")
-    add("--output", type=Path, help="write to this file instead of standard output")
     add("--lines", action="store_true", help="take each line of a text file or of standard input as a text")
-    add("--text_column", nargs="+", default=["text"], metavar="NAME", help="a table's text (default: text)")
-    add("--query_column", metavar="NAME", help="a table's queries (default: query, if it is there)")
-    add("--id_column", metavar="NAME", help="a table's ids (default: id, if it is there)")
-    add("--encoding", help="the files' encoding (default: detected)")
-    add("--sheet", help="a workbook's sheet")
-    add("--batch_size", type=int, default=32, help="default: %(default)s")
-    add("--device", default="cpu", help="such as cuda (default: cpu)")
-    add("--trust_code", action="store_true", help="let the model import a sampler that is not built in")
+    add("--min_confidence", type=float, metavar="P", help="give no label where the confidence is below this")
+    add("--sort", choices=("input", "uncertain"), default="input", help="uncertain puts the least certain first")
+    add("--limit", type=int, metavar="N", help="give only the first N, after sorting")
+    add("--format", choices=_FORMATS, help="default: terminal, or as --output's name says")
+    add("--output", type=Path, help="write to this file; label-studio's labelling config goes beside it, as .xml")
+    add("--units", action="store_true", help="in jsonl, also give every unit's score, selected or not")
+    flags.add_table(parser, "query", "id")
     return parser
 
 
 def run(command: str, arguments: Sequence[str]) -> int:
     options = _parser().parse_intermixed_args(arguments)
-    style = options.format or (_FORMAT_OF_SUFFIX.get(options.output.suffix) if options.output else "terminal")
-    require(
-        style and not (options.output and style == "terminal"),
-        "With --output, choose a --format of jsonl, csv or html.",
+    _check(options)
+    model = flags.load_model(options)
+    require(model.labels or options.sort == "input", "--sort uncertain needs classes: regression gives no confidence.")
+    documents = with_queries(sources.documents(options, model._layout), options.query)
+    progress = sys.stderr.isatty() and (
+        options.output is not None or not sys.stdout.isatty() or options.sort != "input"
     )
-    require(options.files or options.text or not sys.stdin.isatty(), "Give a FILE or --text, or pipe a text in.")
-    for path in (Path(name) for name in options.files if name != "-"):
-        require(path.exists(), f"{path}: no such file.")
-        is_output = options.output and options.output.exists() and options.output.samefile(path)
-        require(not is_output, f"--output would overwrite the input {path}.")
-
-    from lightning_rationales.inference import load
-
-    if options.trust_code:
-        sys.path.append(str(Path.cwd()))
-    model = load(options.model, options.device, trust_code=options.trust_code)
-    ids, texts, queries = tee(_inputs(options), 3)
-    explanations = model.stream(
-        (text for _, text, _ in texts),
-        (query or options.query for _, _, query in queries),
-        options.sparsity,
-        min_confidence=options.min_confidence,
-        batch_size=options.batch_size,
-        progress=sys.stderr.isatty() and (options.output is not None or not sys.stdout.isatty()),
+    if options.sort == "input":
+        documents = islice(documents, options.limit)
+    results = _Results(
+        model._explained(documents, options.sparsity, options.min_confidence, options.batch_size, progress)
     )
-    tally: Counter[str] = Counter()
-    named = _tallied(zip((name for name, _, _ in ids), explanations, strict=True), tally)
-    if style == "terminal":
-        _print(named)
-        return 0
-    lines = {"jsonl": _json_lines(named), "csv": _csv(named, model.labels), "html": _html(named)}[str(style)]
-    if options.output:
-        write_text(options.output, map(encodable, lines))
-    else:
-        sys.stdout.writelines(map(encodable, lines))
-    for kind, problem in _PROBLEMS.items():
-        if tally[kind]:
-            log.warning("%s of %s texts %s: see their notes.", f"{tally[kind]:,}", f"{tally.total():,}", problem)
+    items: Iterable[Explanation] = results
+    if options.sort == "uncertain":
+        from lightning_rationales.inference.explanations import least_certain
+
+        items = least_certain(results, options.limit)
+    where = _give(items, results, model, options)
+    if results.refusal:
+        raise InputError(f"{results.refusal}\nThe {results.tally.total():,} results before it are {where}.")
+    if options.format != "terminal":
+        results.warn()
     return 0
 
 
-def _inputs(options: argparse.Namespace) -> Iterator[_Input]:
-    for number, text in enumerate(options.text, start=1):
-        yield str(number), text, None
-    for name in options.files or ([] if options.text else ["-"]):
-        if name == "-":
-            with tempfile.TemporaryDirectory() as folder:  # as a file, its encoding can be detected
-                with (path := Path(folder) / "stdin").open("wb") as copy:
-                    shutil.copyfileobj(sys.stdin.buffer, copy)
-                yield from _texts(path, "stdin", options)
-        elif Path(name).is_dir() or suffix_of(Path(name)) in TABLE_SUFFIXES:
-            columns = Columns(options.text_column, {"query": options.query_column, "id": options.id_column})
-            prefix = f"{name}:" * (len(options.files) > 1 or bool(options.text))
-            for number, row in enumerate(Table(Path(name), options.encoding, options.sheet).rows(columns), start=1):
-                yield row.get("id") or f"{prefix}{number}", row.text, row.get("query")
-        else:
-            yield from _texts(Path(name), name, options)
+def _check(options: argparse.Namespace) -> None:
+    output = options.output
+    options.format = options.format or (_FORMAT_OF_SUFFIX.get(output.suffix) if output else "terminal")
+    require(
+        options.format and not (output and options.format == "terminal"),
+        "With --output, choose a --format of jsonl, csv, html or label-studio.",
+    )
+    require(not (output and output.is_dir()), f"Cannot write {output}: it is a folder.")
+    require(options.format == "jsonl" or not options.units, "--units needs --format jsonl.")
+    require(options.limit is None or options.limit >= 1, f"--limit must be 1 or more, got {options.limit}.")
+    require(options.files or options.text or not sys.stdin.isatty(), "Give a FILE or --text, or pipe a text in.")
+    for path in (Path(name) for name in options.files if name != "-"):
+        require(path.exists(), f"{path}: no such file.")
+        flags.require_other_than(output, path)
+        if output and options.format == "label-studio":
+            flags.require_other_than(output.with_suffix(".xml"), path)
 
 
-def _texts(path: Path, name: str, options: argparse.Namespace) -> Iterator[_Input]:
-    if options.lines:
-        for number, line in enumerate(read_lines(path, options.encoding), start=1):
-            yield f"{name}:{number}", line.rstrip("\r\n"), None
-    else:
-        text = read_text(path, options.encoding)
-        require("\0" not in text, f"{name} is not a text file.")
-        yield name, text, None
+class _Results:
+    """The explanations up to the first text that is refused, so that the work done by then is kept."""
+
+    def __init__(self, explanations: Iterator["Explanation"]) -> None:
+        self.first = next(explanations, None)  # if even this is refused, nothing is written
+        self.tally: Counter[str] = Counter()
+        self.refusal: InputError | None = None
+        self._explanations = chain([self.first] if self.first else [], explanations)
+
+    def __iter__(self) -> Iterator["Explanation"]:
+        try:
+            for item in self._explanations:
+                if item.label is None:
+                    self.tally["abstained" if item.abstained else "empty"] += 1
+                else:
+                    self.tally["cut" if item.note else "whole"] += 1
+                yield item
+        except InputError as refusal:
+            self.refusal = refusal
+
+    def warn(self) -> None:
+        for kind, problem in _PROBLEMS.items():
+            if count := self.tally[kind]:
+                log.warning("%s of %s texts %s: see their notes.", f"{count:,}", f"{self.tally.total():,}", problem)
 
 
-def _tallied(named: _Named, tally: Counter[str]) -> _Named:
-    for name, item in named:
-        if item.label is None:
-            tally["abstained" if item.abstained else "empty"] += 1
-        else:
-            tally["cut" if item.note else "whole"] += 1
-        yield name, item
+def _give(items: Iterable["Explanation"], results: _Results, model: "TrainedModel", options: argparse.Namespace) -> str:
+    """Print or write the explanations, and say where they are."""
+    from lightning_rationales.inference import label_studio, rows
+
+    if options.format == "terminal":
+        _print(items)
+        return "above"
+    form = label_studio.Form.of(results.first, model.labels, model._task.has_queries)
+    lines = {
+        "jsonl": (rows.json_line(item, options.units) for item in items),
+        "csv": rows.csv_lines(items, model.labels),
+        "html": html.plain_page("Explanations", map(_html, items)),
+        "label-studio": label_studio.task_lines(items, form),
+    }[options.format]
+    if options.output is None:
+        sys.stdout.writelines(map(encodable, lines))
+        if options.format == "label-studio":
+            log.info("The labelling config, which --output would write beside the tasks:\n%s", form.config())
+        return "in the output"
+    config = label_studio.config_beside(options.output) if options.format == "label-studio" else None
+    written = _write(map(encodable, lines), options.output, results)
+    if config:
+        write_text(config, form.config())
+        log.info("In Label Studio, paste %s as a project's labelling config, and import %s.", config, written)
+    return f"in {written}"
 
 
-def _print(named: _Named) -> None:
+def _write(lines: Iterable[str], output: Path, results: _Results) -> Path:
+    """Results that stop short do not replace an earlier file."""
+    if not output.exists():
+        write_text(output, lines)
+        return output
+    partial = output.with_name(f"{output.stem}.partial{output.suffix}")
+    write_text(partial, lines)
+    return partial if results.refusal else partial.replace(output)
+
+
+def _html(item: "Explanation") -> str:
+    return html.explanation_html(item.passage(), item.query, item.label, item.scores, item.note, item.origin.id)
+
+
+def _print(items: Iterable["Explanation"]) -> None:
     console = Console()
-    for name, item in named:
-        title = f"{name}: {label_text(item.label, item.confidence)}"
+    for item in items:
+        title = f"{item.origin.id}: {label_text(item.label, item.confidence)}"
         terminal.print_passage(console, title, item.query, item.passage())
         if item.note:
             console.print(f"Note: {item.note}", markup=False, highlight=False)
-
-
-def _json_lines(named: _Named) -> Iterator[str]:
-    for name, item in named:
-        record = {"id": name, "label": item.label, "scores": item.scores, "spans": list(map(asdict, item.spans))}
-        yield json.dumps(record | {"confidence": item.confidence, "window": item.window, "note": item.note}) + "\n"
-
-
-def _csv(named: _Named, labels: Sequence[str]) -> Iterator[str]:
-    yield tables.csv_line(["id", "label", *(f"score {label}" for label in labels), "rationale", "spans", "note"])
-    for name, item in named:
-        rationale = "\n".join(terminal.without_controls(span.text) for span in item.spans)
-        spans = json.dumps([[span.start, span.end] for span in item.spans])
-        yield tables.csv_line([name, item.label, *map(item.scores.get, labels), rationale, spans, item.note])
-
-
-def _html(named: _Named) -> Iterator[str]:
-    fragments = (html.explanation_html(i.passage(), i.query, i.label, i.scores, i.note, name) for name, i in named)
-    return html.plain_page("Explanations", fragments)

@@ -19,6 +19,7 @@ _COMMANDS = {
     "predict": ("train", "write a checkpoint's test predictions, without the faithfulness passes"),
     "explain": ("explain", "predict and highlight the rationale for new text"),
     "audit": ("audit", "run the slower checks on a finished run, and add them to its findings"),
+    "evaluate": ("evaluate", "score a model on every row of a labelled table"),
     "inspect": ("inspect", "show the data as the model will see it"),
     "compare": ("compare", "run methods by settings by seeds, and tabulate them"),
     "score": ("score", "score a results file, as ERASER's scorer does"),

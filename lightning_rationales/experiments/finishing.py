@@ -8,6 +8,7 @@ from typing import Any
 from lightning_rationales.audit.checks import quick_checks
 from lightning_rationales.data.modules.base import RationaleDataModule
 from lightning_rationales.data.results import write_results
+from lightning_rationales.data.tables.layout import Layout
 from lightning_rationales.experiments import tracking
 from lightning_rationales.experiments.configs import Config
 from lightning_rationales.experiments.environment import peak_memory_gb
@@ -48,7 +49,7 @@ def finish(run: Finished, tracker: Any) -> TrainedModel:
     started = time.monotonic()
     review = _review(run, model)
     facts = run.facts | {"checks_seconds": time.monotonic() - started}
-    description = run.model.description() | review.for_export()
+    description = run.model.description() | review.for_export() | {"table": vars(Layout.of(vars(run.data)))}
     if facts["command"] == "fit" and facts["checkpoint"]:
         write_export(model, run.data.vocabulary.tokenizer, description, folder.model)
     review.write(folder, run.config, run.data, facts)
@@ -59,7 +60,7 @@ def finish(run: Finished, tracker: Any) -> TrainedModel:
     write_json(folder.metrics, review.scores)
     for title, message in titled(review.findings or []):  # the command line prints them itself, after the scores
         log.warning("%s: %s", title, without_controls(message), extra={"only_in_python": True})
-    return TrainedModel(model, run.data.vocabulary, description)
+    return TrainedModel(model, run.data.vocabulary, description, run.data.split_record())
 
 
 def _review(run: Finished, model: Rationalizer) -> Review:

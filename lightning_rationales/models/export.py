@@ -11,12 +11,13 @@ from torch import nn
 
 from lightning_rationales import parts
 from lightning_rationales.errors import InputError, require
-from lightning_rationales.files import atomic, file_sha256, read_text, write_json
+from lightning_rationales.files import atomic, file_sha256, read_text, write_json, write_text
 from lightning_rationales.methods.joint import Joint
 from lightning_rationales.models.description import Description, for_prediction, migrated, named_parts
 from lightning_rationales.models.rationalizer import Rationalizer
 
 DESCRIPTION, WEIGHTS, TOKENIZER = "rationalizer.json", "model.safetensors", "tokenizer.json"
+CARD = "README.md"
 
 
 def predicting_copy(model: Rationalizer) -> Rationalizer:
@@ -27,7 +28,9 @@ def predicting_copy(model: Rationalizer) -> Rationalizer:
     return copy.deepcopy(model, replaced).cpu().float().eval()
 
 
-def write_export(model: Rationalizer, tokenizer: Tokenizer, description: Description, folder: Path) -> None:
+def write_export(
+    model: Rationalizer, tokenizer: Tokenizer, description: Description, folder: Path, card: str | None = None
+) -> None:
     """`model` is a `predicting_copy`, and `description` that of the model that it was made from."""
     with atomic(folder) as scratch:
         scratch.mkdir()
@@ -35,6 +38,8 @@ def write_export(model: Rationalizer, tokenizer: Tokenizer, description: Descrip
         tokenizer.save(str(scratch / TOKENIZER))
         checksums = {name: file_sha256(scratch / name) for name in (WEIGHTS, TOKENIZER)}
         write_json(scratch / DESCRIPTION, description | {"sha256": checksums})
+        if card is not None:
+            write_text(scratch / CARD, card)
         (scratch / WEIGHTS).chmod((scratch / DESCRIPTION).stat().st_mode)  # safetensors makes it private
 
 

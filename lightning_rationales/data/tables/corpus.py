@@ -26,29 +26,44 @@ _LIKE_RATIONALE = ("rationales", "evidence", "evidences", "highlight", "highligh
 
 
 class TableReader:
-    def __init__(self, table: Table, columns: Columns, label_cells: LabelCells, decimal: str | None) -> None:
+    """`known` are a model's classes. They keep their spelling, and stay classes though no row has them."""
+
+    def __init__(
+        self, table: Table, columns: Columns, label_cells: LabelCells, decimal: str | None, known: Sequence[str] = ()
+    ) -> None:
+        self._known = known
+        self._entries: list[Entry] = []
         self._table, self._columns, self._label_cells, self._decimal = table, columns, label_cells, decimal
         self._rationales = RationaleColumn()
         self._left_out: dict[str, list[str]] = defaultdict(list)  # places, by the reason
         self._notes: list[str] = []
-        self._warnings: list[str] = []
+        self.warnings: list[str] = []
 
     def corpus(self, plan: SplitPlan, language: str) -> Corpus:
         entries, labels = self._labelled(self._scan(plan.seed))
-        for reason, places in self._left_out.items():
-            self._warnings.append(f"Left out for {reason} ({len(places):,}): {listed(places)}.")
         check_ids(entries)
-        check_conflicts(entries, self._warnings)
-        plan.apply(entries, str(self._table.source), self._notes, self._warnings)
-        check_classes(entries, labels, not plan.keeper.has_earlier, self._warnings)
+        check_conflicts(entries, self.warnings)
+        plan.apply(entries, str(self._table.source), self._notes, self.warnings)
+        check_classes(entries, labels, not plan.keeper.has_earlier, self.warnings)
         return Corpus(
             self._examples({entry.number: entry for entry in entries}, language),
             labels,
             notes=self._table.notes + self._notes,
-            warnings=self._warnings,
+            warnings=self.warnings,
             multilabel=isinstance(entries[0].label, tuple),
             split_record=plan.keeper.record,
         )
+
+    def survey(self) -> Counter[Label]:
+        """In place of `corpus`, for reading with no split: how many rows have each label."""
+        self._entries, _ = self._labelled(self._scan(seed=0))
+        return Counter(entry.label for entry in self._entries)
+
+    def surveyed(self, language: str) -> Iterator[tuple[str, Example]]:
+        """Each of those rows, after its place. `warnings` is then complete."""
+        examples = self._examples({entry.number: entry for entry in self._entries}, language)
+        for entry, (_, example) in zip(self._entries, examples, strict=True):
+            yield entry.place, example
 
     def _scan(self, seed: int) -> list[Entry]:
         entries: list[Entry] = []
@@ -67,7 +82,7 @@ class TableReader:
         require(entries, f"{self._table.source} has no row with both a text and a label.")
         is_kept = row.place == entries[-1].place and entries[-1].label
         if is_kept and tidy(row.text).casefold().rstrip(":") in _SUMMARY_WORDS:
-            self._warnings.append(
+            self.warnings.append(
                 f"{row.place}: {tidy(row.text)!r} is kept as a text. If it sums the table up, delete it."
             )
         self._describe_columns(roles, annotated, names)
@@ -92,9 +107,7 @@ class TableReader:
         if "rationale" in self._columns.roles.keys() - roles:
             wanted = {column_key(name) for _, name in self._columns.required}
             for name in sorted(str(name) for name in names if column_key(name) in set(_LIKE_RATIONALE) - wanted):
-                self._warnings.append(
-                    f"The column {name!r} is not read. To use it, name it as --data.rationale_column."
-                )
+                self.warnings.append(f"The column {name!r} is not read. To use it, name it as --data.rationale_column.")
 
     def _labelled(self, entries: list[Entry]) -> tuple[list[Entry], list[str]]:
         """The entries that have a label, now as a class, a number or a tuple of names; and all the names."""
@@ -111,6 +124,8 @@ class TableReader:
                 entry.label = meanings[names[0]] if names else None
                 if not names:
                     self._left_out["a blank label"].append(entry.place)
+        for reason, left_out in self._left_out.items():
+            self.warnings.append(f"Left out for {reason} ({len(left_out):,}): {listed(left_out)}.")
         labels = sorted({label for label in meanings.values() if isinstance(label, str)})
         return [entry for entry in entries if entry.label is not None], labels
 
@@ -122,7 +137,11 @@ class TableReader:
             for name in names:
                 first_places.setdefault(name, place)
         require(counts, f"{self._table.source} has no row with both a text and a label.")
-        return interpret(counts, first_places, task_type, self._decimal, self._notes)
+        counts.update(dict.fromkeys(self._known, 0))
+        first_places |= {name: "The model" for name in self._known if name not in first_places}
+        meanings = interpret(counts, first_places, task_type, self._decimal, self._notes)
+        as_known = {meanings[name]: name for name in self._known}
+        return {name: as_known.get(meaning, meaning) for name, meaning in meanings.items()}
 
     def _examples(self, entries: Mapping[int, Entry], language: str) -> Iterator[tuple[str, Example]]:
         for number, row in enumerate(self._table.rows(self._columns), start=1):
@@ -130,7 +149,7 @@ class TableReader:
                 gold = self._rationales.spans(row)
                 text = segment(row.text.replace("\r\n", "\n").replace("\r", "\n").strip(), language, row.place)
                 yield str(entry.split), Example(entry.id, *text, row.get("query"), entry.label, gold)
-        self._warnings += self._rationales.finish()
+        self.warnings += self._rationales.finish()
 
 
 def _split(row: Row, has_label: bool) -> str | None:

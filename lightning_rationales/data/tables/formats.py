@@ -28,6 +28,11 @@ def suffix_of(path: Path) -> str:
     return Path(path.name.lower().removesuffix(".gz")).suffix
 
 
+def is_table_name(path: Path) -> bool:
+    """A .txt file may be a table too, but only its content can say so."""
+    return suffix_of(path) in {*TABLE_SUFFIXES, *_DELIMITED, *_WORKBOOKS} - {".txt"}
+
+
 class Table:
     """A file, a folder, a pandas DataFrame, or a Hugging Face data set: in memory, saved or by name.
 

@@ -7,10 +7,16 @@ from typing import Literal
 
 from lightning_rationales.data.classes import PLAIN_FORMS, class_key, class_names
 from lightning_rationales.errors import InputError, require
-from lightning_rationales.records import Label
+from lightning_rationales.records import Label, Task
 
 TaskType = Literal["auto", "classification", "regression", "multilabel"]
 _CHOOSE = "Set --data.task_type to classification or regression."
+
+
+def task_type_of(task: Task) -> TaskType:
+    if task.is_regression:
+        return "regression"
+    return "multilabel" if task.multilabel else "classification"
 
 
 def _number(text: str, decimal: str) -> float | None:

@@ -1,0 +1,67 @@
+"""The flags that `explain` and `evaluate` share. Those for tables are also taken as in `fit`, such as --data.sheet."""
+
+import argparse
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from lightning_rationales.errors import require
+
+if TYPE_CHECKING:
+    from lightning_rationales.inference import TrainedModel
+
+
+class _Names(argparse.Action):
+    """Several names, as `a b` or, as `fit` takes them, '[a, b]'."""
+
+    def __call__(self, parser: object, options: argparse.Namespace, values: object, flag: str | None = None) -> None:
+        assert isinstance(values, list)
+        if len(values) == 1 and values[0].startswith("[") and values[0].endswith("]"):
+            values = [name.strip().strip("'\"") for name in values[0][1:-1].split(",")]
+        setattr(options, self.dest, values)
+
+
+def add_model(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("model", metavar="RUN_OR_MODEL", help="a run's folder, a model's, or user/name on the Hugging Face Hub")
+    add("--sparsity", type=float, help="the share of the units to select (default: as in training)")
+    add("--batch_size", type=int, default=32, help="default: %(default)s")
+    add("--device", default="cpu", help="such as cuda (default: cpu)")
+    add("--trust_code", action="store_true", help="let the model import a part that is not built in")
+
+
+def load_model(options: argparse.Namespace) -> "TrainedModel":
+    from lightning_rationales.inference import load
+
+    if options.trust_code:
+        sys.path.append(str(Path.cwd()))
+    return load(options.model, options.device, trust_code=options.trust_code)
+
+
+def require_other_than(output: Path | None, given: Path) -> None:
+    is_same = output and output.exists() and given.exists() and output.samefile(given)
+    require(not is_same, f"--output would overwrite the input {given}.")
+
+
+def add_table(parser: argparse.ArgumentParser, *roles: str) -> None:
+    group = parser.add_argument_group(
+        "tables", "A column is looked for under its name in training, then the usual one."
+    )
+
+    def add(name: str, **settings: Any) -> None:
+        group.add_argument(f"--{name}", **settings)
+        settings["help"] = argparse.SUPPRESS
+        group.add_argument(f"--data.{name}", dest=name, **settings)
+
+    several = {"nargs": "+", "action": _Names, "metavar": "NAME"}
+    add("text_column", **several, help="the text; several are joined")
+    for role in roles:
+        if role == "label":
+            add("label_column", **several, help="the label, or a 0/1 column for each")
+            add("label_separator", metavar="MARK", help="what joins several labels in a cell")
+            add("decimal", choices=(".", ","), metavar="MARK", help="the labels' decimal mark (default: detected)")
+        else:
+            add(f"{role}_column", metavar="NAME", help=f"the {role}, if there is one; '' ignores it")
+    add("columns", **several, help="the columns' names, for a table with no header")
+    add("encoding", help="default: detected")
+    add("sheet", help="a workbook's sheet")

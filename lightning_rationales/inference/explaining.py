@@ -1,0 +1,145 @@
+"""From documents to explanations, in memory that does not grow with their number."""
+
+import logging
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+import torch
+
+from lightning_rationales.data.batching import collate, evaluation_batches
+from lightning_rationales.data.documents import Document
+from lightning_rationales.data.encoding import Encoded, encode
+from lightning_rationales.data.text import segment
+from lightning_rationales.data.vocabulary import MUCH_UNKNOWN, Vocabulary
+from lightning_rationales.errors import InputError, require
+from lightning_rationales.inference.explanations import Explanation, TextSpan, TextUnit
+from lightning_rationales.masks import Amount
+from lightning_rationales.models.rationalizer import Rationalizer
+from lightning_rationales.records import Example, Prediction, Task
+from lightning_rationales.reports.passages import Passage
+
+log = logging.getLogger(__name__)
+
+# Texts are sorted by length within a pool of this size, and nothing outside it is in memory.
+_POOL_TEXTS, _POOL_PIECES = 512, 200_000
+_UNKNOWN = "{:.0%} of the text's pieces are unknown to the encoder, so the answer may mean little."
+_EMPTY = "The text is empty: there is no prediction."
+
+
+@dataclass
+class Explaining:
+    """A model with the settings of one call."""
+
+    model: Rationalizer
+    vocabulary: Vocabulary
+    sparsity: float | None = None
+    min_confidence: float | None = None
+    batch_size: int = 32
+    _has_warned: bool = False
+
+    def __post_init__(self) -> None:
+        if self.sparsity is not None:
+            Amount(sparsity=self.sparsity)  # refuses a bad one
+        require(self.batch_size >= 1, f"batch_size must be 1 or more, got {self.batch_size}.")
+        if (least := self.min_confidence) is not None:
+            require(0 <= least <= 1, f"min_confidence is a probability, in 0..1; got {least}.")
+            require(self.model.task.labels, "min_confidence needs classes: a regression model gives no confidence.")
+
+    def explanations(self, documents: Iterable[Document]) -> Iterator[Explanation]:
+        """In order. A document that is refused raises only after all those before it have been given."""
+        pool: list[tuple[Document, Encoded | None]] = []
+        pieces = 0
+        try:
+            for document in documents:
+                encoded = self._encoded(document)
+                pool.append((document, encoded))
+                pieces += len(encoded or ())
+                if len(pool) >= _POOL_TEXTS or pieces >= _POOL_PIECES:
+                    full, pool, pieces = pool, [], 0
+                    yield from self._explained(full)
+        except InputError:
+            yield from self._explained(pool)
+            raise
+        yield from self._explained(pool)
+
+    def predictions(self, rows: Sequence[Encoded]) -> list[Prediction]:
+        predictions: dict[int, Prediction] = {}
+        for indices in evaluation_batches(np.array([len(row) for row in rows]), self.batch_size):
+            batch = collate([rows[index] for index in indices], self.model.task.labels, indices)
+            with torch.inference_mode():
+                answers = self.model.predict(batch.to(self.model.device), self.sparsity)
+            predictions.update(zip(indices, answers, strict=True))
+        return [predictions[index] for index in range(len(rows))]
+
+    def _encoded(self, document: Document) -> Encoded | None:
+        task, place = self.model.task, document.origin.place
+        text, words, sentences = segment(document.text, task.reading.language, place)
+        if not len(words):
+            return None
+        example = Example(place, text, words, sentences, query_for(task, document.query, place))
+        return encode(example, self.vocabulary, task.reading)
+
+    def _explained(self, pool: Sequence[tuple[Document, Encoded | None]]) -> Iterator[Explanation]:
+        predictions = iter(self.predictions([encoded for _, encoded in pool if encoded is not None]))
+        for (text, query, origin), encoded in pool:
+            if encoded is None:
+                yield Explanation(text, query.strip(), None, {}, [], (0, len(text)), _EMPTY, origin=origin)
+            else:
+                item = _explanation(encoded, next(predictions), self._notes(encoded))
+                yield _abstaining(replace(item, origin=origin), self.min_confidence or 0)
+
+    def _notes(self, encoded: Encoded) -> list[str]:
+        notes, words = [], len(encoded.example.words)
+        if unread := words - (encoded.window[1] - encoded.window[0]):
+            notes.append(f"{unread:,} of {words:,} words lay outside the model's window, and were not read.")
+        if encoded.query_was_cut:
+            notes.append("The query was too long, and its middle was not read.")
+        unknown = self.vocabulary.count_unknown(encoded.pieces) / max(len(encoded.pieces), 1)
+        if unknown > MUCH_UNKNOWN:
+            notes.append(_UNKNOWN.format(unknown))
+            if not self._has_warned:
+                self._has_warned = True
+                log.warning("%s: %s Any other such text has it in its note.", encoded.example.id, notes[-1])
+        return notes
+
+
+def query_for(task: Task, given: str, place: str) -> str:
+    """The query that the model is to read with a text."""
+    query = given.strip()
+    require(task.has_queries or not query, f"{place} has a query, but this model was trained without any.")
+    if not query and task.default_query is None:
+        raise InputError(f"{place} has no query, and this model was trained with one for every text.")
+    return query or task.default_query or ""
+
+
+def _abstaining(item: Explanation, least: float) -> Explanation:
+    if item.confidence is None or item.confidence >= least:
+        return item
+    reason = f"The model abstains: its confidence, {item.confidence:.3f}, is below {least:g}."
+    return replace(item, label=None, note=f"{reason} {item.note or ''}".strip())
+
+
+def _explanation(encoded: Encoded, prediction: Prediction, notes: Sequence[str]) -> Explanation:
+    example, (rationale,) = encoded.example, prediction.rationales.values()
+    assert rationale.word_scores is not None
+    spans = []
+    for first, last in rationale.spans or ():
+        start, end = example.characters((first, last))
+        spans.append(TextSpan(start, end, example.text[start:end], float(rationale.word_scores[first:last].mean())))
+    units = _units(encoded, rationale.word_scores, example.word_mask(rationale.spans))
+    window = Passage.of(example, [], encoded.window).window
+    note = " ".join(notes) or None
+    return Explanation(
+        example.text, example.query, prediction.label, prediction.scores or {}, spans, window, note, units
+    )
+
+
+def _units(encoded: Encoded, word_scores: np.ndarray, is_selected: np.ndarray) -> list[TextUnit]:
+    example = encoded.example
+    first, last = encoded.units.T
+    columns = (example.words[first, 0], example.words[last - 1, 1], word_scores[first], is_selected[first])
+    return [
+        TextUnit(start, end, example.text[start:end], score, selected)
+        for start, end, score, selected in zip(*(column.tolist() for column in columns), strict=True)
+    ]

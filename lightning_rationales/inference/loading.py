@@ -1,0 +1,84 @@
+"""Finding a stored model, and what its run knows of it."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+import torch
+import yaml
+
+from lightning_rationales.data.tables.layout import Layout
+from lightning_rationales.data.vocabulary import Vocabulary
+from lightning_rationales.errors import InputError, require
+from lightning_rationales.files import read_text
+from lightning_rationales.inference import hub
+from lightning_rationales.inference.trained import TrainedModel
+from lightning_rationales.models.export import DESCRIPTION, read_export
+from lightning_rationales.models.rationalizer import Rationalizer
+
+
+def load(
+    path: str | Path,
+    device: str | torch.device = "cpu",
+    *,
+    trust_code: bool = False,
+    revision: str | None = None,
+    token: str | None = None,
+) -> TrainedModel:
+    """Load a model from a folder, which needs no network, or from the Hugging Face Hub.
+
+    Args:
+        path: A run's folder; a model's, wherever it has been moved; or "user/name" on the Hub.
+        device: Where to run it, such as "cuda".
+        trust_code: Allow the import of a part that is not built in, which runs its module.
+        revision: A branch, a tag or a commit on the Hub.
+        token: For a private model on the Hub. None means that of `hf auth login`.
+    """
+    folder = find_model(path, revision, token)
+    model, tokenizer, description = read_export(folder, trust_code)
+    require(model.sampler.reads_gold != "always", f"{folder} selects the gold rationale, which new text does not have.")
+    if "table" not in description:  # the first release kept it only in the run's config
+        data = _of_run(folder, "config.yaml").get("data") or {}
+        description["table"] = vars(Layout.of(data.get("init_args") or {}))
+    return TrainedModel(moved_to(model, device), Vocabulary(tokenizer), description, split_record_of(folder))
+
+
+def find_model(path: str | Path, revision: str | None = None, token: str | None = None) -> Path:
+    """The folder of the model's files."""
+    if name := hub.hub_name(path):
+        return hub.download(name, revision, token)
+    folder = Path(path).expanduser()
+    could_be_remote = len(folder.parts) == 2 and not folder.is_absolute() and not folder.exists()
+    require(
+        folder.is_dir(),
+        f"{folder}: no such folder. Give a run's folder, or its model folder."
+        + f" For a model on the Hugging Face Hub, write {hub.PREFIX}{folder}." * could_be_remote,
+    )
+    require(revision is None, f"{folder} is a folder, and revision is for a model on the Hugging Face Hub.")
+    return folder / "model" if not (folder / DESCRIPTION).exists() and (folder / "model").is_dir() else folder
+
+
+def split_record_of(model_folder: Path) -> dict[str, Any] | None:
+    """It stays with the run: its hashes would tell whether a given text was trained on."""
+    return _of_run(model_folder, "split.json") or None
+
+
+def _of_run(model_folder: Path, name: str) -> dict[str, Any]:
+    """A file of the run that the model is still in, if it is in one."""
+    folder = model_folder.resolve()
+    path = folder.parent / name
+    if folder.name != "model" or not path.is_file() or not (folder.parent / "environment.json").is_file():
+        return {}
+    try:
+        found = (json.loads if path.suffix == ".json" else yaml.safe_load)(read_text(path))
+    except (json.JSONDecodeError, yaml.YAMLError):
+        found = None
+    require(isinstance(found, dict), f"{path} is damaged. To use the model without its run, copy its folder elsewhere.")
+    return found
+
+
+def moved_to(model: Rationalizer, device: str | torch.device) -> Rationalizer:
+    try:
+        return model.to(device)
+    except (RuntimeError, AssertionError) as error:
+        raise InputError(f"Cannot use the device {device!r}: {str(error).splitlines()[0]}") from None

@@ -1,0 +1,186 @@
+"""`TrainedModel`: the one object that explains, scores, saves and goes to the Hub."""
+
+import copy
+import tempfile
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from tqdm.auto import tqdm
+
+from lightning_rationales.data.documents import Document, as_table, documents_in
+from lightning_rationales.data.tables.layout import Layout
+from lightning_rationales.data.vocabulary import Vocabulary
+from lightning_rationales.errors import InputError, require
+from lightning_rationales.files import read_text
+from lightning_rationales.inference import card, hub
+from lightning_rationales.inference.evaluating import score_table
+from lightning_rationales.inference.explaining import Explaining
+from lightning_rationales.inference.explanations import Explanation, Explanations
+from lightning_rationales.models.description import Description
+from lightning_rationales.models.export import CARD, DESCRIPTION, TOKENIZER, WEIGHTS, read_export, write_export
+from lightning_rationales.models.rationalizer import Rationalizer
+
+Texts = Any  # a text; an iterable of them; or a table: a DataFrame, a data set, a dict of columns or a Path
+Queries = str | Iterable[str | None] | None
+
+
+class TrainedModel:
+    """What `fit` and `load` return."""
+
+    def __init__(
+        self,
+        model: Rationalizer,
+        vocabulary: Vocabulary,
+        description: Description | None = None,
+        split_record: Mapping[str, Any] | None = None,
+    ) -> None:
+        self._model, self._vocabulary, self._task = model, vocabulary, model.task
+        self._description = description or model.description()
+        self._layout = Layout.of(self._description.get("table") or {})
+        self._split_record = split_record
+
+    @property
+    def labels(self) -> tuple[str, ...]:
+        """The classes, or nothing for regression."""
+        return self._task.labels
+
+    @property
+    def scores(self) -> dict[str, float]:
+        """Those of the run that made it, as in `metrics.json`. Empty if it was stored without them."""
+        return dict(self._description.get("scores", {}))
+
+    @property
+    def findings(self) -> list[dict[str, str]] | None:
+        """That run's, each a `kind` and a `message` that quotes no document. None if it was never checked."""
+        return copy.deepcopy(self._description.get("findings"))
+
+    def explain(
+        self,
+        texts: Texts,
+        queries: Queries = None,
+        sparsity: float | None = None,
+        *,
+        min_confidence: float | None = None,
+        text_column: list[str] | str | None = None,
+        query_column: str | None = None,
+        batch_size: int = 32,
+        progress: bool = False,
+    ) -> Explanations:
+        """An explanation for each text, in order. See `stream` for the arguments."""
+        documents = documents_in(texts, queries, self._layout, Layout(text_column, query_column=query_column))
+        return Explanations(self._explained(documents, sparsity, min_confidence, batch_size, progress))
+
+    def stream(
+        self,
+        texts: Texts,
+        queries: Queries = None,
+        sparsity: float | None = None,
+        *,
+        min_confidence: float | None = None,
+        text_column: list[str] | str | None = None,
+        query_column: str | None = None,
+        batch_size: int = 32,
+        progress: bool = False,
+    ) -> Iterator[Explanation]:
+        """Like `explain`, but lazily, in memory that does not grow with the number of texts.
+
+        Args:
+            texts: One text, many, or a table: a DataFrame, a `datasets.Dataset`, a dict of columns or a `Path`.
+            queries: One query for all the texts, or one for each, for a model trained with queries.
+            sparsity: The share of the units to select, in place of the one used in training.
+            min_confidence: Abstain below this confidence: the label is then None, and the note says why.
+            text_column: A table's text. None means the column that the model was trained on, or else `text`.
+            query_column: The same for its queries. An empty name ignores them.
+            batch_size: The most texts in one pass.
+            progress: Show a progress bar.
+        """
+        documents = documents_in(texts, queries, self._layout, Layout(text_column, query_column=query_column))
+        return self._explained(documents, sparsity, min_confidence, batch_size, progress)
+
+    def _explained(
+        self,
+        documents: Iterable[Document],
+        sparsity: float | None,
+        min_confidence: float | None,
+        batch_size: int,
+        progress: bool,
+    ) -> Iterator[Explanation]:
+        explaining = Explaining(self._model, self._vocabulary, sparsity, min_confidence, batch_size)
+        return explaining.explanations(tqdm(documents, "Explaining", unit=" texts", disable=not progress, leave=False))
+
+    def evaluate(
+        self,
+        table: Any,
+        sparsity: float | None = None,
+        *,
+        columns: Sequence[str] | None = None,
+        encoding: str | None = None,
+        sheet: str | None = None,
+        decimal: str | None = None,
+        batch_size: int = 32,
+        progress: bool = False,
+        **layout: Any,
+    ) -> dict[str, float]:
+        """The scores on every labelled row, named as in `metrics.json`, and `rows`: how many there were.
+
+        Args:
+            table: A path, a DataFrame, a `datasets.Dataset` or a dict of columns. A `split` column is ignored.
+            sparsity: The share of the units to select, in place of the one used in training.
+            columns: This and the next three are as `TableDataModule`'s.
+            layout: `text_column`, `label_column`, `query_column`, `rationale_column` or `label_separator`,
+                where it is neither as in training nor the usual.
+        """
+        reading = {"encoding": encoding, "sheet": sheet, "header": columns, "name_classes": bool(self.labels)}
+        source = as_table(Path(table) if isinstance(table, str) else table, **reading)
+        if source is None:
+            raise InputError(f"evaluate takes a table with labels, or its path, not a {type(table).__name__}.")
+        explaining = Explaining(self._model, self._vocabulary, sparsity, batch_size=batch_size)
+        fitted = self._layout.fitted_to(source, Layout(**layout))
+        return score_table(explaining, source, fitted, decimal, self._split_record, progress)
+
+    def save(self, folder: str | Path, *, examples: Texts = ()) -> None:
+        """Write the model for `load`, with its card, into a folder that is new, empty, or holds an earlier model alone.
+
+        Args:
+            folder: Where to write it.
+            examples: Texts to show on the card, with their rationales. It quotes no others.
+        """
+        self._save(Path(folder).expanduser(), Path(folder).resolve().name, examples)
+
+    def push_to_hub(self, name: str, *, private: bool = True, examples: Texts = (), token: str | None = None) -> str:
+        """Upload what `save` writes to the Hugging Face Hub, for `load("user/name")`. Returns its address.
+
+        Args:
+            name: The repository, as "user/name". It is made if it is not there.
+            private: Whether a new repository is private. One that is there stays as it is.
+            examples: Texts to show on the card, with their rationales.
+            token: None means that of `hf auth login`.
+        """
+        with tempfile.TemporaryDirectory() as scratch:
+            self._save(folder := Path(scratch) / "model", name, examples)
+            return hub.upload(folder, name, private, token)
+
+    def _save(self, folder: Path, name: str, examples: Texts) -> None:
+        require(folder.is_dir() or not folder.exists(), f"Cannot save the model as {folder}: it is a file.")
+        ours = {DESCRIPTION, WEIGHTS, TOKENIZER}
+        if (folder / CARD).is_file() and card.is_unedited(read_text(folder / CARD)):
+            ours.add(CARD)
+        others = sorted({path.name for path in folder.glob("*")} - ours)
+        require(not others, f"{folder} holds other files, such as {''.join(others[:1])}. Save to a new folder.")
+        text = card.model_card(name, self._description, self.explain(examples))
+        write_export(self._model, self._vocabulary.tokenizer, self._description, folder.resolve(), text)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A pickle holds the saved files, and so none of the texts that the model's caches have seen."""
+        with tempfile.TemporaryDirectory() as scratch:
+            write_export(self._model, self._vocabulary.tokenizer, self._description, folder := Path(scratch) / "model")
+            return _from_files, ({path.name: path.read_bytes() for path in folder.iterdir()},)
+
+
+def _from_files(files: Mapping[str, bytes]) -> TrainedModel:
+    with tempfile.TemporaryDirectory() as scratch:
+        for name in (DESCRIPTION, WEIGHTS, TOKENIZER):
+            Path(scratch, name).write_bytes(files[name])
+        model, tokenizer, description = read_export(Path(scratch), trust_code=True)  # a pickle runs code anyway
+    return TrainedModel(model, Vocabulary(tokenizer), description)
