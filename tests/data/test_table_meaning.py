@@ -129,3 +129,13 @@ def test_tables_are_read_whole_with_weighted_classes_and_macro_f1(encoder, cli):
     assert model.target.weights.tolist() == pytest.approx([2, 2 / 3])
     assert (model.task.reading.window, model.predictor.backbone.close_gaps) == ("whole", True)
     assert read_json("run/run.json")["monitor"] == "val/task_f1_macro"
+
+
+@pytest.mark.parametrize("separator", "|#")
+def test_columns_and_a_label_separator_from_the_command_line(separator, encoder, cli):
+    cells = ["a", "b", f"a{separator}b", "c"] * 10
+    Path("t.tsv").write_text("".join(f"{cell}\t{row['text']}\n" for cell, row in zip(cells, table_rows(), strict=True)))
+    arguments = ["--data.source", "t.tsv", "--data.columns", "[label, text]", "--data.label_separator", separator]
+    shown = cli("inspect", "-c", "table", "--model.encoder", encoder, *arguments).out
+    assert "A row may have several labels" in shown
+    assert f"labelled a{separator}b" not in shown

@@ -49,6 +49,7 @@ def test_notations_of_the_same_two_words(cell):
         ('We *sat.* *It\'s* slow, loud; and "dull" & long. We left.', ["sat . It's"]),
         ([38, 42], ["long"]),
         ("[3, 6]", ["sat"]),
+        ('“and "dull" & long”, “sat”', ['and " dull " & long', "sat"]),
         ("N/A", []),
     ],
 )

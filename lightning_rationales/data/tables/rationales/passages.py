@@ -9,8 +9,8 @@ from lightning_rationales.records import Span
 PLAIN_MARKS = str.maketrans("‘’“”„«»‐‑–—", '\'\'"""""----')
 _TREEBANK = {"``": '"', "''": '"', "-LRB-": "(", "-RRB-": ")"}
 _SEPARATORS = (r"\|", r"[\r\n]", ";", r"\[?(?:\.\.\.|…)\]?", ",")
-_QUOTED = r'"([^"]+)"'
-_QUOTED_LIST = re.compile(rf'(?:{_QUOTED}(?:\([^"()]*\)|and|[^\w"])*+)+')
+_QUOTED = r'“([^“”]+)”|["“”„«]([^"“”«»]+)["“”»]'  # curly quotes may hold straight ones
+_QUOTED_LIST = re.compile(rf'(?:(?:{_QUOTED})(?:\([^"()]*\)|and|[^\w"“”„«])*+)++')
 
 
 def find(passage: str, text: str, whole_words: bool = False) -> list[Span]:
@@ -44,10 +44,11 @@ def split_passages(cell: str, text: str) -> list[str]:
     """The passages of a cell. A part is cut again only if it is not in the text as it stands."""
     if find(cell, text):
         return [cell]
-    ways = [[part.strip() for part in re.split(separator, cell) if part.strip()] for separator in _SEPARATORS]
-    ways = [parts for parts in ways if parts != [cell] and parts]
-    if _QUOTED_LIST.fullmatch(plain := cell.translate(PLAIN_MARKS)):
-        ways.insert(0, [part.strip() for part in re.findall(_QUOTED, plain) if part.strip()])
-    if not ways:
-        return [cell]
-    return [passage for part in ways[0] for passage in split_passages(part, text)]
+    ways = [re.split(separator, cell) for separator in _SEPARATORS]
+    if _QUOTED_LIST.fullmatch(cell):
+        ways.insert(0, ["".join(groups) for groups in re.findall(_QUOTED, cell)])
+    for way in ways:
+        parts = [part.strip() for part in way if part.strip()]
+        if parts and parts != [cell]:
+            return [passage for part in parts for passage in split_passages(part, text)]
+    return [cell]
