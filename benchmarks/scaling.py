@@ -63,7 +63,8 @@ if __name__ == "__main__":
         "table": [(prepare, (5_000, 50_000)), (explain_table, (2_000, 20_000))],
     }
     given = options(__doc__, list(plans))
-    processes = ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), max_tasks_per_child=1)
+    # A spawned process would start with this one's peak memory as its own.
+    processes = ProcessPoolExecutor(1, multiprocessing.get_context("forkserver"), max_tasks_per_child=1)
     with tempfile.TemporaryDirectory() as scratch, processes:
         os.environ["LIGHTNING_RATIONALES_CACHE"], folder = scratch, Path(scratch)
         small = lr.TableDataModule(str(write_table(folder, 100)), encoder=given.encoder)

@@ -12,6 +12,7 @@ _BULLET = r"(?:[-+*>–—](?![\d-])|[•◦‣·\p{So}])"
 _TURN = r"[\[(]?\d\d?:\d\d\b|<\w+> |\p{L}[\w.'-]{0,20}(?: [\p{Lu}\d][\w.'-]{0,20}){0,2}: "
 _ITEM = regex.compile(rf"^[ \t]*(?:{_BULLET}|{_TURN})", regex.MULTILINE)
 _HEADING = regex.compile(rf"^\p{{Lu}}[^\n]{{0,30}}\n[ \t]*{_BULLET}", regex.MULTILINE)
+_SENTENCE_START = regex.compile(r"(?<=[.!?\n]\s*)")
 _UNSPACED_STOP = re.compile("[。！？｡．]")
 _WINDOW, _MARGIN = 4000, 1000
 
@@ -42,18 +43,26 @@ def _in_windows(text: str, language: str) -> list[int]:
 def _without_stray_quotes(text: str) -> str:
     """sentencex pairs straight quotes in turn, so an inch mark or an unclosed quote would hide full stops."""
     hidden: dict[int, str] = {}
-    opened = None
+    opened, goes_on = None, False
     for mark in re.finditer('"', text):
         place = mark.start()
         before, after = text[max(place - 1, 0) : place] or " ", text[place + 1 : place + 2] or " "
         opens = (before.isspace() or before in "([") and after.isalnum()
         closes = not before.isspace() and before not in "([:" and (after.isspace() or after in ".,;:!?)")
-        if opens and opened is not None:
-            hidden[opened] = text[opened + 1]
-        if opened is None and (closes or (before.isascii() and before.isdigit())):
+        if opens:
+            # A quotation of several paragraphs opens again at each. Its sentences are kept apart to its end.
+            goes_on = opened is not None and _SENTENCE_START.match(text, place) is not None
+            if opened is not None:
+                hidden[opened] = text[opened + 1]
+            opened = place
+        elif opened is not None:
+            if goes_on:
+                hidden |= {opened: text[opened + 1], place: " "}
+            opened, goes_on = None, False
+        elif closes or (before.isascii() and before.isdigit()):
             hidden[place] = " "
         else:
-            opened = place if opens or opened is None else None
+            opened = place
     return re.sub('"', lambda mark: hidden.get(mark.start(), '"'), text) if hidden else text
 
 

@@ -16,6 +16,7 @@ def split(text, language="en"):
         'It is 24" wide. |It hums. |The 19" one did not.',
         'It says "new. |It is not. |It says "dry. |No.',
         'It says "Lift here. Do not twist." and that works. |Good.',
+        '"We tried. |It failed. |"We will go on. |It may work." |She left.',
         "It broke :( |Nobody came. |The spare is fine :-) |I kept it ;) and use it.",
         "Ann: is it on\n|Bob Lee: no\n|[10:02] Ann: try again",
         "Pros\n|✓ light\n|✓ cheap\n|Cons\n|-loud",

@@ -37,7 +37,7 @@ class TableDataModule(RationaleDataModule):
         split_column: `train`, `val` or `test`. None looks for `split`.
         group_column: Rows with the same value stay in one split. None looks for `group`.
         task_type: Whether a row has one class, a number or several labels. `auto` asks when it cannot tell.
-        label_separator: What joins several labels in a cell. None means `|`.
+        label_separator: What joins several labels in a cell, if it is not `|`.
         columns: The names of the columns, for a table that has no header.
         val_share: The share of the rows for validation, if no such split is given.
         test_share: The same for testing.
@@ -57,7 +57,7 @@ class TableDataModule(RationaleDataModule):
     split_column: str | None = None
     group_column: str | None = None
     task_type: TaskType = "auto"
-    label_separator: str | None = None
+    label_separator: str = ""  # not None, which a "#" on the command line would be read as
     columns: list[str] | None = None
     val_share: float = 0.1
     test_share: float = 0.1
@@ -98,7 +98,7 @@ class TableDataModule(RationaleDataModule):
         )
         optional = {role: getattr(self, f"{role}_column") for role in ("query", "rationale", "id", "split", "group")}
         columns = Columns(self.text_column, {"label": self.label_column} | optional)
-        reader = TableReader(self._table, columns, LabelCells(self.task_type, self.label_separator), self.decimal)
+        reader = TableReader(self._table, columns, LabelCells(self.task_type, self.label_separator or None), self.decimal)
         shares = {"val": self.val_share, "test": self.test_share}
         plan = SplitPlan(shares, self.seed, self.allow_overlap, SplitKeeper(self._earlier_split))
         corpus = reader.corpus(plan, self.language)

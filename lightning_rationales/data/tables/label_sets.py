@@ -26,7 +26,6 @@ class LabelCells:
     separator: str | None
 
     def __post_init__(self) -> None:
-        require(self.separator != "", "label_separator cannot be empty.")
         require(
             self.separator is None or self.task_type in ("auto", "multilabel"),
             f"label_separator is for several labels a row, but task_type is {self.task_type}.",
