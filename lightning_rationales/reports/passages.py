@@ -60,5 +60,7 @@ class Case:
 
 
 def label_text(label: Label | None, confidence: float | None = None) -> str:
+    if isinstance(label, tuple):
+        label = ", ".join(label) or "no label"
     text = "no prediction" if label is None else label if isinstance(label, str) else f"{label:.4g}"
     return text if confidence is None else f"{text} ({confidence:.0%})"

@@ -127,7 +127,7 @@ def test_tables_are_read_whole_with_weighted_classes_and_macro_f1(encoder, cli):
     cli("fit", *arguments, "--trainer.max_epochs", 1, "--run_dir", "run")
     model = lr.Rationalizer.load_from_checkpoint("run/checkpoints/best.ckpt")
     assert model.target.weights.tolist() == pytest.approx([2, 2 / 3])
-    assert (model.task.reading.window, model.predictor.backbone.close_gaps) == ("whole", True)
+    assert (model.task.reading.window, model.predictor.encoder.close_gaps) == ("whole", True)
     assert read_json("run/run.json")["monitor"] == "val/task_f1_macro"
 
 
