@@ -98,7 +98,9 @@ class TableDataModule(RationaleDataModule):
         )
         optional = {role: getattr(self, f"{role}_column") for role in ("query", "rationale", "id", "split", "group")}
         columns = Columns(self.text_column, {"label": self.label_column} | optional)
-        reader = TableReader(self._table, columns, LabelCells(self.task_type, self.label_separator or None), self.decimal)
+        reader = TableReader(
+            self._table, columns, LabelCells(self.task_type, self.label_separator or None), self.decimal
+        )
         shares = {"val": self.val_share, "test": self.test_share}
         plan = SplitPlan(shares, self.seed, self.allow_overlap, SplitKeeper(self._earlier_split))
         corpus = reader.corpus(plan, self.language)

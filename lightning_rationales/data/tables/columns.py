@@ -11,18 +11,13 @@ from lightning_rationales.data.text import tidy
 from lightning_rationales.errors import InputError, require
 
 TEXT_JOINER = "\n\n"
-_LONGEST_NAME = 1000  # every row's first cell is tried as a header's, and it may be a long text
 _SPARSE_ROLES = ("label", "rationale")  # JSON exports leave these keys out where nothing was annotated
 
 
+@lru_cache(maxsize=1024, typed=True)
 def column_key(name: object) -> str:
     """The form in which names are matched."""
-    return _key(cell_text(name)[:_LONGEST_NAME])
-
-
-@lru_cache(maxsize=1024)
-def _key(name: str) -> str:
-    return re.sub(r"[\s_-]+", "", tidy(name)).casefold()
+    return re.sub(r"[\s_-]+", "", tidy(cell_text(name))).casefold()
 
 
 @dataclass

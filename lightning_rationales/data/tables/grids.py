@@ -127,6 +127,11 @@ def _under_header(grid: _Grid, columns: Columns, path: Path, header: Sequence[An
                 f"{place}: {len(cells)} cells under a header of {len(keys)}. "
                 "A text that holds the separator must be in quotes."
             )
-        # Joined exports repeat their header.
-        if len(keys) == 1 or not all(column_key(cell) == key for cell, key in zip(cells, keys, strict=False)):
+        if not _repeats_header(cells, keys):
             yield Record(place, dict(zip(header, chain(cells, [None] * len(keys)), strict=False)))
+
+
+def _repeats_header(cells: Sequence[Any], keys: Sequence[str]) -> bool:
+    """Joined exports do. A cell far longer than the name is a text, and is not worth normalising."""
+    pairs = zip(map(cell_text, cells), keys, strict=False)
+    return len(keys) > 1 and all(len(cell) < 2 * len(key) + 20 and column_key(cell) == key for cell, key in pairs)
