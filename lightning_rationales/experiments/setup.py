@@ -133,6 +133,8 @@ def apply_class_flags(stacked: Config, flags: Sequence[str]) -> tuple[Config, li
             value = next(rest, None)
             require(value is not None, f"{flag} needs a value.")
             configs.assign(stacked, key, None if value == "None" else configs.parse_yaml(str(value), flag))
+        elif flag == "--data.label_separator":  # jsonargparse would read "#" as a YAML comment
+            configs.assign(stacked, "data.label_separator", next(rest, ""))
         else:
             others.append(flag)
     require(isinstance(stacked["model"], dict), "model must be a mapping of settings.")

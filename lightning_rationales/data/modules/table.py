@@ -57,7 +57,7 @@ class TableDataModule(RationaleDataModule):
     split_column: str | None = None
     group_column: str | None = None
     task_type: TaskType = "auto"
-    label_separator: str = ""  # not None, which a "#" on the command line would be read as
+    label_separator: str = ""  # if it could be None, a config's "#" would be read as that
     columns: list[str] | None = None
     val_share: float = 0.1
     test_share: float = 0.1
