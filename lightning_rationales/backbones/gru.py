@@ -8,6 +8,7 @@ from lightning_rationales.backbones.pretrained import encoder_config, load_encod
 from lightning_rationales.errors import require
 from lightning_rationales.masks import pack
 from lightning_rationales.records import PADDING, Batch, Task
+from lightning_rationales.solvers.gated_scan import gated_scan
 
 _DEFAULT_DROPOUT = 0.2
 
@@ -55,21 +56,24 @@ class GRU(Backbone):
     def forward(self, pieces: Tensor, gates: Tensor) -> Tensor:
         """Each piece's states `[batch, length, 2 · hidden_size]`."""
         with torch.autocast(pieces.device.type, enabled=False):  # rounding errors would add up along the text
-            words = self.dropout(self.norm(self.vectors(pieces)))
-            gates = gates.to(words.dtype)
-            from_the_left = _scan(self.rightward, words, gates)
-            from_the_right = _scan(self.leftward, words.flip(1), gates.flip(1)).flip(1)
-        return torch.cat([from_the_left, from_the_right], dim=-1)
+            distinct, places = pieces.T.unique(return_inverse=True)
+            vectors = self.norm(self.vectors(distinct))
+            if self.training and self.dropout.p:  # each occurrence needs a vector of its own
+                vectors = self.dropout(vectors.index_select(0, places.flatten()))
+                places = torch.arange(len(vectors), device=places.device).view(places.shape)
+            gates = gates.T.to(vectors.dtype)
+            from_the_left = _scan(self.rightward, vectors, places, gates)
+            from_the_right = _scan(self.leftward, vectors, places.flip(0), gates.flip(0)).flip(0)
+        return torch.cat([from_the_left.transpose(0, 1), from_the_right.transpose(0, 1)], dim=-1)
 
     def word_vectors(self) -> nn.Module:
         return self.vectors
 
 
-def _scan(cell: nn.GRUCell, words: Tensor, gates: Tensor) -> Tensor:
-    """`state ← state + gate · (cell(word, state) − state)`, along each row."""
-    state = words.new_zeros(len(words), cell.hidden_size)
-    states = []
-    for word, gate in zip(words.unbind(1), gates[..., None].unbind(1), strict=True):
-        state = state.lerp(cell(word, state), gate)
-        states.append(state)
-    return torch.stack(states, dim=1)
+def _scan(cell: nn.GRUCell, vectors: Tensor, places: Tensor, gates: Tensor) -> Tensor:
+    """The cell's states `[length, batch, size]` over `vectors[places]`."""
+    size = cell.hidden_size
+    projected = vectors @ cell.weight_ih.view(3, size, -1).mT + cell.bias_ih.view(3, 1, size)
+    rows = places + len(vectors) * torch.arange(3, device=places.device)[:, None, None]
+    inputs = nn.functional.embedding(rows, projected.flatten(0, 1))
+    return gated_scan(inputs, gates, cell.weight_hh.view(3, size, size).mT, cell.bias_hh.view(3, 1, size))
