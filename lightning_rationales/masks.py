@@ -55,6 +55,11 @@ def top_units(values: Tensor, valid: Tensor, budget: Tensor) -> Tensor:
     return (torch.zeros_like(valid).scatter(-1, order, within_budget) & valid).float()
 
 
+def softmax_over(values: Tensor, valid: Tensor) -> Tensor:
+    """Each row's float32 softmax over its real units."""
+    return values.float().masked_fill(~valid, -torch.inf).softmax(-1)
+
+
 def fit_to_limit(mask: Tensor, ranking: Tensor, sizes: Tensor, room: Tensor) -> Tensor:
     """Which units fit in `room` pieces, taken by their gate and then by `ranking`. Returns a bool mask."""
     valid = sizes > 0

@@ -247,6 +247,7 @@ class Step:
     output: Tensor  # [batch, classes] of logits, or [batch] in 0..1 for regression
     predict: Callable[..., Tensor]  # (mask) or (mask, player): the predictor's output, or that player's
     task_loss: Callable[[Tensor], Tensor]  # [batch]: the task loss of an output
+    batch: Any = None  # the `Batch`, with a row for each mask
 
 
 @dataclass

@@ -33,11 +33,13 @@ SAMPLERS = {name: getattr(lr, name) for name in samplers.__all__ if name != "Mas
     "sigmoid surrogate": lambda: lr.StraightThroughMAP("sigmoid"),
     "SparseMAP surrogate": lambda: lr.StraightThroughMAP("sparsemap"),
 }
-OBJECTIVES = {name: getattr(objectives, name) for name in ("KLPrior", "L0", "ControlledL0")} | {
+OBJECTIVES = {name: getattr(objectives, name) for name in ("KLPrior", "L0", "ControlledL0", "SparsityContinuity")} | {
     "summed KL": lambda: lr.KLPrior(reduction="sum"),
     "Lagrangian": lambda: lr.ControlledL0(0.0, multiplier_lr=0.1),
 }
 METHODS = {"Joint": lr.Joint, "MCD": lr.MCD, "ThreePlayer": lr.ThreePlayer, "FRESH": lambda: lr.FRESH(teacher_epochs=1)}
+METHODS |= {name: getattr(lr, name) for name in ("DR", "MRD", "MGR", "A2R", "NoiseInjection", "BestSentence")}
+METHODS |= {"BertMCD": lambda: lr.BertMCD(1), "DAR": lambda: lr.DAR(1), "GRAT": lambda: lr.GRAT(1, decay=0.2)}
 
 
 class Call(NamedTuple):

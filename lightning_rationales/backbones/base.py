@@ -54,6 +54,8 @@ class Backbone(Part):
     reading_size: int
     #: False for a backbone that works with `encoder: null`.
     needs_encoder: bool = True
+    #: False for a backbone that reads the examples' text, and not `batch.pieces`.
+    reads_pieces: bool = True
     #: False if `read` passes no gradient to the mask. The task loss then reaches the explainer only under `Reinforce`.
     has_mask_gradient: bool = True
     #: Whether a unit's features are already scores. The explainer's head then starts as their sum.

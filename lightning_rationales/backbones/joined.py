@@ -18,6 +18,7 @@ class Joined(Backbone):
         super().__init__()
         require(members, "A list of backbones cannot be empty.")
         self.members: Any = nn.ModuleList(members)
+        self.reads_pieces = all(member.reads_pieces for member in members)
         self.needs_encoder = any(member.needs_encoder for member in members)
         self.has_mask_gradient = any(member.has_mask_gradient for member in members)
         self.features_are_scores = all(member.features_are_scores for member in members)

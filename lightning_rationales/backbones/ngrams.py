@@ -37,6 +37,7 @@ class NGrams(Backbone):
     known: Tensor  # [size]: the vocabulary's hashes, rising
     idf: Tensor  # [size]
     needs_encoder = False
+    reads_pieces = False
 
     def __init__(
         self, analyzer: Literal["word", "char"] = "word", lengths: list[int] | None = None, size: int = 50_000

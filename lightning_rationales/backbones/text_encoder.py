@@ -37,6 +37,7 @@ class TextEncoder(Backbone):
     While `frozen`, each distinct input is encoded once. A training run also keeps the vectors on disk.
     """
 
+    reads_pieces = False
     frozen: bool
     vector_size: int
     packed_tokenizer: Tensor  # a buffer, so that it is saved wherever the weights are

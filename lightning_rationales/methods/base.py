@@ -1,6 +1,7 @@
 """The interface of a method."""
 
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, Literal, Protocol
 
@@ -8,7 +9,7 @@ from torch import Tensor, nn
 
 from lightning_rationales.errors import require
 from lightning_rationales.progress import Part
-from lightning_rationales.records import Batch, Step
+from lightning_rationales.records import Batch, Step, Task
 
 Losses = dict[str, Tensor]  # by name; each is `[batch]`
 Splits = Callable[[str, str], Iterator[Batch]]  # from "train" or "val", and a title for the progress bar
@@ -17,8 +18,10 @@ Splits = Callable[[str, str], Iterator[Batch]]  # from "train" or "val", and a t
 class Players(Protocol):
     """The model, as a method sees it."""
 
+    task: Task
     explainer: Any
     predictor: Any
+    target: Any
 
     def new_predictor(self) -> Any:
         """One more reader of masked text: a copy of the predictor's backbone, under a head of its own."""
@@ -39,12 +42,16 @@ class Phase:
         mask: What `step.output` is read under: a sampled mask; the same without its gradient; the
             mask of evaluation; or the full text.
         reader: The player that gives `step.output`. None means the predictor.
+        explainer: The player that scores the units. None means the model's.
+        shares_update: Add its gradient to that of the phase before, and make one update of the two.
     """
 
     learners: Sequence[nn.Module]
     losses: Callable[[Step], Losses] = task_loss
     mask: Literal["sampled", "detached", "decoded", "full"] = "sampled"
-    reader: nn.Module | None = None
+    reader: Callable[..., Tensor] | None = None
+    explainer: nn.Module | None = None
+    shares_update: bool = False
 
 
 class Method(Part):
@@ -87,10 +94,27 @@ class Method(Part):
         """The updates on the next batch, in order. They may depend on `self.step` and `self.epoch`."""
         raise NotImplementedError(f"{type(self).__name__} must define phases(model).")
 
+    def rate_factors(self, model: Players) -> dict[nn.Module, float]:
+        """What multiplies some players' learning rates in the coming update. Name the same players every time."""
+        return {}
+
 
 def require_separate_players(method: Method, model: Players) -> None:
     shared = set(model.explainer.parameters()) & set(model.predictor.parameters())
     require(
         not any(weights.requires_grad for weights in shared),
-        f"{type(method).__name__} trains the explainer while the predictor stands still: set shared_encoder to false.",
+        f"{type(method).__name__} trains the explainer and the predictor differently: set shared_encoder to false.",
     )
+
+
+@contextmanager
+def evaluating(player: nn.Module | None) -> Iterator[None]:
+    """Turn a player's dropout and noise off for a while."""
+    training = [] if player is None else [module for module in player.modules() if module.training]
+    for module in training:
+        module.training = False
+    try:
+        yield
+    finally:
+        for module in training:
+            module.training = True

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -11,6 +12,7 @@ from torch.optim.lr_scheduler import LambdaLR
 
 from lightning_rationales.backbones.base import Backbone
 from lightning_rationales.errors import require
+from lightning_rationales.models.explainer import Explainer
 
 if TYPE_CHECKING:
     from lightning_rationales.models.rationalizer import Rationalizer
@@ -62,13 +64,33 @@ def optimizer_for(model: "Rationalizer") -> Any:
     return {"optimizer": optimizer, "lr_scheduler": schedule}
 
 
+@contextmanager
+def scaled_rates(model: "Rationalizer") -> Iterator[None]:
+    """The method's `rate_factors`, for one update. Scaling a loss instead would change nothing under Adam."""
+    groups = model.trainer.optimizers[0].param_groups
+    unscaled = [group["lr"] for group in groups]
+    for player, factor in model.method.rate_factors(model).items():
+        weights = set(player.parameters())
+        for group in groups:
+            if group["params"][0] in weights:
+                group["lr"] *= factor
+    try:
+        yield
+    finally:
+        for group, rate in zip(groups, unscaled, strict=True):
+            group["lr"] = rate
+
+
 def _parameter_groups(model: "Rationalizer") -> list[dict[str, Any]]:
     """Every trainable weight once, at the rate of the first part that holds it."""
     rates = model.settings
+    further_explainers = [player for player in model.method.modules() if isinstance(player, Explainer)]
+    explainers = nn.ModuleList([model.explainer, *further_explainers])
     parts = [
-        *_backbone_rates(model.explainer, rates.explainer_lr, rates.embedding_lr, slowdown=1),
+        *_backbone_rates(explainers, rates.explainer_lr, rates.embedding_lr, slowdown=1),
         *_backbone_rates(model.predictor, rates.predictor_lr, rates.embedding_lr, rates.predictor_slowdown),
         *_backbone_rates(model.method, rates.predictor_lr, rates.embedding_lr, rates.predictor_slowdown),
+        *((player, rates.head_lr) for player in model.method.rate_factors(model)),
         (model, rates.head_lr),
     ]
     groups = []

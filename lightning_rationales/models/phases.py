@@ -1,16 +1,14 @@
 """The losses of one of a method's phases."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import replace
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import torch
 from torch import Tensor, nn
 
 from lightning_rationales.errors import require
 from lightning_rationales.masks import Amount
-from lightning_rationales.methods.base import Losses, Phase
+from lightning_rationales.methods.base import Losses, Phase, evaluating
 from lightning_rationales.records import Batch, Selection, Step, UnitScores
 
 if TYPE_CHECKING:
@@ -18,7 +16,8 @@ if TYPE_CHECKING:
 
 
 def teaches_explainer(model: "Rationalizer", phase: Phase) -> bool:
-    return any(learner is model.explainer for learner in phase.learners)
+    explainer = model.explainer if phase.explainer is None else phase.explainer
+    return any(learner is explainer for learner in phase.learners)
 
 
 def learning_weights(model: "Rationalizer", phase: Phase) -> list[nn.Parameter]:
@@ -31,22 +30,21 @@ def phase_losses(model: "Rationalizer", batch: Batch, phase: Phase) -> tuple[Los
     """The phase's own losses and, if the explainer learns, those that the other parts put on its selection."""
     scores, selection = _select(model, batch, phase)
     samples = len(selection.mask) // len(batch)
-    gold = batch.gold.repeat_interleave(samples, dim=0)
-    has_gold = batch.has_gold.repeat_interleave(samples, dim=0)
-    targets = batch.targets.repeat_interleave(samples, dim=0)
+    rows = batch.repeat(samples)
 
-    def predict(mask: Tensor, player: nn.Module | None = None) -> Tensor:
+    def predict(mask: Tensor, player: Any = None) -> Tensor:
         chosen = {} if player is None else {"player": player}  # a subclass's `predict_from` may not take one
         return model.predict_from(batch, mask.float(), selection.probs.detach(), **chosen)
 
     def task_loss(output: Tensor) -> Tensor:
-        return model.target.loss(output, targets)
+        return model.target.loss(output, rows.targets)
 
     as_read = replace(selection, mask=selection.mask.detach()) if phase.mask == "detached" else selection
-    step = Step(scores, as_read, gold, has_gold, predict(as_read.mask, phase.reader), predict, task_loss)
+    output = predict(as_read.mask, phase.reader)
+    step = Step(scores, as_read, rows.gold, rows.has_gold, output, predict, task_loss, rows)
     losses = dict(phase.losses(step))
     for name, loss in losses.items():
-        require(loss.shape == has_gold.shape, f"The {name} loss must have one value for each example.")
+        require(loss.shape == rows.has_gold.shape, f"The {name} loss must have one value for each example.")
     if teaches_explainer(model, phase):
         cost = torch.stack(list(losses.values())).sum(0).detach()
         losses["sparsity"] = _penalty(model, selection, step)
@@ -62,13 +60,23 @@ def _select(model: "Rationalizer", batch: Batch, phase: Phase) -> tuple[UnitScor
     if phase.mask == "full":
         everything = batch.valid.float()
         return blank_scores(batch, model.settings), Selection(everything, everything)
-    with torch.set_grad_enabled(torch.is_grad_enabled() and teaches_explainer(model, phase)):
+    learns = teaches_explainer(model, phase)
+    with torch.set_grad_enabled(torch.is_grad_enabled() and learns):
         if phase.mask == "decoded":
-            with _evaluating(model.explainer):
-                scores = model.score_units(batch)
+            with evaluating(None if learns else phase.explainer or model.explainer):
+                scores = _score(model, batch, phase)
             return scores, model.sampler.decode(scores)
-        scores = model.score_units(batch).repeat(model.sampler.num_samples)
+        scores = _score(model, batch, phase).repeat(model.sampler.num_samples)
         return scores, model.sampler.sample(scores)
+
+
+def _score(model: "Rationalizer", batch: Batch, phase: Phase) -> UnitScores:
+    if phase.explainer is None:
+        return model.score_units(batch)
+    logits, features = phase.explainer(batch)
+    scores = replace(blank_scores(batch, model.settings), logits=logits, features=features)
+    reads_gold = model.sampler.may_read_gold(model.training)
+    return replace(scores, gold=batch.gold, has_gold=batch.has_gold) if reads_gold else scores
 
 
 def blank_scores(batch: Batch, amount: Amount) -> UnitScores:
@@ -83,15 +91,3 @@ def _penalty(model: "Rationalizer", selection: Selection, step: Step) -> Tensor:
         return torch.zeros_like(step.has_gold, dtype=torch.float32)
     penalty = model.objective(selection, step.scores)
     return penalty * ~step.has_gold if any(term.replaces_objective for term in model.terms) else penalty
-
-
-@contextmanager
-def _evaluating(player: nn.Module | None) -> Iterator[None]:
-    training = [] if player is None else [module for module in player.modules() if module.training]
-    for module in training:
-        module.training = False
-    try:
-        yield
-    finally:
-        for module in training:
-            module.training = True

@@ -1,10 +1,11 @@
 """A training batch: each phase of the method in turn, and what is logged of it."""
 
+from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from lightning_rationales.errors import require
 from lightning_rationales.methods.base import Phase
@@ -41,15 +42,20 @@ class Training:
         require(len(phases) == 1 or not model.automatic_optimization, "A method with is_one_update has one phase.")
         logged: dict[str, Tensor] = {}
         losses = []
-        for number, phase in enumerate(phases):
-            loss, values = self._loss(model, batch, phase)
-            logged = values | logged  # of two phases' values, the earlier one's
-            losses.append(loss)
-            if not model.automatic_optimization:
-                learners = learning_weights(model, phase)
-                self._updates.gather(model.trainer, number, loss, learners)
-                if ends_accumulation(model.trainer, batch_index):
-                    self._updates.apply(model, number, learners, is_last=number == len(phases) - 1)
+        updates = _by_update(phases)
+        for number, together in enumerate(updates):
+            learners: dict[nn.Parameter, None] = {}
+            for phase in together:
+                loss, values = self._loss(model, batch, phase)
+                # Of two phases' values, the earlier one's, unless that one read the full text.
+                logged = logged | values if logged and phases[len(losses) - 1].mask == "full" else values | logged
+                losses.append(loss)
+                if not model.automatic_optimization:
+                    weights = learning_weights(model, phase)
+                    self._updates.gather(model.trainer, number, loss, weights)
+                    learners |= dict.fromkeys(weights)
+            if not model.automatic_optimization and ends_accumulation(model.trainer, batch_index):
+                self._updates.apply(model, number, list(learners), is_last=number == len(updates) - 1)
         total = torch.stack(losses).sum()
         logged = {"train/sparsity_loss": torch.zeros_like(total)} | logged | {"train/loss": total}
         for name, value in logged.items():
@@ -73,3 +79,12 @@ class Training:
         if phase.mask != "full":
             self.watch.see_training(kept.item(), step.scores.sparsity.mean().item())
         return loss, means | {"train/kept": kept}
+
+
+def _by_update(phases: Sequence[Phase]) -> list[list[Phase]]:
+    updates: list[list[Phase]] = []
+    for phase in phases:
+        if not (phase.shares_update and updates):
+            updates.append([])
+        updates[-1].append(phase)
+    return updates

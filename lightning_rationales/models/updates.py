@@ -6,11 +6,16 @@ the mean over processes are done here, once, for every method.
 
 from collections import defaultdict
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import torch
 from pytorch_lightning import LightningModule, Trainer
 from torch import Tensor, nn
+
+from lightning_rationales.models.optimisation import scaled_rates
+
+if TYPE_CHECKING:
+    from lightning_rationales.models.rationalizer import Rationalizer
 
 Gradients = dict[nn.Parameter, Tensor]
 
@@ -34,7 +39,7 @@ class Updates:
                 share = gradient / (scale * trainer.accumulate_grad_batches)
                 gathered[weights] = gathered[weights] + share if weights in gathered else share
 
-    def apply(self, model: LightningModule, phase: int, learners: Sequence[nn.Parameter], is_last: bool) -> None:
+    def apply(self, model: "Rationalizer", phase: int, learners: Sequence[nn.Parameter], is_last: bool) -> None:
         trainer = model.trainer
         optimizer: Any = model.optimizers()
         gradients = _mean_over_processes(trainer, self._gathered.pop(phase, {}), learners)
@@ -42,12 +47,13 @@ class Updates:
             weights.grad = gradient.contiguous()
         if gradients:
             _clip(model, optimizer, gradients)
-        if is_last:  # only this one counts, so that a step is a batch under every method
-            optimizer.step()
-            if schedule := model.lr_schedulers():
-                schedule.step()  # type: ignore[union-attr]
-        elif gradients:
-            trainer.strategy.optimizer_step(optimizer.optimizer, closure=lambda: None)
+        with scaled_rates(model):
+            if is_last:  # only this one counts, so that a step is a batch under every method
+                optimizer.step()
+            elif gradients:
+                trainer.strategy.optimizer_step(optimizer.optimizer, closure=lambda: None)
+        if is_last and (schedule := model.lr_schedulers()):
+            schedule.step()  # type: ignore[union-attr]
         optimizer.zero_grad()
         torch.clear_autocast_cache()  # it may hold half-precision copies of the old weights
 

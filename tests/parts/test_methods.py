@@ -34,10 +34,10 @@ def weights_of(player):
     return torch.nn.utils.parameters_to_vector(player.parameters()).detach().clone()
 
 
-def players_changed_by_each_update(model, data, players):
+def players_changed_by_each_update(model, data, players, **settings):
     states = []
     model.on_before_optimizer_step = lambda _: states.append({name: weights_of(p) for name, p in players.items()})
-    plain_trainer(limit_train_batches=2, limit_val_batches=0).fit(model, data)
+    plain_trainer(limit_train_batches=2, limit_val_batches=0, **settings).fit(model, data)
     model.on_before_optimizer_step(None)
     return [
         {name for name in players if not torch.equal(before[name], after[name])}
@@ -148,7 +148,7 @@ def test_a_preliminary_stage_is_added_to_the_epochs_and_is_never_the_best(data):
     assert rates == pytest.approx([0.01 * (1 - step / steps) for steps in (12, 6) for step in range(steps)])
 
 
-@pytest.mark.parametrize("name", [name for name in METHODS if name != "Joint"])
+@pytest.mark.parametrize("name", [name for name in METHODS if name not in ("Joint", "BestSentence")])
 def test_every_method_trains_on_numbers_and_exports_only_what_predicts(name, encoder, tmp_path):
     beer = lr.BeerDataModule(write_beer(tmp_path / "beer"), encoder=encoder, aspect="aroma", unit="word")
     trained = lr.fit(model_of(METHODS[name](), beer), beer, "run", max_epochs=1, enable_progress_bar=False)
@@ -208,6 +208,7 @@ def test_a_part_learns_the_step_and_the_epoch(data):
     ("flags", "cause"),
     [
         ("-c mcd -c shared_encoder", "set shared_encoder to false"),
+        ("-c noise_injection --model.backbone NGrams", "backbones that read them"),
         ("-c three_player -c first", "FirstUnits has none"),
         ("-c fresh --model.backbone GRU", "attention, which GRU does not have"),
     ],
