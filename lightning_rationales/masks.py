@@ -92,3 +92,8 @@ def weigh(blocks: Sequence[Tensor], weight: Tensor) -> Tensor:
         else:
             products.append(block.to(part.dtype) @ part.T)
     return torch.stack(products).sum(0)
+
+
+def as_rows(values: Tensor) -> Tensor:
+    """`[batch, units, rationales]` as `[batch · rationales, units]`, each example's rows next to each other."""
+    return values.transpose(1, 2).flatten(0, 1)

@@ -13,13 +13,20 @@ if TYPE_CHECKING:
     from torch import Tensor
 
 Span = tuple[int, int]  # in words unless it says otherwise; the end is exclusive
-Label = str | float
+Label = str | float | tuple[str, ...]  # a class, a number, or the labels of a multilabel task
 Unit = Literal["sentence", "word"]
 WindowKind = Literal["head", "tfidf", "whole"]
 
 # What `Batch.unit` holds for the pieces that belong to no unit.
 ALWAYS_READ = -1
 PADDING = -2
+
+
+def classes_in(label: Any) -> tuple[str, ...]:
+    """The classes that a label names: none for a number."""
+    if isinstance(label, tuple):
+        return label
+    return (label,) if isinstance(label, str) else ()
 
 
 @dataclass
@@ -122,6 +129,8 @@ class Task:
         """The validation score that chooses checkpoints by default. It never looks at gold."""
         if self.is_regression:
             return "val/mse"
+        if self.multilabel:
+            return "val/task_f1_micro"
         return "val/task_f1_macro" if self.balance_classes else "val/task_f1"
 
     @classmethod
@@ -155,7 +164,7 @@ class Batch(_Tensors):
     sentence: Tensor  # [batch, units]: each unit's sentence, counted from the window's first
     gold: Tensor  # [batch, units], bool
     has_gold: Tensor  # [batch], bool
-    targets: Tensor  # [batch]: class indices or regression targets
+    targets: Tensor  # [batch]: class indices or regression targets; `[batch, labels]` of 0 and 1 for multilabel
     seeds: Tensor  # [batch]
     examples: list[Example]
     unit_spans: list[np.ndarray]  # for each example, [units, 2]: word spans
@@ -280,6 +289,7 @@ class Prediction:
     erasure: Erasure = field(default_factory=Erasure)
     erasure_at: dict[float, Erasure] = field(default_factory=dict)  # by share of top-ranked units
     sampled_shares: list[float] | None = None  # the share of units kept by each of several samples
+    by_label: dict[str, Rationale] = field(default_factory=dict)  # multilabel: each one's, over the whole text
 
     def spans_in(self, example: Example) -> list[Span]:
         """The selected spans, counted over the example's whole text."""

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from lightning_rationales.audit.evidence import Evidence
 from lightning_rationales.audit.findings import Finding
-from lightning_rationales.metrics.answers import resampled_task_scores
+from lightning_rationales.metrics.answers import resampled_task_scores, score_name
 from lightning_rationales.metrics.bootstrap import interval
 from lightning_rationales.reports.glossary import RULES
 
@@ -23,7 +23,7 @@ def _below_linear(evidence: Evidence) -> str | None:
     task, split = evidence.task, evidence.split
     if split not in evidence.linear_answers:
         return None
-    key, name, sign = ("mse", "a mean squared error", -1) if task.is_regression else ("task_f1", "an F1", 1)
+    key, name, sign = ("mse", "a mean squared error", -1) if task.is_regression else (score_name(task), "an F1", 1)
     ours, theirs = evidence.scores[f"{split}/{key}"], evidence.scores[f"{split}/linear_score"]
     if sign * (theirs - ours) <= _LEAST_GAP * theirs:
         return None

@@ -3,6 +3,7 @@
 import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,7 @@ from sklearn.preprocessing import normalize
 
 from lightning_rationales.audit.terms import TermCounter, word_codes, words_and_pairs, words_in
 from lightning_rationales.metrics.answers import as_matrix, task_score
+from lightning_rationales.metrics.label_sets import Thresholds
 from lightning_rationales.records import Example, Task
 
 _PENALTIES = (1.0, 0.1, 0.01)  # the first wins a tie, and serves where there is nothing to validate on
@@ -50,6 +52,8 @@ class LinearModel:
 
     def __init__(self, task: Task, train: Sequence[Text], val: Sequence[Text] = ()) -> None:
         self.task = task
+        self._val_targets = as_matrix(task, [text.label for text in val])
+        self._thresholds = Thresholds(1.0, np.zeros(len(task.labels)), 0.5)
         self._of_words = _TfIdf([text.words for text in train])
         self._of_queries = _TfIdf([text.query for text in train])  # apart, or a long text would drown its query
         features = self._features(train)
@@ -60,10 +64,17 @@ class LinearModel:
         held_out = self._features(val)
 
         def merit(weights: np.ndarray) -> float:
-            score = task_score(task, [text.label for text in val], self._decide(_apply(weights, held_out)))
+            votes = _apply(weights, held_out)
+            self._choose_thresholds(votes)
+            score = task_score(task, [text.label for text in val], self._decide(votes))
             return -score if task.is_regression else score
 
         self._weights = max((self._fit(features, targets, penalty) for penalty in _PENALTIES), key=merit)
+        self._choose_thresholds(_apply(self._weights, held_out))
+
+    def _choose_thresholds(self, val_votes: np.ndarray) -> None:
+        if self.task.multilabel:
+            self._thresholds = Thresholds.fit(val_votes, self._val_targets)
 
     def votes(self, texts: Sequence[Text]) -> np.ndarray:
         """`[texts, classes]` of log odds, or `[texts, 1]` of numbers."""
@@ -75,6 +86,9 @@ class LinearModel:
     def _decide(self, votes: np.ndarray) -> list[Any]:
         if self.task.is_regression:
             return votes[:, 0].clip(*self.task.target_range).tolist()
+        if self.task.multilabel:
+            given = self._thresholds.probabilities(votes) >= self._thresholds.least
+            return [tuple(compress(self.task.labels, row)) for row in given]
         return [self.task.labels[index] for index in votes.argmax(1)]
 
     def _features(self, texts: Sequence[Text]) -> csr_matrix:
@@ -95,7 +109,7 @@ class LinearModel:
         elif column.min() == column.max():  # a class that every row has, or none
             return np.append(np.zeros(features.shape[1]), 20 * column[0] - 10)
         else:
-            weights = "balanced" if self.task.lopsided else None
+            weights = "balanced" if self.task.balance_classes else None
             settings = {"solver": "liblinear", "dual": True, "tol": 0.1, "max_iter": 30, "random_state": 0}
             model = LogisticRegression(C=1 / penalty, class_weight=weights, **settings)
         with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):

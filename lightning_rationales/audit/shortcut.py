@@ -59,7 +59,9 @@ def _all_of(example: Example) -> Prediction:
 
 def _shortcuts(task: Task, answered: Answered, phrases: Phrases) -> dict[str, tuple[Phrase, float]]:
     """For each class that has one, the most often selected, with its purity."""
-    suspects = [(name, phrase) for name in phrases for phrase in filter(_is_in_much_of_its_class, phrases[name])]
+    suspects = [
+        (name, phrase) for name in phrases for phrase in phrases[name] if _is_in_much_of_its_class(task, phrase)
+    ]
     texts = [word_codes(example.word_texts()).tobytes() for example, _ in answered] if suspects else []
     found: dict[str, tuple[Phrase, float]] = {}
     for name, phrase in suspects:
@@ -73,9 +75,11 @@ def _shortcuts(task: Task, answered: Answered, phrases: Phrases) -> dict[str, tu
     return found
 
 
-def _is_in_much_of_its_class(phrase: Phrase) -> bool:
+def _is_in_much_of_its_class(task: Task, phrase: Phrase) -> bool:
     # A lone character counts half, since a script without spaces has about two to a word.
     length = sum(min(len(word) / 2, 1) for word in phrase.words if word[:1].isalnum())
+    if task.multilabel and length < _SHORT:  # such a label often stands for one term, which is then its evidence
+        return False
     much = _MUCH_IF_SHORT if length < _SHORT else _MUCH
     error = math.sqrt(much * (1 - much) / phrase.out_of)
     return len(phrase.rows) >= max(_FEWEST_DOCUMENTS, (much + 2 * error) * phrase.out_of)

@@ -131,11 +131,11 @@ def _give(items: Iterable["Explanation"], results: _Results, model: "TrainedMode
     if options.format == "terminal":
         _print(items)
         return "above"
-    form = label_studio.Form.of(results.first, model.labels, model._task.has_queries)
+    form = label_studio.Form.of(results.first, model.labels, model._task.has_queries, model._task.multilabel)
     lines = {
         "jsonl": (rows.json_line(item, options.units) for item in items),
         "csv": rows.csv_lines(items, model.labels),
-        "html": html.plain_page("Explanations", map(_html, items)),
+        "html": html.plain_page("Explanations", (item._html(item.origin.id) for item in items)),
         "label-studio": label_studio.task_lines(items, form),
     }[options.format]
     if options.output is None:
@@ -161,14 +161,11 @@ def _write(lines: Iterable[str], output: Path, results: _Results) -> Path:
     return partial if results.refusal else partial.replace(output)
 
 
-def _html(item: "Explanation") -> str:
-    return html.explanation_html(item.passage(), item.query, item.label, item.scores, item.note, item.origin.id)
-
-
 def _print(items: Iterable["Explanation"]) -> None:
     console = Console()
     for item in items:
-        title = f"{item.origin.id}: {label_text(item.label, item.confidence)}"
-        terminal.print_passage(console, title, item.query, item.passage())
+        for part in item.by_label():
+            title = f"{item.origin.id}: {label_text(part.label, part.confidence)}"
+            terminal.print_passage(console, title, item.query, part.passage())
         if item.note:
             console.print(f"Note: {item.note}", markup=False, highlight=False)

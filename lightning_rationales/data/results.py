@@ -51,6 +51,7 @@ def _line(prediction: Prediction) -> dict[str, Any]:
         **erasure_fields(prediction.erasure),
         thresholded_scores=thresholded or None,
         sampled_shares=prediction.sampled_shares,
+        spans_by_label={label: rationale.spans for label, rationale in prediction.by_label.items()} or None,
     )
 
 
@@ -87,6 +88,7 @@ def _optional_fields(prediction: Prediction) -> set[str]:
     rationales = prediction.rationales.values()
     given = {
         "a label as the classification": isinstance(prediction.label, str),
+        "a list as the classification": isinstance(prediction.label, tuple),
         "a number as the classification": isinstance(prediction.label, float),
         _WITHOUT: prediction.erasure.without is not None,
         _ALONE: prediction.erasure.alone is not None,
@@ -99,7 +101,12 @@ def _optional_fields(prediction: Prediction) -> set[str]:
 def _prediction(line: dict[str, Any], place: str, size_of: SizeOf, are_logits: bool) -> Prediction:
     identifier, label = line["annotation_id"], line.get("classification")
     require(isinstance(identifier, str | int), f"{place}: annotation_id must be a string or an integer.")
-    if label is not None and not isinstance(label, str):
+    if isinstance(label, list):
+        require(
+            all(isinstance(name, str) for name in label), f"{place}: a list as the classification must hold strings."
+        )
+        label = tuple(sorted(label))
+    elif label is not None and not isinstance(label, str):
         require(
             type(label) in (int, float) and math.isfinite(label) and "classification_scores" not in line,
             f"{place}: classification must be a string or, for regression, a number without classification_scores.",
@@ -108,6 +115,8 @@ def _prediction(line: dict[str, Any], place: str, size_of: SizeOf, are_logits: b
 
     def distribution(record: dict[str, Any], name: str) -> dict[str, float] | None:
         scores = record.get(name)
+        if isinstance(label, tuple):  # each label has a probability of its own
+            return scores
         if scores is not None and not (
             label in scores and (are_logits or min(scores.values()) >= 0 < sum(scores.values()))
         ):
@@ -129,6 +138,7 @@ def _prediction(line: dict[str, Any], place: str, size_of: SizeOf, are_logits: b
         erasure(line),
         {float(entry["threshold"]): erasure(entry) for entry in line.get("thresholded_scores") or ()},
         line.get("sampled_shares"),
+        {name: Rationale(list(map(tuple, spans))) for name, spans in line.get("spans_by_label", {}).items()},
     )
     require(
         prediction.scores is not None or (prediction.erasure == Erasure() and not prediction.erasure_at),

@@ -85,7 +85,7 @@ class Calibrate(Callback):
 
     def on_validation_start(self, trainer: Trainer, module: Any) -> None:
         if trainer.state.fn == "fit" and not trainer.sanity_checking:
-            module.target.temperature = 1.0  # an earlier epoch's could round probabilities to 0
+            module.target.forget_calibration()  # an earlier epoch's could round probabilities to 0
 
     def on_validation_end(self, trainer: Trainer, module: Any) -> None:
         if trainer.state.fn == "fit" and not trainer.sanity_checking and module.evaluation.latest.answered:

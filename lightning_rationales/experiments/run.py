@@ -48,7 +48,7 @@ class RunOptions:
 
 def monitor_for(task: Task, chosen: str | None) -> str:
     monitor = chosen or task.monitor
-    choices = [f"val/{name}" for name in monitorable_scores(task.is_regression, "val" in task.gold_splits)]
+    choices = [f"val/{name}" for name in monitorable_scores(task)]
     require(monitor in choices, f"Cannot monitor {monitor} on this data. Choose from {', '.join(choices)}.")
     return monitor
 

@@ -67,7 +67,9 @@ def _summary(task: Task, description: Description) -> str:
     settings, unit = description["settings"], task.reading.unit
     answer = "a number from {:g} to {:g}".format(*task.target_range)
     if task.labels:
-        answer = f"a label ({', '.join(map(markdown_text, task.labels))})"
+        answer = (
+            f"{'any number of labels' if task.multilabel else 'a label'} ({', '.join(map(markdown_text, task.labels))})"
+        )
     names = list(dict.fromkeys(path.rpartition(".")[2] for _, path in named_parts(description)))
     amount = settings["budget"] or f"{100 * settings['sparsity']:.3g}%"
     reading = f"It selects {amount} of a text's {unit}s, and predicts {answer} from those alone."

@@ -38,7 +38,7 @@ def score_table(
 ) -> dict[str, float]:
     """The scores of `metrics.json` that need one pass, and `rows`. Whatever limits them is logged."""
     task = explaining.model.task
-    cells = LabelCells(task_type_of(task), layout.label_separator)
+    cells = LabelCells(task_type_of(task), layout.label_separator or None)
     reader = TableReader(table, layout.columns("label", "query", "rationale"), cells, decimal, task.labels)
     labels = reader.survey()
     _check_labels(labels, task, table)

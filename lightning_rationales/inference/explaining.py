@@ -13,10 +13,10 @@ from lightning_rationales.data.encoding import Encoded, encode
 from lightning_rationales.data.text import segment
 from lightning_rationales.data.vocabulary import MUCH_UNKNOWN, Vocabulary
 from lightning_rationales.errors import InputError, require
-from lightning_rationales.inference.explanations import Explanation, TextSpan, TextUnit
+from lightning_rationales.inference.explanations import Explanation, LabelSpan, TextSpan, TextUnit
 from lightning_rationales.masks import Amount
 from lightning_rationales.models.rationalizer import Rationalizer
-from lightning_rationales.records import Example, Prediction, Task
+from lightning_rationales.records import Example, Prediction, Rationale, Task
 from lightning_rationales.reports.passages import Passage
 
 log = logging.getLogger(__name__)
@@ -117,22 +117,34 @@ def _abstaining(item: Explanation, least: float) -> Explanation:
     if item.confidence is None or item.confidence >= least:
         return item
     reason = f"The model abstains: its confidence, {item.confidence:.3f}, is below {least:g}."
-    return replace(item, label=None, note=f"{reason} {item.note or ''}".strip())
+    return replace(item, label=None, withheld=item.label, note=f"{reason} {item.note or ''}".strip())
 
 
 def _explanation(encoded: Encoded, prediction: Prediction, notes: Sequence[str]) -> Explanation:
     example, (rationale,) = encoded.example, prediction.rationales.values()
     assert rationale.word_scores is not None
-    spans = []
-    for first, last in rationale.spans or ():
-        start, end = example.characters((first, last))
-        spans.append(TextSpan(start, end, example.text[start:end], float(rationale.word_scores[first:last].mean())))
+    spans = _spans(example, rationale)
+    if prediction.by_label:
+        spans = [
+            LabelSpan(**vars(span), label=label)
+            for label, own in prediction.by_label.items()
+            for span in _spans(example, own)
+        ]
     units = _units(encoded, rationale.word_scores, example.word_mask(rationale.spans))
     window = Passage.of(example, [], encoded.window).window
     note = " ".join(notes) or None
     return Explanation(
         example.text, example.query, prediction.label, prediction.scores or {}, spans, window, note, units
     )
+
+
+def _spans(example: Example, rationale: Rationale) -> list[TextSpan]:
+    assert rationale.word_scores is not None
+    spans = []
+    for first, last in rationale.spans or ():
+        start, end = example.characters((first, last))
+        spans.append(TextSpan(start, end, example.text[start:end], float(rationale.word_scores[first:last].mean())))
+    return spans
 
 
 def _units(encoded: Encoded, word_scores: np.ndarray, is_selected: np.ndarray) -> list[TextUnit]:

@@ -2,7 +2,7 @@
 
 import heapq
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -31,6 +31,13 @@ class TextSpan:
 
 
 @dataclass(frozen=True)
+class LabelSpan(TextSpan):
+    """Part of the rationale of one of several labels."""
+
+    label: str
+
+
+@dataclass(frozen=True)
 class TextUnit:
     """A sentence or a word that the explainer scored, whether or not it was selected."""
 
@@ -47,28 +54,40 @@ class Explanation:
 
     text: str = field(repr=False)
     query: str = field(repr=False)
-    label: Label | None  # a class, a number for regression, or None: the text has no words, or the model abstains
+    label: Label | None  # a class, a number, a tuple of labels, or None: the text has no words, or the model abstains
     scores: dict[str, float]  # each class's probability; empty for regression
     spans: list[TextSpan]
     window: tuple[int, int]  # the characters that the explainer read
     note: str | None = None  # says so if the text was empty or partly unread, or why the model abstains
     units: list[TextUnit] = field(default_factory=list, repr=False, compare=False)  # all those in the window
     origin: Origin = field(default_factory=Origin, repr=False, compare=False)
+    withheld: Label | None = field(default=None, repr=False, compare=False)  # the answer, if the model abstains
 
     @property
     def confidence(self) -> float | None:
-        """The probability of the likeliest class, calibrated on the validation rows. Regression has none."""
-        return confidence_of(self.label, self.scores)
+        """The probability of the answer, calibrated on the validation rows. Regression has none."""
+        return confidence_of(self.withheld if self.label is None else self.label, self.scores)
 
     @property
     def abstained(self) -> bool:
         return self.label is None and bool(self.scores)
 
+    def by_label(self) -> list["Explanation"]:
+        """One for each of several labels, with its own probability and spans. Any other answer stays whole."""
+        if not (isinstance(self.label, tuple) and self.label):
+            return [self]
+        spans = {label: [span for span in self.spans if getattr(span, "label", None) == label] for label in self.label}
+        return [replace(self, label=label, scores={label: self.scores[label]}, spans=spans[label]) for label in spans]
+
     def passage(self) -> Passage:
         return Passage(self.text, [(span.start, span.end) for span in self.spans], [], self.window)
 
+    def _html(self, name: str = "") -> str:
+        parts = self.by_label()
+        return "".join(explanation_html(p.passage(), p.query, p.label, p.confidence, p.note, name) for p in parts)
+
     def _repr_html_(self) -> str:
-        return explanation_html(self.passage(), self.query, self.label, self.scores, self.note)
+        return self._html()
 
 
 class Explanations(list[Explanation]):
@@ -100,7 +119,8 @@ class Explanations(list[Explanation]):
     def to_label_studio(self, path: str | Path) -> Path:
         """Write tasks with the label and the spans filled in. Returns the labelling config, written beside them."""
         require(any(item.units for item in self), "There is no explained text to make tasks of.")
-        form = label_studio.Form.of(self[0], self._labels, has_queries=any(item.query for item in self))
+        multilabel = any(isinstance(answer, tuple) for item in self for answer in (item.label, item.withheld))
+        form = label_studio.Form.of(self[0], self._labels, any(item.query for item in self), multilabel)
         return label_studio.write_tasks(self, form, Path(path).expanduser())
 
     @property

@@ -13,6 +13,7 @@ from lightning_rationales.data.tables.columns import column_key
 from lightning_rationales.errors import require
 from lightning_rationales.files import write_text
 from lightning_rationales.inference.rows import as_json, with_columns
+from lightning_rationales.records import classes_in
 from lightning_rationales.reports.controls import controls_replaced
 
 if TYPE_CHECKING:
@@ -29,41 +30,44 @@ class Form:
 
     labels: Sequence[str]  # none for regression
     has_queries: bool
+    multilabel: bool
     text_key: str = "text"
 
     @classmethod
-    def of(cls, first: "Explanation | None", labels: Sequence[str], has_queries: bool) -> Self:
+    def of(cls, first: "Explanation | None", labels: Sequence[str], has_queries: bool, multilabel: bool) -> Self:
         parts = first.origin.text_columns if first else ()
         text_is_a_part = len(parts) > 1 and "text" in map(column_key, parts)
-        return cls(labels, has_queries, "joined_text" if text_is_a_part else "text")
+        return cls(labels, has_queries, multilabel, "joined_text" if text_is_a_part else "text")
 
     def config(self) -> str:
         view = ElementTree.Element("View")
         if self.has_queries:
             ElementTree.SubElement(view, "Text", name="query", value="$query")
         if self.labels:
-            choices = ElementTree.SubElement(
-                view, "Choices", name="label", toName="text", choice="single", showInline="true", required="true"
-            )
+            asked = {"choice": "multiple"} if self.multilabel else {"choice": "single", "required": "true"}
+            choices = ElementTree.SubElement(view, "Choices", asked, name="label", toName="text", showInline="true")
             for label in self.labels:
                 ElementTree.SubElement(choices, "Choice", value=controls_replaced(label))
         else:
             ElementTree.SubElement(view, "Number", name="label", toName="text", required="true")
         marks = ElementTree.SubElement(view, "Labels", name="rationale", toName="text")
-        ElementTree.SubElement(marks, "Label", value=_MARK, background="#f5c400")
+        for mark in self.labels if self.multilabel else [_MARK]:
+            colour = {} if self.multilabel else {"background": "#f5c400"}
+            ElementTree.SubElement(marks, "Label", colour, value=controls_replaced(mark))
         ElementTree.SubElement(view, "Text", name="text", value=f"${self.text_key}", granularity="word")
         ElementTree.indent(view)
         return ElementTree.tostring(view, encoding="unicode") + "\n"
 
     def task(self, item: "Explanation") -> dict[str, Any]:
         shown = {self.text_key: item.text} | ({"query": item.query} if self.has_queries else {})
-        results = [
-            _result("rationale", "labels", {"start": span.start, "end": span.end, "text": span.text, "labels": [_MARK]})
-            for span in item.spans
-        ]
-        if item.label is not None and self.labels:
-            results.insert(0, _result("label", "choices", {"choices": [controls_replaced(str(item.label))]}))
-        elif item.label is not None:
+        results = []
+        for span in item.spans:
+            mark = controls_replaced(getattr(span, "label", _MARK))
+            region = {"start": span.start, "end": span.end, "text": span.text, "labels": [mark]}
+            results.append(_result("rationale", "labels", region))
+        if classes := classes_in(item.label):
+            results.insert(0, _result("label", "choices", {"choices": list(map(controls_replaced, classes))}))
+        elif isinstance(item.label, float):
             results.insert(0, _result("label", "number", {"number": item.label}))
         prediction: dict[str, Any] = {
             "model_version": "lightning-rationales",

@@ -68,11 +68,17 @@ def json_line(item: "Explanation", with_units: bool) -> str:
 
 
 def _answer(item: "Explanation", labels: Sequence[str]) -> dict[str, Any]:
+    """With several labels, `rationale` joins theirs, and each also has a column."""
+    joined = sorted({(span.start, span.end): span for span in item.spans}.values(), key=lambda span: span.start)
+    of_labels = {}
+    if isinstance(item.label, tuple):
+        of_labels = {label: [s.text for s in item.spans if getattr(s, "label", None) == label] for label in labels}
     return {
         "label": item.label,
         **{f"score {label}": item.scores.get(label) for label in labels},
-        "rationale": "\n".join(span.text for span in item.spans),
-        "spans": [[span.start, span.end] for span in item.spans],
+        "rationale": "\n".join(span.text for span in joined),
+        "spans": [[span.start, span.end] for span in joined],
+        **{f"rationale {label}": "\n".join(texts) for label, texts in of_labels.items()},
         "note": item.note,
         **({"confidence": item.confidence} if labels else {}),
     }

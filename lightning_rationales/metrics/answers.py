@@ -6,16 +6,9 @@ from typing import Any
 import numpy as np
 
 from lightning_rationales.metrics.bootstrap import resample_weights
-from lightning_rationales.records import Task
+from lightning_rationales.records import Task, classes_in
 
 _WRONG_BY = 0.1  # of the targets' range: what counts as an error in regression
-
-
-def classes_in(label: Any) -> tuple[str, ...]:
-    """The classes that a label names: none for a number."""
-    if isinstance(label, tuple):
-        return label
-    return (label,) if isinstance(label, str) else ()
 
 
 def groups_of(task: Task, label: Any) -> tuple[str, ...]:
@@ -49,6 +42,8 @@ def is_right(task: Task, label: Any, answer: Any) -> bool:
 
 def score_name(task: Task) -> str:
     """The score by which a model is set beside its baselines."""
+    if task.multilabel:
+        return "task_f1_micro"
     return "mse" if task.is_regression else "task_f1"
 
 
@@ -70,6 +65,8 @@ def _scores(task: Task, true: np.ndarray, given: np.ndarray, weights: np.ndarray
         return weights @ (given - true)[:, 0] ** 2 / weights.sum(1)
     hits = weights @ (true * given)
     support = weights @ true
+    if task.multilabel:
+        return 2 * hits.sum(1) / np.maximum(support.sum(1) + (weights @ given).sum(1), 1)
     f1 = 2 * hits / np.maximum(support + weights @ given, 1)
     return (f1 * support).sum(1) / np.maximum(support.sum(1), 1)
 

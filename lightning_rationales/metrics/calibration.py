@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from lightning_rationales.metrics.counts import Counts, mean, one_observation
+from lightning_rationales.metrics.label_sets import probability_of
 from lightning_rationales.records import Label, Prediction
 
 _BINS = 10
@@ -15,6 +16,8 @@ def confidence_of(label: Label | None, scores: dict[str, float] | None) -> float
     """The probability of the answer given or, if it is withheld, of the likeliest. A number has none."""
     if scores and label is None:
         return max(scores.values())
+    if scores and isinstance(label, tuple):
+        return probability_of(label, scores)
     return scores[label] if scores and isinstance(label, str) else None
 
 

@@ -6,14 +6,15 @@ from typing import Any
 from lightning_rationales.metrics import calibration, spans, task
 from lightning_rationales.metrics.counts import Counts, mean, one_observation, ratio, total
 from lightning_rationales.metrics.faithfulness import faithfulness_counts
+from lightning_rationales.metrics.label_sets import label_set_scores
 from lightning_rationales.metrics.ranking import RANKING_SCORES, ranking_counts
-from lightning_rationales.records import Annotation, Label, Prediction, Rationale
+from lightning_rationales.records import Annotation, Label, Prediction, Rationale, Task
 
 RUN_IOU_THRESHOLDS = (0.1, 0.5)
 AOPC_THRESHOLDS = (0.01, 0.05, 0.1, 0.2, 0.5)
 _AGREEMENT = ("iou_f1", "iou_f1_0.1", "token_f1", "token_f1_macro", "token_f1_annotated", "auprc")
 SCORE_NAMES = (
-    *("task_f1", "task_f1_macro", "accuracy", "mse", "constant_score", "linear_score", "ece"),
+    *("task_f1", "task_f1_macro", "task_f1_micro", "accuracy", "mse", "constant_score", "linear_score", "ece"),
     *(*_AGREEMENT, "token_precision", "token_recall", "gold_in_window"),
     *("comprehensiveness", "sufficiency", "selected", "sampled_sparsity", "sampled_sparsity_var"),
     *(f"rule_{rule}_{name}" for rule in ("first", "last", "random", "overlap") for name in ("token_f1", "iou_f1_0.1")),
@@ -24,9 +25,10 @@ def lower_is_better(score_name: str) -> bool:
     return score_name.endswith(("mse", "ece", "loss", "sufficiency", "sufficiency_aopc"))
 
 
-def monitorable_scores(is_regression: bool, has_gold: bool) -> list[str]:
+def monitorable_scores(of_task: Task) -> list[str]:
     """The scores that can choose a checkpoint."""
-    return (["mse"] if is_regression else ["task_f1", "task_f1_macro", "accuracy"]) + list(_AGREEMENT) * has_gold
+    names = ["mse"] if of_task.is_regression else ["task_f1", "task_f1_macro", "accuracy"]
+    return names + ["task_f1_micro"] * of_task.multilabel + list(_AGREEMENT) * ("val" in of_task.gold_splits)
 
 
 def count(
@@ -69,6 +71,7 @@ def run_scores(totals: Counts, constant: Label | None = None) -> dict[str, float
         scores["task_f1"] = report["weighted avg"]["f1-score"]
         scores["task_f1_macro"] = report["macro avg"]["f1-score"]
         scores["accuracy"] = report["accuracy"]
+    scores |= label_set_scores(totals)
     scores["ece"] = calibration.expected_error(totals)
     if constant is not None:
         scores["constant_score"] = task.constant_score(totals, constant)
@@ -108,6 +111,8 @@ def eraser_scores(totals: Counts, iou_thresholds: Sequence[float], aopc_threshol
             scores[f"{level}_soft_metrics"] = {name: mean(totals, (level, name)) for name in RANKING_SCORES}
     if task.confusion(totals):
         scores["classification_scores"] = _classification_scores(totals, aopc_thresholds)
+    if of_label_sets := label_set_scores(totals):
+        scores["multilabel_scores"] = of_label_sets
     if mean(totals, "mse") is not None:
         scores["regression_scores"] = {name: mean(totals, name) for name in ("mse", "mae")}
     return scores

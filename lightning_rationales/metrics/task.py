@@ -3,12 +3,15 @@
 from typing import Any
 
 from lightning_rationales.metrics.counts import Counts, f1, mean, one_observation, ratio
-from lightning_rationales.records import Label
+from lightning_rationales.metrics.label_sets import constant_micro_f1, label_set_counts
+from lightning_rationales.records import Label, classes_in
 
 Confusion = dict[tuple[str, str], float]  # by (true, predicted)
 
 
 def task_counts(true: Label, predicted: Label) -> Counts:
+    if isinstance(true, tuple) or isinstance(predicted, tuple):
+        return label_set_counts(classes_in(true), classes_in(predicted))
     if isinstance(predicted, str):
         return {("confusion", str(true), predicted): 1}
     error = predicted - float(true)
@@ -46,7 +49,9 @@ def classification_report(matrix: Confusion) -> dict[str, Any]:
 
 
 def constant_score(totals: Counts, answer: Label) -> float | None:
-    """The weighted F1, or the squared error, of always giving `answer`."""
+    """The weighted F1, the micro F1 or the squared error, of always giving `answer`."""
+    if isinstance(answer, tuple):
+        return constant_micro_f1(totals, answer)
     if not isinstance(answer, str):
         first, second = mean(totals, "target"), mean(totals, "target²")
         return None if first is None or second is None else second - 2 * answer * first + answer**2

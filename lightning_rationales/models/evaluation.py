@@ -52,7 +52,7 @@ class Evaluation:
 
         if model.trainer.state.fn == "fit":
             self._watch.see_validation(scores, output)
-        else:
+        elif not model.task.multilabel:  # the probes ask about one rationale
             if model.settings.faithfulness and not model.task.is_regression:
                 probes.add_faithfulness(predictions, selection, scores.valid, answer_under, aopc_thresholds)
             if model.sampler.needs_explainer and model.sampler.reads_gold == "never":

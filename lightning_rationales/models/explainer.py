@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from lightning_rationales.backbones.base import Backbone
 from lightning_rationales.errors import require
-from lightning_rationales.masks import weigh
+from lightning_rationales.masks import as_rows, weigh
 from lightning_rationales.models.priors import PRIORS, Priors
 from lightning_rationales.records import Batch
 
@@ -61,36 +61,40 @@ class PositionBias(nn.Module):
 class Explainer(nn.Module):
     """Gives each unit a logit, from its backbone's features."""
 
-    def __init__(self, encoder: Backbone, settings: ExplainerSettings) -> None:
+    def __init__(self, encoder: Backbone, settings: ExplainerSettings, rationales: int) -> None:
         super().__init__()
         self.encoder = encoder
         self.sentence_weight = settings.sentence_weight
         self.feature_size = encoder.dense_size or 1
-        self.head = nn.Linear(encoder.unit_size, 1)
+        self.head = nn.Linear(encoder.unit_size, rationales)
         if encoder.features_are_scores:
             nn.init.ones_(self.head.weight)
         self.position_bias = PositionBias() if settings.position_bias else None
         self.priors = Priors(settings.priors) if settings.priors else None
 
     def forward(self, batch: Batch, blocks: Sequence[Tensor] | None = None) -> tuple[Tensor, Tensor]:
-        """Logits `[batch, units]`, zero on padding, and features `[batch, units, feature_size]`."""
+        """Logits `[rows, units]`, zero on padding, and features `[rows, units, feature_size]`: a row a rationale."""
         blocks = blocks or self.encoder.unit_blocks(batch)
         dense = [block for block in blocks if not block.is_sparse] or [batch.valid[..., None]]
         features = torch.cat(dense, dim=-1).to(self.head.weight.dtype)
         with torch.autocast(features.device.type, enabled=False):  # half precision would tie the ranking
-            logits = (weigh(blocks, self.head.weight) + self.head.bias).squeeze(-1).float()
+            logits = (weigh(blocks, self.head.weight) + self.head.bias).float()  # [batch, units, rationales]
         if self.position_bias is not None:
-            logits = logits + self.position_bias(batch.valid)
+            logits = logits + self.position_bias(batch.valid)[..., None]
         if self.priors is not None:
-            logits = logits + self.priors(batch)
+            logits = logits + self.priors(batch)[..., None]
         if self.sentence_weight:
             logits = logits.lerp(_sentence_means(logits, batch), self.sentence_weight)
-        return logits * batch.valid, features
+        if self.head.out_features > 1:
+            features = features.repeat_interleave(self.head.out_features, dim=0)
+        return as_rows(logits * batch.valid[..., None]), features
 
 
 def _sentence_means(values: Tensor, batch: Batch) -> Tensor:
-    """For each unit, the mean of `values` over the real units of its sentence."""
-    sums = torch.zeros_like(values).scatter_add(1, batch.sentence, values * batch.valid)
-    sizes = torch.zeros_like(values).scatter_add(1, batch.sentence, batch.valid.float())
+    """For each unit, the mean of `values` `[batch, units, rationales]` over the real units of its sentence."""
+    sentence = batch.sentence[..., None].expand_as(values)
+    is_real = batch.valid[..., None].expand_as(values).float()
+    sums = torch.zeros_like(values).scatter_add(1, sentence, values * is_real)
+    sizes = torch.zeros_like(values).scatter_add(1, sentence, is_real)
     means = sums / sizes.clamp(min=1)
-    return means.gather(1, batch.sentence)
+    return means.gather(1, sentence)

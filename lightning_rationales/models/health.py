@@ -71,5 +71,5 @@ def _explainer_faults(seen: Counts, validation: Counts) -> Iterator[str]:
             yield f"The explainer has collapsed: it keeps almost everything in training ({kept:.1%} of the units)."
     if spread is not None and spread < 1e-3:
         yield "The explainer has collapsed: it gives every unit of a document the same score."
-    if not validation.get("selected"):
+    if not validation.get("selected") and ("count", "same labels") not in validation:  # no label needs no rationale
         yield "The explainer has collapsed: it selects nothing in any validation example."

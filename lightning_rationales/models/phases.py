@@ -7,8 +7,8 @@ import torch
 from torch import Tensor, nn
 
 from lightning_rationales.errors import require
-from lightning_rationales.masks import Amount
 from lightning_rationales.methods.base import Losses, Phase, evaluating
+from lightning_rationales.models.scores import blank_scores, unit_scores
 from lightning_rationales.records import Batch, Selection, Step, UnitScores
 
 if TYPE_CHECKING:
@@ -29,15 +29,19 @@ def learning_weights(model: "Rationalizer", phase: Phase) -> list[nn.Parameter]:
 def phase_losses(model: "Rationalizer", batch: Batch, phase: Phase) -> tuple[Losses, Step]:
     """The phase's own losses and, if the explainer learns, those that the other parts put on its selection."""
     scores, selection = _select(model, batch, phase)
-    samples = len(selection.mask) // len(batch)
-    rows = batch.repeat(samples)
+    rows = batch.repeat(len(selection.mask) // len(batch))
+    targets = model.target.of_each_rationale(batch.targets)
+    samples = len(rows) // len(targets)
+    targets = targets.repeat_interleave(samples, dim=0)
+    if model.task.multilabel:  # gold is evidence for the labels that hold
+        rows = replace(rows, has_gold=rows.has_gold & (targets[:, 0] > 0))
 
     def predict(mask: Tensor, player: Any = None) -> Tensor:
         chosen = {} if player is None else {"player": player}  # a subclass's `predict_from` may not take one
         return model.predict_from(batch, mask.float(), selection.probs.detach(), **chosen)
 
     def task_loss(output: Tensor) -> Tensor:
-        return model.target.loss(output, rows.targets)
+        return model.target.loss(output, targets)
 
     as_read = replace(selection, mask=selection.mask.detach()) if phase.mask == "detached" else selection
     output = predict(as_read.mask, phase.reader)
@@ -58,8 +62,8 @@ def phase_losses(model: "Rationalizer", batch: Batch, phase: Phase) -> tuple[Los
 
 def _select(model: "Rationalizer", batch: Batch, phase: Phase) -> tuple[UnitScores, Selection]:
     if phase.mask == "full":
-        everything = batch.valid.float()
-        return blank_scores(batch, model.settings), Selection(everything, everything)
+        scores = blank_scores(batch, model.settings).repeat(model.target.rationales)
+        return scores, Selection(scores.valid.float(), scores.valid.float())
     learns = teaches_explainer(model, phase)
     with torch.set_grad_enabled(torch.is_grad_enabled() and learns):
         if phase.mask == "decoded":
@@ -73,17 +77,7 @@ def _select(model: "Rationalizer", batch: Batch, phase: Phase) -> tuple[UnitScor
 def _score(model: "Rationalizer", batch: Batch, phase: Phase) -> UnitScores:
     if phase.explainer is None:
         return model.score_units(batch)
-    logits, features = phase.explainer(batch)
-    scores = replace(blank_scores(batch, model.settings), logits=logits, features=features)
-    reads_gold = model.sampler.may_read_gold(model.training)
-    return replace(scores, gold=batch.gold, has_gold=batch.has_gold) if reads_gold else scores
-
-
-def blank_scores(batch: Batch, amount: Amount) -> UnitScores:
-    """No opinion of any unit, with the budget of this amount."""
-    logits = torch.zeros_like(batch.valid, dtype=torch.float32)
-    share, budget = amount.share_and_budget(batch.valid.sum(-1))
-    return UnitScores(logits, batch.valid, logits.new_zeros(*logits.shape, 0), share, budget, batch.seeds)
+    return unit_scores(model, phase.explainer, batch, model.settings)
 
 
 def _penalty(model: "Rationalizer", selection: Selection, step: Step) -> Tensor:

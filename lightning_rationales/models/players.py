@@ -11,6 +11,7 @@ from lightning_rationales.errors import require
 from lightning_rationales.models.explainer import Explainer
 from lightning_rationales.models.predictor import Predictor
 from lightning_rationales.models.settings import Settings
+from lightning_rationales.models.targets import Target
 from lightning_rationales.records import Task
 
 GivenBackbone = Backbone | Sequence[Backbone] | None
@@ -57,7 +58,9 @@ class Backbones:
                 )
                 backbone.check(task, settings)
 
-    def build(self, task: Task, settings: Settings, outputs: int, explains: bool) -> tuple[Explainer | None, Predictor]:
+    def build(
+        self, task: Task, settings: Settings, target: Target, explains: bool
+    ) -> tuple[Explainer | None, Predictor]:
         reader = _set_up(self.of_predictor or self.main, task, settings)
         explainer = None
         if explains:
@@ -67,10 +70,10 @@ class Backbones:
                 scorer = reader if settings.shared_encoder else copy.deepcopy(reader)
             if settings.frozen_explainer_layers is not None:
                 scorer.freeze(settings.frozen_explainer_layers)
-            explainer = Explainer(scorer, settings)
+            explainer = Explainer(scorer, settings, target.rationales)
         if settings.frozen_predictor_layers is not None:
             reader.freeze(settings.frozen_predictor_layers)
-        return explainer, Predictor(reader, outputs)
+        return explainer, Predictor(reader, target.size, target.rationales)
 
 
 def _set_up(given: Backbone, task: Task, settings: Settings) -> Backbone:

@@ -1,7 +1,6 @@
 """The LightningModule: a shell that joins the parts, and never asks which ones it holds."""
 
 import copy
-from dataclasses import replace
 from pathlib import Path
 from typing import Any, Self
 
@@ -16,13 +15,12 @@ from lightning_rationales.methods.joint import Joint
 from lightning_rationales.models import checkpoints, requirements, splits
 from lightning_rationales.models.description import arguments_from, describe, describe_parts, temperature_in
 from lightning_rationales.models.evaluation import Evaluation
-from lightning_rationales.models.health import require_finite
 from lightning_rationales.models.optimisation import optimizer_for
-from lightning_rationales.models.phases import blank_scores, phase_losses
+from lightning_rationales.models.phases import phase_losses
 from lightning_rationales.models.players import Backbones
 from lightning_rationales.models.predictions import to_predictions
 from lightning_rationales.models.predictor import Predictor
-from lightning_rationales.models.priors import overlap
+from lightning_rationales.models.scores import unit_scores
 from lightning_rationales.models.settings import Settings, takes_settings
 from lightning_rationales.models.targets import target_for
 from lightning_rationales.models.training import Training
@@ -74,7 +72,7 @@ class Rationalizer(LightningModule):
         describe_parts(self)  # a part that cannot be saved should fail now, not after an epoch
         self.backbones.check(task, self.settings)
 
-        players = self.backbones.build(task, self.settings, self.target.size, self.sampler.needs_explainer)
+        players = self.backbones.build(task, self.settings, self.target, self.sampler.needs_explainer)
         self.explainer: Any = players[0]
         self.predictor: Any = players[1]
         self.method.setup(self)
@@ -83,7 +81,7 @@ class Rationalizer(LightningModule):
         self.evaluation = Evaluation(self._training.watch)
 
     def new_predictor(self) -> Predictor:
-        return Predictor(copy.deepcopy(self.predictor.encoder), self.target.size)
+        return Predictor(copy.deepcopy(self.predictor.encoder), self.target.size, self.target.rationales)
 
     @property
     def in_preliminary_stage(self) -> bool:
@@ -91,18 +89,7 @@ class Rationalizer(LightningModule):
 
     def score_units(self, batch: Batch, sparsity: float | None = None) -> UnitScores:
         """The explainer's scores, with the budget that the settings, or else `sparsity`, allow."""
-        amount = Amount(sparsity=sparsity) if sparsity else self.settings
-        requirements.check_size(self.sampler, amount, batch.unit_sizes.shape[1], self.training)
-        scores = blank_scores(batch, amount)
-        if self.explainer is not None:
-            logits, features = self.explainer(batch)
-            require_finite({"the explainer's scores": logits}, self)
-            scores = replace(scores, logits=logits, features=features)
-        elif self.sampler.reads_overlap:
-            scores = replace(scores, logits=overlap(batch, letters=None))
-        if self.sampler.may_read_gold(self.training):
-            scores = replace(scores, gold=batch.gold, has_gold=batch.has_gold)
-        return scores
+        return unit_scores(self, self.explainer, batch, Amount(sparsity=sparsity) if sparsity else self.settings)
 
     def predict_from(
         self, batch: Batch, mask: Tensor, ranking: Tensor | None = None, player: nn.Module | None = None
@@ -115,7 +102,10 @@ class Rationalizer(LightningModule):
         """The scores, the decoded selection as the predictor read it, and the predictor's output."""
         scores = self.score_units(batch, sparsity)
         selection = self.sampler.decode(scores)
-        mask = selection.mask.float() * self.predictor.encoder.readable(batch, selection.mask, selection.probs)
+        readable = self.predictor.encoder.readable(
+            batch.repeat(self.target.rationales), selection.mask, selection.probs
+        )
+        mask = selection.mask.float() * readable
         return scores, Selection(mask, selection.probs), self.predict_from(batch, mask, selection.probs)
 
     def predict(self, batch: Batch, sparsity: float | None = None) -> list[Prediction]:

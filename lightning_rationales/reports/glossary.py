@@ -5,6 +5,7 @@ import re
 _SCORES = {
     "task_f1": ("F1", "Precision and recall in one, averaged over the classes by their size. 1 is perfect."),
     "task_f1_macro": ("Macro F1", "Precision and recall in one, with every class counting alike."),
+    "task_f1_micro": ("Micro F1", "Precision and recall in one, over every label of every row. 1 is perfect."),
     "accuracy": ("Accuracy", "The share of the answers that are right."),
     "mse": ("Mean squared error", "On the labels' own scale. 0 is perfect."),
     "ece": ("Calibration error", "The mean gap between confidence and accuracy (ECE). 0 is perfect."),

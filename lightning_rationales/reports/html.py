@@ -1,7 +1,7 @@
 """Highlighted text as fragments of HTML, for notebooks, W&B and `lr-cli explain`."""
 
 import html
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 
 from lightning_rationales.records import Label
 from lightning_rationales.reports.controls import without_controls
@@ -30,9 +30,9 @@ def marked_html(passage: Passage) -> str:
 
 
 def explanation_html(
-    passage: Passage, query: str, label: Label | None, scores: Mapping[str, float], note: str | None, name: str = ""
+    passage: Passage, query: str, label: Label | None, confidence: float | None, note: str | None, name: str = ""
 ) -> str:
-    title = f"{name}: " * bool(name) + label_text(label, max(scores.values(), default=None))
+    title = f"{name}: " * bool(name) + label_text(label, confidence)
     asked = f"<div><i>Query: {escape(query)}</i></div>" if query else ""
     noted = f"<div><small>{escape(note)}</small></div>" if note else ""
     frame = "margin:1em 0;padding-left:.8em;border-left:3px solid #999"

@@ -10,8 +10,8 @@ from jinja2 import Environment, PackageLoader
 from matplotlib.figure import Figure
 
 from lightning_rationales.files import write_text
-from lightning_rationales.metrics.answers import classes_in, is_right, tolerance
-from lightning_rationales.records import Task
+from lightning_rationales.metrics.answers import is_right, tolerance
+from lightning_rationales.records import Task, classes_in
 from lightning_rationales.reports.controls import controls_replaced, without_controls
 from lightning_rationales.reports.figures import as_data_url
 from lightning_rationales.reports.passages import Case, label_text

@@ -12,6 +12,7 @@ from lightning_rationales.metrics import calibration
 from lightning_rationales.metrics.answers import is_right, resampled_task_scores, score_name, task_score
 from lightning_rationales.metrics.bootstrap import interval
 from lightning_rationales.metrics.counts import Counts
+from lightning_rationales.metrics.label_sets import by_label
 from lightning_rationales.metrics.phrases import Phrase, holds
 from lightning_rationales.metrics.selections import Choice, share_by_place
 from lightning_rationales.metrics.task import classification_report, confusion
@@ -92,11 +93,12 @@ class RunPage:
         return ["", *(in_words(name)[0] for name in names)], rows
 
     def by_class(self) -> Table | None:
-        if not (matrix := confusion(self.totals)):
+        matrix = confusion(self.totals)
+        if not (report := classification_report(matrix)["labels"] if matrix else by_label(self.totals)):
             return None
         rows = [
             [name, *(f"{row[key]:.3f}" for key in ("precision", "recall", "f1-score")), f"{row['support']:,.0f}"]
-            for name, row in classification_report(matrix)["labels"].items()
+            for name, row in report.items()
         ]
         return ["Class", "Precision", "Recall", "F1", "Rows"], rows
 

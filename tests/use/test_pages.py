@@ -82,7 +82,7 @@ def test_a_comparisons_page_shows_methods_side_by_side(open_page):
 
 def test_terminal_escapes_are_inert_in_tables_and_fragments():
     text = "a\x1b[2Jb\x9b\u202e\rc"
-    fragment = html.explanation_html(Passage(text, [(0, 3)], [], (0, 9)), text, text, {}, text, text)
+    fragment = html.explanation_html(Passage(text, [(0, 3)], [], (0, 9)), text, text, None, text, text)
     table = [text], [[text]]
     for output in (tables.markdown(*table), tables.latex(*table), tables.csv_line([text]).strip(), fragment):
         assert "2Jb" in output

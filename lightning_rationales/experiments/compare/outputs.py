@@ -108,7 +108,8 @@ def _full_text_rows(results: Sequence[Result], columns: Sequence[str]) -> list[l
 
     def cell(result: Result, column: str) -> str:
         split, _, name = column.partition("/")
-        values = result.values.get(f"{split}/linear_score") if name in ("task_f1", "mse") else None
+        f1 = "task_f1_micro" if f"{split}/task_f1_micro" in result.values else "task_f1"
+        values = result.values.get(f"{split}/linear_score") if name in (f1, "mse") else None
         return f"{values[0]:.{_digits(name)}f}" if values and column in result.values else "-"
 
     rows = []

@@ -19,8 +19,17 @@ from lightning_rationales.metrics.scoring import count, lower_is_better
 from lightning_rationales.metrics.selections import Choice, agreement
 from lightning_rationales.reports.passages import Case
 
-_USUAL_SCORES = ("task_f1", "mse", "iou_f1_0.1", "iou_f1", "token_f1", "selected")
-_OF_THE_PREDICTOR = ("task_f1", "task_f1_macro", "accuracy", "mse", "ece", "comprehensiveness", "sufficiency")
+_USUAL_SCORES = ("task_f1_micro", "task_f1", "mse", "iou_f1_0.1", "iou_f1", "token_f1", "selected")
+_OF_THE_PREDICTOR = (
+    "task_f1",
+    "task_f1_macro",
+    "task_f1_micro",
+    "accuracy",
+    "mse",
+    "ece",
+    "comprehensiveness",
+    "sufficiency",
+)
 
 
 @dataclass

@@ -26,6 +26,10 @@ class Linear:
         products = (block @ part.numpy() for block, part in zip(blocks, parts, strict=True))
         return torch.from_numpy(sum(products)) + self.bias
 
+    @classmethod
+    def side_by_side(cls, heads: Sequence["Linear"]) -> "Linear":
+        return cls(torch.cat([head.weight for head in heads], dim=1), torch.cat([head.bias for head in heads]))
+
     def copy_to(self, layer: torch.nn.Linear) -> None:
         layer.load_state_dict({"weight": self.weight.T, "bias": self.bias})
 

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from lightning_rationales.errors import require
 from lightning_rationales.methods.base import Method, Phase, Splits
-from lightning_rationales.methods.convex.linear import Matrix, matrix, solve, spread, stacked, zeros
+from lightning_rationales.methods.convex.linear import Linear, Matrix, matrix, solve, spread, stacked, zeros
 from lightning_rationales.methods.convex.search import Problem, fit_head
 from lightning_rationales.methods.convex.voting import VotingExplainer
 from lightning_rationales.ranks import gather_objects
@@ -84,7 +84,7 @@ class Convex(Method):
 
     def _solve_voter(self, model: Any, splits: Splits) -> None:
         explainer = model.explainer
-        problem = _problem(model, explainer.encoder, splits, lambda batch: batch.valid.float(), "Reading the texts")
+        (problem,) = _problems(model, explainer.encoder, splits, lambda batch: batch.valid.float(), "Reading the texts")
         solution = fit_head(problem)
         solution.head.copy_to(explainer.voter)
         expected = explainer.expected(solution.head(problem.blocks)[: problem.training_rows])
@@ -97,29 +97,41 @@ class Convex(Method):
         def selected(batch: Batch) -> Tensor:
             return model.sampler.decode(model.score_units(batch)).mask.float()
 
-        problem = _problem(model, model.predictor.encoder, splits, selected, "Reading the selections")
-        solution = fit_head(problem, self.shares.cpu().numpy() if self.shares.any() else None)
-        solution.head.copy_to(model.predictor.head)
-        self.shares.copy_(torch.from_numpy(solution.shares))
+        problems = _problems(model, model.predictor.encoder, splits, selected, "Reading the selections")
+        heads = []
+        for problem in problems:
+            solution = fit_head(problem, self.shares.cpu().numpy() if self.shares.any() else None)
+            self.shares.copy_(torch.from_numpy(solution.shares))
+            heads.append(solution.head)
+        Linear.side_by_side(heads).copy_to(model.predictor.head)
 
 
-def _problem(model: Any, encoder: Any, splits: Splits, mask_of: Callable[[Batch], Tensor], title: str) -> Problem:
-    """The backbone's readings under these masks, with the model's own task loss."""
+def _problems(
+    model: Any, encoder: Any, splits: Splits, masks_of: Callable[[Batch], Tensor], title: str
+) -> list[Problem]:
+    """For each of the masks that an example has, the backbone's readings under it, with the model's own task loss."""
+    target = model.target
 
-    def rows(batch: Batch) -> list[Any]:
-        mask = mask_of(batch)
-        blocks = encoder.read(batch, mask, mask > 0).split(encoder.reading_blocks, dim=-1)
-        return [batch.targets.cpu(), *map(matrix, blocks)]
+    def read(batch: Batch) -> list[list[Any]]:
+        masks = masks_of(batch).unflatten(0, (len(batch), -1)).unbind(1)
+        targets = target.of_each_rationale(batch.targets).cpu().unflatten(0, (len(batch), len(masks), -1)).unbind(1)
+        readings = (encoder.read(batch, mask, mask > 0).split(encoder.reading_blocks, dim=-1) for mask in masks)
+        return [[own, *map(matrix, blocks)] for own, blocks in zip(targets, readings, strict=True)]
 
-    training, validation = (_of_all_ranks(map(rows, splits(split, title))) for split in ("train", "val"))
-    of_targets, *of_blocks = zip(*training, *validation, strict=True)
-    targets = torch.cat(of_targets)
+    def problem(*batches: list[Any]) -> Problem:
+        of_targets, *of_blocks = zip(*batches, strict=True)
+        targets = torch.cat(of_targets).to(model.device)  # [rows, the rationales that this mask stands for, ...]
+        outputs_each = target.size // target.rationales
 
-    def loss(raw: Tensor, rows: np.ndarray) -> Tensor:
-        return model.target.loss(model.target(raw.to(model.device)), targets[rows].to(model.device)).cpu()
+        def loss(raw: Tensor, rows: np.ndarray) -> Tensor:
+            output = target(raw.to(model.device).view(-1, outputs_each))
+            return target.loss(output, targets[rows].flatten(0, 1)).view(len(rows), -1).sum(1).cpu()
 
-    training_rows = sum(len(batch[0]) for batch in training)
-    return Problem([stacked(parts) for parts in of_blocks], loss, model.target.size, training_rows)
+        training_rows = sum(map(len, of_targets[: len(training)]))
+        return Problem([stacked(parts) for parts in of_blocks], loss, targets.shape[1] * outputs_each, training_rows)
+
+    training, validation = (_of_all_ranks(map(read, splits(split, title))) for split in ("train", "val"))
+    return list(map(problem, *training, *validation))
 
 
 def _start_from_support(explainer: VotingExplainer, batches: Iterable[Batch]) -> None:
@@ -138,13 +150,14 @@ def _start_from_support(explainer: VotingExplainer, batches: Iterable[Batch]) ->
         if units >= _MOST_UNITS:
             break
     of_support, *of_blocks = zip(*_of_all_ranks(collected), strict=True)
-    support = torch.cat(of_support)[:, None]
+    support = torch.cat(of_support)
     features = [stacked(parts) for parts in of_blocks]
-    ridge = solve(features, lambda outputs: (outputs - support).square() / 2, _SUPPORT_PENALTY, zeros(features, 1))
-    weights = ridge.weight[:, 0] / spread(ridge(features).numpy())
-    scorer.head.weight.copy_(weights[: scorer.head.in_features])
+    start = zeros(features, support.shape[1])
+    ridge = solve(features, lambda outputs: (outputs - support).square() / 2, _SUPPORT_PENALTY, start)
+    weights = ridge.weight / torch.tensor([spread(column.numpy()) for column in ridge(features).split(1, dim=1)])
+    scorer.head.weight.copy_(weights[: scorer.head.in_features].T)
     if scorer.position_bias is not None:
-        scorer.position_bias.heights.copy_(weights[scorer.head.in_features :] / scorer.position_bias.GAIN)
+        scorer.position_bias.heights.copy_(weights[scorer.head.in_features :].mean(1) / scorer.position_bias.GAIN)
 
 
 def _unit_rows(block: Tensor, valid: Tensor) -> Matrix:

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from lightning_rationales.masks import weigh
+from lightning_rationales.masks import as_rows, weigh
 from lightning_rationales.records import Batch
 
 _LEAST_DEVIATION = 1e-6
@@ -15,7 +15,8 @@ _LEAST_DEVIATION = 1e-6
 class VotingExplainer(nn.Module):
     """Adds to another explainer's logits each unit's support for the answer that the whole text gets.
 
-    A unit's votes are the whole-text model's weights, applied to that unit's features.
+    A unit's votes are the whole-text model's weights, applied to that unit's features. With a rationale for each
+    label, a unit's support is its vote for that label.
     """
 
     usual: Tensor  # [outputs]: the mean of the training texts' expected targets
@@ -36,17 +37,20 @@ class VotingExplainer(nn.Module):
     def forward(self, batch: Batch) -> tuple[Tensor, Tensor]:
         blocks = self.encoder.unit_blocks(batch)
         logits, features = self.scorer(batch, blocks)
-        return logits + self.weight * self.support(batch, blocks), features
+        return logits + self.weight * as_rows(self.support(batch, blocks)), features
 
     @torch.no_grad()
     def support(self, batch: Batch, blocks: Sequence[Tensor]) -> Tensor:
-        """`[batch, units]`, standardised within each text."""
-        valid = batch.valid
+        """`[batch, units, rationales]`, standardised within each text."""
+        valid = batch.valid[..., None]
         with torch.autocast(valid.device.type, enabled=False):
-            whole = self.voter(self.encoder.read(batch, valid.float(), valid).to(self.voter.weight.dtype))
-            leaning = self.expected(whole) - self.usual
-            support = (weigh(blocks, self.voter.weight) * leaning[:, None]).sum(-1).float() * valid
-        counts = valid.sum(-1, keepdim=True)
-        centred = (support - support.sum(-1, keepdim=True) / counts) * valid
-        deviation = (centred.square().sum(-1, keepdim=True) / counts).sqrt()
+            votes = weigh(blocks, self.voter.weight)
+            if self.scorer.head.out_features == 1:
+                reading = self.encoder.read(batch, batch.valid.float(), batch.valid)
+                leaning = self.expected(self.voter(reading.to(self.voter.weight.dtype))) - self.usual
+                votes = (votes * leaning[:, None]).sum(-1, keepdim=True)
+        support = votes.float() * valid
+        counts = valid.sum(1, keepdim=True)
+        centred = (support - support.sum(1, keepdim=True) / counts) * valid
+        deviation = (centred.square().sum(1, keepdim=True) / counts).sqrt()
         return centred / deviation.clamp(min=_LEAST_DEVIATION)

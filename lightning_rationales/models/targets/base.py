@@ -1,0 +1,68 @@
+"""The interface of a target."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+from torch import Tensor, nn
+
+from lightning_rationales.errors import require
+from lightning_rationales.records import Example, Label, Prediction
+
+ClassWeights = Literal["auto", "balanced", "equal"] | dict[str, float]
+Answer = tuple[Label, dict[str, float] | None]
+
+
+@dataclass(kw_only=True)
+class TargetSettings:
+    """How the classes count in the loss.
+
+    Args:
+        class_weights: `balanced`, `equal`, or a weight for each label. `auto` is `balanced` for tables.
+        label_smoothing: The share of each training label that is spread evenly over the classes.
+    """
+
+    class_weights: ClassWeights = "auto"
+    label_smoothing: float = 0.0
+
+    def __post_init__(self) -> None:
+        smoothing = self.label_smoothing
+        require(0 <= smoothing < 1, f"label_smoothing must be in 0..1, below 1, got {smoothing}.")
+
+
+class Target(nn.Module):
+    """Turns the predictor's head into an output, a loss and an answer. The data's task chooses it."""
+
+    #: How many numbers the head gives.
+    size: int
+    #: How many selections an example gets. Each is a row of the scores, the masks and the output, and has
+    #: its share of the head's numbers.
+    rationales: int = 1
+    #: Divides the logits in `answers`, so that a probability is the chance of being right. Training never sees it.
+    temperature: float = 1.0
+
+    def forward(self, raw: Tensor) -> Tensor:
+        """The output, from the head's `[batch, size]`."""
+        return raw
+
+    def expected(self, raw: Tensor) -> Tensor:
+        """What the head expects of each of its `size` targets, in 0..1."""
+        return raw.sigmoid()
+
+    def of_each_rationale(self, targets: Tensor) -> Tensor:
+        """A batch's targets, with a row for each selection."""
+        return targets
+
+    def loss(self, output: Tensor, targets: Tensor) -> Tensor:
+        """Each example's task loss `[batch]`."""
+        raise NotImplementedError
+
+    def answers(self, output: Tensor) -> list[Answer]:
+        """Each example's label, with the probability of each class if there are classes."""
+        raise NotImplementedError
+
+    def forget_calibration(self) -> None:
+        self.temperature = 1.0
+
+    def calibrate(self, answered: Sequence[tuple[Example, Prediction]]) -> None:
+        """Fit the temperature to held-out answers that were given at the present one."""
