@@ -5,7 +5,7 @@ from functools import partial
 from torch import Tensor, nn
 
 from lightning_rationales.masks import softmax_over, weigh
-from lightning_rationales.methods.base import Losses, Method, Phase, Players
+from lightning_rationales.methods.base import Losses, Method, Phase, Players, require_one_rationale
 from lightning_rationales.objectives.agreement import jensen_shannon
 from lightning_rationales.objectives.base import checked_weight
 from lightning_rationales.records import Step
@@ -25,6 +25,7 @@ class A2R(Method):
         self.weight = checked_weight(self, "weight", weight)
 
     def setup(self, model: Players) -> None:
+        require_one_rationale(self, model)
         self.soft_head = nn.Linear(model.predictor.encoder.unit_size, model.target.size)
 
     def phases(self, model: Players) -> list[Phase]:

@@ -118,3 +118,11 @@ def evaluating(player: nn.Module | None) -> Iterator[None]:
     finally:
         for module in training:
             module.training = True
+
+
+def require_one_rationale(method: Method, model: Players) -> None:
+    require(
+        not model.task.multilabel,
+        f"{type(method).__name__} has a player that gives one answer for a whole text, so it cannot train a "
+        "rationale for each of several labels. Use Joint or MCD.",
+    )

@@ -9,7 +9,7 @@ from torch.nn.functional import binary_cross_entropy_with_logits
 
 from lightning_rationales.errors import require
 from lightning_rationales.masks import softmax_over, weigh
-from lightning_rationales.methods.base import Losses, Method, Phase, Players, evaluating
+from lightning_rationales.methods.base import Losses, Method, Phase, Players, evaluating, require_one_rationale
 from lightning_rationales.objectives.agreement import jensen_shannon
 from lightning_rationales.objectives.base import checked_weight
 from lightning_rationales.records import Batch, Step
@@ -41,6 +41,7 @@ class GRAT(Method):
         self.decay = checked_weight(self, "decay", decay)
 
     def setup(self, model: Players) -> None:
+        require_one_rationale(self, model)
         self.guider = Guider(model.new_predictor().encoder, model.target.size)
         self.register_buffer("steps_alone", torch.tensor(0))
 

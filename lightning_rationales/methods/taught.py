@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from lightning_rationales.errors import require
-from lightning_rationales.methods.base import Method, Phase, Players, Splits, evaluating
+from lightning_rationales.methods.base import Method, Phase, Players, Splits, evaluating, require_one_rationale
 from lightning_rationales.ranks import gather_objects
 from lightning_rationales.records import Step
 
@@ -26,6 +26,7 @@ class Taught(Method):
         self.teacher_epochs = self.preliminary_epochs = teacher_epochs
 
     def setup(self, model: Players) -> None:
+        require_one_rationale(self, model)
         self.teacher = model.new_predictor()
         self.best_teacher = copy.deepcopy(self.teacher).requires_grad_(False)
         self.register_buffer("best_loss", torch.tensor(torch.inf))

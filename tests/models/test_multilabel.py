@@ -103,7 +103,8 @@ def test_a_labels_output_depends_on_its_own_mask_alone(table, encoder):
     torch.testing.assert_close(sampled_twice, output.repeat_interleave(2, dim=0))
 
 
-PARTS = {name: lambda make=make: {"method": make()} for name, make in METHODS.items()} | {
+REFUSING = ("A2R", "NoiseInjection", "BestSentence", "BertMCD", "DAR", "GRAT")
+PARTS = {name: lambda make=make: {"method": make()} for name, make in METHODS.items() if name not in REFUSING} | {
     "several samples": lambda: {"sampler": lr.Reinforce("leave_one_out", 2), "terms": [lr.Agreement()]},
     "structured": lambda: {"sampler": lr.GaussianSparseMAP(learn_sigma=True), "sentence_weight": 0.5},
     "a rule": lambda: {"sampler": lr.RandomUnits()},
@@ -119,6 +120,13 @@ def test_other_parts_train_on_several_labels(name, table, encoder):
     trainer.fit(model, data)
     assert (model.predictor.head.weight != before).any(1).all()
     assert "val/task_f1_micro" in trainer.callback_metrics
+
+
+@pytest.mark.parametrize("name", REFUSING)
+def test_the_other_methods_refuse_several_labels(name, table, encoder):
+    data = lr.TableDataModule(str(table), encoder=encoder, task_type="multilabel", max_length=24)
+    with pytest.raises(lr.InputError, match=name):
+        lr.Rationalizer(data.task, encoder, method=METHODS[name]())
 
 
 def test_the_scores_are_scikit_learns():
