@@ -11,7 +11,7 @@ from torch import Tensor, nn
 
 from lightning_rationales.errors import require
 from lightning_rationales.methods.a2r import A2R
-from lightning_rationales.methods.base import Phase, Players, Splits
+from lightning_rationales.methods.base import Phase, Players, Splits, require_one_rationale
 from lightning_rationales.ranks import gather_objects
 from lightning_rationales.records import Batch, Step
 
@@ -32,6 +32,7 @@ class NoiseInjection(A2R):
         self.noise = noise
 
     def setup(self, model: Players) -> None:
+        require_one_rationale(self, model)
         require(
             model.explainer.encoder.reads_pieces and model.predictor.encoder.reads_pieces,
             "NoiseInjection replaces word pieces, so it needs backbones that read them, as Transformer and GRU do.",
