@@ -9,13 +9,15 @@ model:
   encoder: sentence-transformers/all-MiniLM-L6-v2
   backbone: [NGrams, Unitwise]
   shared_encoder: true
-  method: Convex
+  method:
+    class_path: Convex
+    init_args: {vote_weight: 1.0}
   sparsity: 0.4
   position_bias: true
   sampler: GumbelBernoulli
   objective:
     class_path: KLPrior
     init_args: {beta: 1.0}
-  head_lr: 3.0e-3
+  head_lr: 1.0e-3
 trainer:
   max_epochs: 1

@@ -20,6 +20,6 @@ model:
   objective:
     class_path: KLPrior
     init_args: {beta: 1.0}
-  head_lr: 3.0e-3
+  head_lr: 1.0e-3
 trainer:
   max_epochs: 1

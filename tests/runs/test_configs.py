@@ -11,7 +11,7 @@ import lightning_rationales as lr
 from lightning_rationales.experiments import configs
 from lightning_rationales.experiments.compare.plan import plan, read_comparison
 from lightning_rationales.experiments.setup import parse
-from tests.corpora import write_beer, write_reviews
+from tests.corpora import table_rows, write_beer, write_csv, write_reviews
 
 SHIPPED = configs.shipped()
 COMPARISONS = [name for name in SHIPPED if name.startswith("compare/")]
@@ -107,11 +107,22 @@ def test_every_shipped_comparison_plans_its_runs(name, encoder, reviews, tmp_pat
     task, flags = comparison.base[0].partition("_")[0], ["--data.source", str(reviews)]
     if task == "beer":
         flags = ["--data.source", str(write_beer(tmp_path)), "--data.aspect", "aroma", "--data.tuning_reviews", "2"]
+    elif task == "table":
+        flags = ["--data.source", str(write_csv(tmp_path / "rows.csv", table_rows()))]
     elif task != "movies":
-        labels = {"fever": lr.FeverDataModule, "multirc": lr.MultiRCDataModule}[task].labels
-        flags = ["--data.source", str(write_reviews(tmp_path, (4, 2, 2), dict.fromkeys(labels, "superb")))]
+        labels = getattr(lr, configs.read(SHIPPED[comparison.base[0]])["data"]["class_path"]).labels
+        flags = ["--data.source", str(write_reviews(tmp_path, (6, 3, 3), dict.fromkeys(labels, "superb")))]
     rows = plan(comparison, SHIPPED[name], [], [*flags, "--model.encoder", encoder], tmp_path / "out")
-    assert {row.variant for row in rows} >= {*comparison.variants, "random", "first", "last"}
+    rules = [] if comparison.rules == "none" else ["random", "first", "last"]
+    assert {row.variant for row in rows} == {*comparison.variants, *rules}
+
+
+def test_data_with_queries_is_also_compared_with_the_overlap_rule(encoder, tmp_path):
+    source = write_csv(tmp_path / "rows.csv", [row | {"query": f"Why {n}?"} for n, row in enumerate(table_rows())])
+    path, flags = Path("mine.yaml"), ["--data.source", str(source), "--model.encoder", encoder]
+    path.write_text("{base: [table_quick], variants: {Quick: null}}")
+    rule = plan(read_comparison(path), path, [], flags, tmp_path / "out")[-1]
+    assert (rule.variant, type(rule.jobs[0].setup.parts["sampler"])) == ("overlap", lr.OverlapUnits)
 
 
 def test_a_flag_that_changes_a_class_starts_it_afresh_wherever_it_stands():

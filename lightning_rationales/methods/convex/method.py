@@ -14,11 +14,8 @@ from lightning_rationales.methods.convex.linear import Linear, Matrix, matrix, s
 from lightning_rationales.methods.convex.search import Problem, fit_head
 from lightning_rationales.methods.convex.voting import VotingExplainer
 from lightning_rationales.ranks import gather_objects
-from lightning_rationales.records import Batch
+from lightning_rationales.records import Batch, Task
 
-_VOTE_WEIGHT = 2.0
-# The units that push a number furthest exaggerate it, and a model of the whole text cannot follow a query.
-_LOW_VOTE_WEIGHT = 0.5
 _SUPPORT_PENALTY = 30.0
 _MOST_UNITS = 100_000  # for the explainer's starting point
 _LOGIT_RANGE = 1e4
@@ -33,7 +30,7 @@ class Convex(Method):
 
     Args:
         vote_weight: The starting weight, in a unit's logit, of its support for the whole text's answer. It lets the
-            selection carry that answer. None means 2, or 0.5 for regression and for data with queries.
+            selection carry that answer. None means 2; 0.5 where queries vary; 0 for regression.
     """
 
     needs_explainer = False
@@ -60,8 +57,7 @@ class Convex(Method):
         if self._votes:
             encoder = model.explainer.encoder
             require(encoder.unit_size == encoder.reading_size, "Convex needs units and readings of the same features.")
-            default = _LOW_VOTE_WEIGHT if model.task.is_regression or model.task.queries_vary else _VOTE_WEIGHT
-            weight = default if self.vote_weight is None else float(self.vote_weight)
+            weight = _default_vote_weight(model.task) if self.vote_weight is None else float(self.vote_weight)
             model.explainer = VotingExplainer(model.explainer, model.target, weight)
 
     def phases(self, model: Any) -> list[Phase]:
@@ -104,6 +100,12 @@ class Convex(Method):
             self.shares.copy_(torch.from_numpy(solution.shares))
             heads.append(solution.head)
         Linear.side_by_side(heads).copy_to(model.predictor.head)
+
+
+def _default_vote_weight(task: Task) -> float:
+    if task.is_regression:
+        return 0.0  # the units that push a number furthest exaggerate it
+    return 0.5 if task.queries_vary else 2.0  # a model of the whole text cannot follow a query
 
 
 def _problems(
