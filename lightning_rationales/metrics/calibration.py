@@ -53,21 +53,24 @@ def coverage(confidences: np.ndarray, right: np.ndarray, least: float) -> tuple[
 
 
 def fit_temperature(probabilities: np.ndarray, true: Sequence[int]) -> float:
-    """The T for which `softmax(log(probabilities) / T)`, `[rows, classes]`, has the least cross-entropy.
+    """The T at which the top class of `softmax(log(probabilities) / T)` best foretells whether it is right.
+
+    `probabilities` is `[rows, classes]`. The loss is the cross-entropy of right against wrong. That of all the
+    classes would also reward ruling out the unlikely ones, and so stay too sure where two classes overlap.
 
     As in Platt's scaling, the targets keep the doubt that so many rows leave. Without it, a small
     validation split with no error would drive T to 0, and every confidence to 100%.
     """
     from scipy.optimize import minimize_scalar
-    from scipy.special import log_softmax
+    from scipy.special import log_softmax, logsumexp
 
-    rows, classes = probabilities.shape
-    logits = np.log(np.maximum(probabilities, 1e-300))
-    doubt = 1 / (rows + 2)
-    targets = np.full_like(logits, doubt / max(classes - 1, 1))
-    targets[np.arange(rows), true] = 1 - doubt
+    doubt = 1 / (len(probabilities) + 2)
+    targets = np.where(probabilities.argmax(1) == np.array(true), 1 - doubt, doubt)
+    logits = np.log(np.maximum(np.sort(probabilities, axis=1), 1e-300))  # the top class last
 
     def cross_entropy(log_temperature: float) -> float:
-        return float(-(targets * log_softmax(logits / np.exp(log_temperature), axis=1)).sum())
+        scaled = log_softmax(logits / np.exp(log_temperature), axis=1)
+        of_top, of_others = scaled[:, -1], logsumexp(scaled[:, :-1], axis=1)
+        return float(-(targets * of_top + (1 - targets) * of_others).sum())
 
     return float(np.exp(minimize_scalar(cross_entropy, bounds=np.log(_TEMPERATURES), method="bounded").x))
