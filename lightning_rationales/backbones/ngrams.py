@@ -12,7 +12,7 @@ from lightning_rationales.backbones.base import Backbone, BackboneSettings
 from lightning_rationales.backbones.memory import Memory
 from lightning_rationales.errors import require
 from lightning_rationales.lexical import encodable, tokens, unit_texts
-from lightning_rationales.ranks import gather_objects
+from lightning_rationales.ranks import gather_items
 from lightning_rationales.records import Batch, Task
 
 _HASHES = 2**31 - 1  # also marks an unused place in the vocabulary
@@ -75,7 +75,7 @@ class NGrams(Backbone):
                 documents.append(np.unique(self._hasher.transform(texts).indices))
             if len(documents) >= _VOCABULARY_DOCUMENTS:
                 break
-        documents = [document for share in gather_objects(documents) for document in share]
+        documents = gather_items(documents)
         hashes, frequencies = np.unique(np.concatenate(documents), return_counts=True)
         commonest = np.argsort(-frequencies, kind="stable")[: self.size]
         kept = np.sort(commonest[frequencies[commonest] >= _LEAST_DOCUMENTS])

@@ -44,7 +44,9 @@ def test_a_head_is_scikit_learns_logistic_regression(columns, monkeypatch):
     np.testing.assert_allclose(head([counts, dense]).softmax(-1), expected, atol=3e-3)
 
 
-def test_the_block_that_tells_the_label_gets_the_larger_share():
+@pytest.mark.parametrize("most_rows", [2500, 50], ids=["on all rows", "on a sample"])
+def test_the_block_that_tells_the_label_gets_the_larger_share(most_rows, monkeypatch):
+    monkeypatch.setattr(search, "MOST_ROWS_FOR_SPAN", most_rows)
     rng = np.random.default_rng(0)
     labels = rng.integers(3, size=90)
     noise, signal = rng.normal(size=(2, 90, 30)).astype(np.float32)

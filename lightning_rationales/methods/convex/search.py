@@ -2,21 +2,18 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import torch
-from scipy import linalg, sparse
 from torch import Tensor
 
-from lightning_rationales.methods.convex.linear import Linear, Loss, Matrix, solve, spread, zeros
+from lightning_rationales.methods.convex.features import MOST_ROWS_FOR_SPAN, Features
+from lightning_rationales.methods.convex.linear import Linear, Loss, Matrix, solve, zeros
 
 _PENALTIES = (3, 1, 0.3, 0.1, 0.03, 0.01, 0.003)  # on features whose spread is 1
 _EMPHASIS = 9  # how many times the variance of each other block the favoured one has
 _ENOUGH_VALIDATION_ROWS = 200
 _FOLDS = 3
-_MOST_ROWS_FOR_SPAN = 2500
-_JITTER = 1e-4
 
 Fold = tuple[np.ndarray, np.ndarray]  # the rows to fit on, and those held out
 
@@ -30,6 +27,23 @@ class Problem:
     outputs: int
     training_rows: int
 
+    @property
+    def rows(self) -> int:
+        return self.blocks[0].shape[0]
+
+    @property
+    def columns(self) -> int:
+        return sum(block.shape[1] for block in self.blocks)
+
+    def sampled(self, count: int) -> "Problem":
+        """The same problem on so many rows, evenly spaced. Up to a fifth of them are validation rows."""
+        held_out = min(self.rows - self.training_rows, count // 5)
+        fitted = min(self.training_rows, count - held_out)
+        training = np.linspace(0, self.training_rows - 1, fitted, dtype=int)
+        kept = np.append(training, np.linspace(self.training_rows, self.rows - 1, held_out, dtype=int))
+        blocks = [block[kept] for block in self.blocks]
+        return Problem(blocks, lambda outputs, rows: self.loss(outputs, kept[rows]), self.outputs, fitted)
+
     def loss_on(self, rows: np.ndarray) -> Callable[[Tensor], Tensor]:
         return lambda outputs: self.loss(outputs, rows)
 
@@ -38,22 +52,29 @@ class Problem:
 class Solution:
     head: Linear
     shares: np.ndarray  # of the variance, for each block
-    held_out_loss: float
 
 
 def fit_head(problem: Problem, shares: np.ndarray | None = None) -> Solution:
     """The best head. Given `shares`, only its penalty is chosen, and on the validation rows alone."""
-    features = _Features(problem.blocks)
+    features = Features(problem.blocks)
+    if problem.rows > MOST_ROWS_FOR_SPAN and problem.columns > MOST_ROWS_FOR_SPAN:
+        sample = problem.sampled(MOST_ROWS_FOR_SPAN)  # a search over all of a large table would take minutes
+        penalty, shares = _search(sample, Features(sample.blocks), shares)
+    else:
+        penalty, shares = _search(problem, features, shares)
     training = np.arange(problem.training_rows)
-    folds = list(_folds(training, problem.blocks[0].shape[0], cross_validate=shares is None))
-    trials = []
-    for candidate in _candidate_shares(len(problem.blocks)) if shares is None else [shares]:
-        loss, penalty = _best_penalty(problem, features.scaled(candidate), folds)
-        trials.append((loss, penalty, candidate))
-    loss, penalty, shares = min(trials, key=lambda trial: trial[0])
     blocks = [block[training] for block in features.scaled(shares)]
     head = solve(blocks, problem.loss_on(training), penalty, zeros(blocks, problem.outputs))
-    return Solution(features.unscaled(head, shares), shares, loss)
+    return Solution(features.unscaled(head, shares), shares)
+
+
+def _search(problem: Problem, features: Features, shares: np.ndarray | None) -> tuple[float, np.ndarray]:
+    """The penalty and the shares that have the least held-out loss."""
+    folds = list(_folds(np.arange(problem.training_rows), problem.rows, cross_validate=shares is None))
+    candidates = _candidate_shares(len(problem.blocks)) if shares is None else shares[None]
+    trials = [_best_penalty(problem, features.scaled(candidate), folds) for candidate in candidates]
+    best = trials.index(min(trials))
+    return trials[best][1], candidates[best]
 
 
 def _candidate_shares(blocks: int) -> np.ndarray:
@@ -87,46 +108,3 @@ def _best_penalty(problem: Problem, blocks: Sequence[Matrix], folds: Sequence[Fo
             break
         best = (loss, penalty)
     return best
-
-
-class _Features:
-    """The blocks at a spread of 1, as the solver is to see them.
-
-    An L2 solution lies in the span of the rows. So where the rows are few and the features many, the solver
-    gets the Cholesky factor of the rows' inner products: the same problem, many times smaller.
-    """
-
-    def __init__(self, blocks: Sequence[Matrix]) -> None:
-        self.spreads = np.array([spread(block) for block in blocks])
-        self.means = [0 if sparse.issparse(block) else block.mean(0) for block in blocks]
-        self.blocks = [block if sparse.issparse(block) else block - block.mean(0) for block in blocks]
-        rows, columns = blocks[0].shape[0], sum(block.shape[1] for block in blocks)
-        is_wide = rows < min(columns, _MOST_ROWS_FOR_SPAN)
-        self.products = [_inner_products(block) for block in self.blocks] if is_wide else []
-
-    def scaled(self, shares: np.ndarray) -> list[Matrix]:
-        scales = (np.sqrt(shares) / self.spreads).tolist()
-        if not self.products:
-            return [block * scale for block, scale in zip(self.blocks, scales, strict=True)]
-        products: Any = sum(block * scale**2 for block, scale in zip(self.products, scales, strict=True))
-        return [np.linalg.cholesky(products + _JITTER * np.eye(len(products))).astype(np.float32)]
-
-    def unscaled(self, head: Linear, shares: np.ndarray) -> Linear:
-        """The head for the original blocks that gives what `head` gives on the `scaled` ones."""
-        scales = (np.sqrt(shares) / self.spreads).tolist()
-        if self.products:
-            of_rows = linalg.solve_triangular(self.scaled(shares)[0].T, head.weight.numpy())
-            weights = [block.T @ of_rows * scale**2 for block, scale in zip(self.blocks, scales, strict=True)]
-        else:
-            parts = head.weight.split([block.shape[1] for block in self.blocks])
-            weights = [part.numpy() * scale for part, scale in zip(parts, scales, strict=True)]
-        shift = sum(
-            (np.reshape(mean, (-1, 1)) * weight).sum(0) for mean, weight in zip(self.means, weights, strict=True)
-        )
-        return Linear(torch.from_numpy(np.concatenate(weights)), head.bias - torch.from_numpy(shift).float())
-
-
-def _inner_products(block: Matrix) -> np.ndarray:
-    exact = block.astype(np.float64)
-    products = exact @ exact.T
-    return products.toarray() if sparse.issparse(products) else products
