@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 # One thread in each of two test processes: the test models are too small to gain from more.
-PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest -q -n 2
+PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest -q -n 2 --dist worksteal
 
 .PHONY: install demo test test-real lint
 

@@ -30,6 +30,12 @@ def _seeded_in_a_scratch_folder(tmp_path, monkeypatch):
     torch.manual_seed(0)
 
 
+@pytest.fixture(autouse=True)
+def _without_curves(monkeypatch):
+    """Drawing them is a third of a tiny run. Runs that fixtures share are made before this, and have them."""
+    monkeypatch.setattr("lightning_rationales.reports.run_page.curves_figure", lambda *_: None)
+
+
 @pytest.fixture(scope="session")
 def encoder_of(tmp_path_factory):
     return cache(lambda family: encoders.save(family, tmp_path_factory.mktemp(family)))
