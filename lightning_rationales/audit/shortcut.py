@@ -17,6 +17,7 @@ from lightning_rationales.records import Example, Prediction, Rationale, Task
 # People do not repeat four words in a row so often, unless they are boilerplate.
 _MUCH, _MUCH_IF_SHORT = 0.15, 0.5
 _SHORT = 4
+_LONGEST_TERM = 4  # one of several labels often stands for one term, which is then its evidence
 _FEWEST_DOCUMENTS = 5
 # It gives the label away if it is this many times commoner in the class's texts than in the others',
 # and if this share of the texts that have it are of the class.
@@ -78,7 +79,7 @@ def _shortcuts(task: Task, answered: Answered, phrases: Phrases) -> dict[str, tu
 def _is_in_much_of_its_class(task: Task, phrase: Phrase) -> bool:
     # A lone character counts half, since a script without spaces has about two to a word.
     length = sum(min(len(word) / 2, 1) for word in phrase.words if word[:1].isalnum())
-    if task.multilabel and length < _SHORT:  # such a label often stands for one term, which is then its evidence
+    if task.multilabel and length <= _LONGEST_TERM:
         return False
     much = _MUCH_IF_SHORT if length < _SHORT else _MUCH
     error = math.sqrt(much * (1 - much) / phrase.out_of)

@@ -25,7 +25,18 @@ class Predictor(nn.Module):
             ranking: `[rows, units]`; orders equal gates when they do not all fit.
             gradient_at_zero: Keep units with a gate of 0, unattended, for the gradient of that gate.
         """
-        examples = len(batch)
+        if self.rationales == 1:
+            return self._output(batch, mask, ranking, gradient_at_zero)
+        # One rationale at a time, so that memory does not grow with their number.
+        shape = (len(batch), self.rationales, -1)
+        outputs = []
+        for own in range(self.rationales):
+            own_mask = mask.unflatten(0, shape)[:, own].flatten(0, 1)
+            own_ranking = ranking.unflatten(0, shape)[:, own].flatten(0, 1)
+            outputs.append(self._output(batch, own_mask, own_ranking, gradient_at_zero)[:, own].view(len(batch), -1))
+        return torch.stack(outputs, dim=1).view(-1, 1)
+
+    def _output(self, batch: Batch, mask: Tensor, ranking: Tensor, gradient_at_zero: bool) -> Tensor:
         batch = batch.repeat(len(mask) // len(batch))
         readable = self.encoder.readable(batch, mask, ranking)
         keeps_closed = gradient_at_zero and mask.requires_grad
@@ -33,7 +44,4 @@ class Predictor(nn.Module):
         reading = self.encoder.read(batch, mask * needed, needed)
         with torch.autocast(reading.device.type, enabled=False):
             output = self.head(reading.to(self.head.weight.dtype))
-        if self.rationales > 1:
-            rationale = torch.arange(len(output), device=output.device) * examples * self.rationales // len(output)
-            output = output.gather(1, rationale[:, None] % self.rationales)
         return output.to(torch.promote_types(output.dtype, torch.float32))
