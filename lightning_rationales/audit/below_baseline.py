@@ -11,9 +11,12 @@ from lightning_rationales.reports.glossary import RULES
 # "Clearly" means that the paired 95% interval of the gap excludes 0, and that the gap is this share of the linear
 # model's score. A large test split can prove a gap that is too small to care about.
 _LEAST_GAP = 0.02
+_FEWEST_ROWS = 10  # resamples of fewer understate the doubt
 
 
 def check(evidence: Evidence) -> Iterator[Finding]:
+    if len(evidence.judged) < _FEWEST_ROWS:
+        return
     for fault in (_below_linear(evidence), _below_a_rule(evidence)):
         if fault:
             yield Finding("below_baseline", fault)

@@ -20,7 +20,7 @@ Answered = Sequence[tuple[Example, Prediction]]
 Predict = Callable[[Sequence[Example]], list[Prediction]]
 _MOST_WORDS = 1_500_000  # about what can be checked in the tenth of a minute that the checks may take
 _MOST_CLASSES = 8  # the linear model's time grows with the classes, so more than these get fewer words
-_WORDS_A_ROW = 50  # what fetching a row costs, however short it is
+_WORDS_A_ROW = 150  # what a row costs, however short it is
 
 
 @dataclass

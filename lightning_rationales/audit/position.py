@@ -39,7 +39,7 @@ def check(evidence: Evidence) -> Iterator[Finding]:
             return
     share = max(_share_guessed(choices, places) for places in _PLACES)
     if _above(chance, share) > _MOST:
-        fact = f"Position alone tells {share:.0%} of the selected {unit}s, where chance gives {chance:.0%}."
+        fact = f"Position alone predicts {share:.0%} of the selected {unit}s, where chance gives {chance:.0%}."
         yield Finding("position", f"{fact} {_ADVICE}")
 
 

@@ -43,7 +43,7 @@ def model_in_words(config: Config, task: Task) -> str:
     model, unit = config["model"], task.reading.unit
     names = [_class_name(model[role]) for role in ("method", "sampler", "objective") if model.get(role)]
     amount = model["budget"] or f"{100 * model['sparsity']:.3g}%"
-    aim = "" if "FullText" in names else f", and answers from {amount} of the {unit}s"
+    aim = "" if {"FullText", "GoldRationale"} & set(names) else f", and answers from {amount} of the {unit}s"
     method = ", ".join(name for name in names if name != "Joint")
     return f"{method} on {encoder_in_words(config)}. It reads {_WINDOWS[task.reading.window]}{aim}."
 
@@ -54,6 +54,8 @@ def checkpoint_in_words(facts: Mapping[str, Any], curves: Sequence[Mapping[str, 
     if not (monitor and checked):
         checkpoint = facts.get("checkpoint")
         return f"The checkpoint is {Path(checkpoint).name}." if checkpoint else "No checkpoint is on record."
+    if len(checked) == 1:
+        return f"The checkpoint is that of epoch {checked[0]['epoch']:.0f}, the only one that was validated."
     best = (min if lower_is_better(monitor) else max)(checked, key=lambda row: row[monitor])
     name, _ = in_words(monitor.removeprefix("val/"))
     return (

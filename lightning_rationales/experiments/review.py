@@ -7,12 +7,8 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-import torch
-
 from lightning_rationales.audit.evidence import Answered, Evidence, Sample
 from lightning_rationales.audit.findings import Finding, for_export
-from lightning_rationales.data.batching import collate, evaluation_batches
 from lightning_rationales.data.encoding import encode
 from lightning_rationales.data.modules.base import RationaleDataModule
 from lightning_rationales.errors import InputError
@@ -22,6 +18,7 @@ from lightning_rationales.experiments.folder import RunFolder
 from lightning_rationales.experiments.naming import checkpoint_in_words, data_in_words, model_in_words
 from lightning_rationales.experiments.results import read_answered
 from lightning_rationales.files import read_text, write_json
+from lightning_rationales.inference.explaining import Explaining
 from lightning_rationales.models.rationalizer import Rationalizer
 from lightning_rationales.records import Example, Prediction
 from lightning_rationales.reports.data import data_in_brief
@@ -55,12 +52,7 @@ def gather_evidence(
 
 def _predict(model: Rationalizer, data: RationaleDataModule, examples: Sequence[Example]) -> list[Prediction]:
     rows = [encode(example, data.vocabulary, model.task.reading) for example in examples]
-    predictions: dict[int, Prediction] = {}
-    for indices in evaluation_batches(np.array([len(row) for row in rows]), data.eval_batch_size):
-        batch = collate([rows[index] for index in indices], model.task.labels, indices).to(model.device)
-        with torch.inference_mode():
-            predictions.update(zip(indices, model.predict(batch), strict=True))
-    return [predictions[index] for index in range(len(rows))]
+    return Explaining(model, data.vocabulary, batch_size=data.eval_batch_size).predictions(rows)
 
 
 def stored_answers(folder: RunFolder, data: RationaleDataModule) -> dict[str, Answered]:

@@ -110,7 +110,9 @@ def test_the_linear_model_reads_chinese(clean):
 def test_few_test_rows_or_none_are_a_small_test():
     assert found(documents((120, 30, 12))).keys() == {"small_test"}
     assert "validation rows" in found(documents((120, 30, 0)))["small_test"]
-    assert "1 test row," in found(documents((2, 1, 1)))["small_test"]
+    of_one_error = found(documents((120, 30, 1)), lambda d: replace(honest(d), label="good"))
+    assert of_one_error.keys() == {"small_test"}
+    assert "1 test row," in of_one_error["small_test"]
 
 
 def test_selecting_by_place_is_found(clean):
@@ -120,7 +122,7 @@ def test_selecting_by_place_is_found(clean):
         return [0, rng.randint(1, 4)] if rng.random() < 0.9 else rng.sample(range(1, 5), 2)
 
     assert "The first sentence is selected in" in found(clean, selecting(mostly_the_first))["position"]
-    assert "Position alone tells 100%" in found(clean, selecting(lambda d: [2]))["position"]
+    assert "Position alone predicts 100%" in found(clean, selecting(lambda d: [2]))["position"]
     assert "position" not in found(clean, selecting(lambda d: rng.sample(range(5), 2)))
 
 

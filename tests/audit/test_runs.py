@@ -41,6 +41,18 @@ def test_five_rows_are_a_small_test_in_the_file_the_terminal_and_the_report(cli,
     assert message in Path("run/report.html").read_text(encoding="utf-8")
 
 
+def test_terminal_escapes_in_texts_and_labels_are_inert_in_every_output(cli, encoder):
+    escape = "\x1b[2J\x9b"
+    rows = [{"text": f"{escape}{row['text']}", "label": f"{escape}{row['label']}"} for row in table_rows()]
+    source = write_csv(Path("escapes.csv"), rows)
+    outputs = [*cli(*table_run(encoder, source, "run")), *cli("audit", "run")]
+    for style in ("terminal", "csv", "html", "jsonl"):
+        outputs.append(cli("explain", "run", source, "--format", style).out)
+        assert "2J" in outputs[-1]
+    outputs += [Path("run", name).read_text(encoding="utf-8") for name in ("report.html", "findings.json")]
+    assert [number for number, text in enumerate(outputs) if {"\x1b", "\x9b"} & set(text)] == []
+
+
 def test_the_model_carries_the_runs_scores_and_findings_but_none_of_its_text(leaning_run):
     findings, model = read_json(leaning_run / "findings.json"), lr.load(leaning_run)
     assert any('"Sent by our desk."' in finding["message"] for finding in findings)
