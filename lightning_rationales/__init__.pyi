@@ -20,6 +20,8 @@ from .data.modules.eraser import MultiRCDataModule as MultiRCDataModule
 from .data.modules.table import TableDataModule as TableDataModule
 from .data.text import segment as segment
 from .errors import InputError as InputError
+from .estimators import RationaleClassifier as RationaleClassifier
+from .estimators import RationaleRegressor as RationaleRegressor
 from .experiments.fitting import fit as fit
 from .inference import Explanation as Explanation
 from .inference import TrainedModel as TrainedModel

@@ -8,6 +8,8 @@ from typing import TYPE_CHECKING, Any, Literal, Self
 
 import numpy as np
 
+from lightning_rationales.errors import require
+
 if TYPE_CHECKING:
     import torch
     from torch import Tensor
@@ -132,6 +134,22 @@ class Task:
         if self.multilabel:
             return "val/task_f1_micro"
         return "val/task_f1_macro" if self.balance_classes else "val/task_f1"
+
+    def after(self, earlier: Task) -> Task:
+        """This task for a model that goes on from one of `earlier`, whose weights must keep their meaning."""
+        require(
+            (self.is_regression, self.multilabel) == (earlier.is_regression, earlier.multilabel),
+            "The earlier model and this data differ in their task_type: one class, a number, or several labels.",
+        )
+        task = self
+        if earlier.queries_vary and self.has_queries:  # a few rows may happen to share theirs
+            task = replace(task, default_query=earlier.default_query)
+        if self.is_regression:
+            ends = (*self.target_range, *earlier.target_range)
+            return replace(task, target_range=(min(ends), max(ends)), constant=earlier.constant)
+        counts = dict.fromkeys(earlier.labels, 0) | dict(zip(self.labels, self.label_counts, strict=True))
+        labels = self.labels if len(self.labels) == len(counts) else tuple(counts)
+        return replace(task, labels=labels, label_counts=tuple(counts[label] for label in labels))
 
     @classmethod
     def from_dict(cls, saved: dict[str, Any]) -> Task:

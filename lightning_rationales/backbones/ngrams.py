@@ -34,7 +34,7 @@ class NGrams(Backbone):
         size: The most n-grams in the vocabulary.
     """
 
-    known: Tensor  # [size]: the vocabulary's hashes, rising
+    known: Tensor  # [size]: the vocabulary's hashes
     idf: Tensor  # [size]
     needs_encoder = False
     reads_pieces = False
@@ -59,14 +59,16 @@ class NGrams(Backbone):
         self.register_buffer("known", torch.full((self.size,), _HASHES))
         self.register_buffer("idf", torch.zeros(self.size))
         self._counted = Memory()
-        self.register_load_state_dict_post_hook(_forget_counts)
+        self._may_grow = False
+        self._forget()
+        self.register_load_state_dict_post_hook(NGrams._forget)
 
     @property
     def dense_size(self) -> int:
         return 0
 
     def prepare(self, batches: Iterable[Batch]) -> None:
-        if self.idf.any():  # the weights that were loaded belong to this vocabulary
+        if self.idf.any() and not self._may_grow:  # the weights that were loaded belong to this vocabulary
             return
         documents: list[np.ndarray] = []
         for batch in batches:
@@ -77,11 +79,35 @@ class NGrams(Backbone):
                 break
         documents = gather_items(documents)
         hashes, frequencies = np.unique(np.concatenate(documents), return_counts=True)
-        commonest = np.argsort(-frequencies, kind="stable")[: self.size]
-        kept = np.sort(commonest[frequencies[commonest] >= _LEAST_DOCUMENTS])
-        self.known[: len(kept)] = torch.from_numpy(hashes[kept])
-        self.idf[: len(kept)] = torch.from_numpy(1 + np.log((1 + len(documents)) / (1 + frequencies[kept])))
+        is_common = frequencies >= _LEAST_DOCUMENTS
+        idf = 1 + np.log((1 + len(documents)) / (1 + frequencies[is_common]))
+        self._admit(hashes[is_common], idf.astype(np.float32))
+        self._may_grow = False
+        self._forget()
+
+    def _admit(self, hashes: np.ndarray, idf: np.ndarray) -> None:
+        """Keep the commonest of the known n-grams and these. A known one keeps its place, which weights refer to.
+
+        When there is no room, a new one takes the place of one of the rarest, whose weights are the smallest.
+        """
+        known, known_idf = self.known.cpu().numpy().copy(), self.idf.cpu().numpy().copy()
+        is_new = ~np.isin(hashes, known)
+        rarity = np.concatenate([np.where(known == _HASHES, np.inf, known_idf), idf[is_new]])
+        by_rarity = np.argsort(rarity, kind="stable")
+        commonest, rest = by_rarity[: self.size], by_rarity[self.size :]
+        admitted = np.sort(commonest[commonest >= self.size]) - self.size
+        freed = np.sort(rest[rest < self.size])
+        known[freed], known_idf[freed] = hashes[is_new][admitted], idf[is_new][admitted]
+        self.known.copy_(torch.from_numpy(known))
+        self.idf.copy_(torch.from_numpy(known_idf))
+
+    def on_init_from(self, model: Any, may_start_afresh: bool) -> None:
+        self._may_grow = True
+
+    def _forget(self, *_: object) -> None:
+        """Drop what was derived from the vocabulary."""
         self._counted.clear()
+        self._order: np.ndarray | None = None
 
     def units(self, batch: Batch) -> Tensor:
         return self.unit_blocks(batch)[0].to_dense()
@@ -120,8 +146,11 @@ class NGrams(Backbone):
             return self._counted[key]
         found = self._hasher.transform(texts).tocoo()
         known = self.known.cpu().numpy()
-        columns = np.searchsorted(known, found.col).clip(max=self.size - 1)
+        if self._order is None:
+            self._order = np.argsort(known)
+        columns = self._order[np.searchsorted(known, found.col, sorter=self._order).clip(max=self.size - 1)]
         entries = np.stack([found.row, columns, found.data])[:, known[columns] == found.col].astype(np.int32)
+        entries = entries[:, np.argsort(entries[0] * np.int64(self.size) + entries[1], kind="stable")]
         self._counted.keep(key, entries)
         return entries
 
@@ -139,10 +168,6 @@ class NGrams(Backbone):
             norm=None,
             **(words if self.analyzer == "word" else {"analyzer": "char_wb"}),
         )
-
-
-def _forget_counts(backbone: NGrams, _: object) -> None:
-    backbone._counted.clear()
 
 
 def _lowered(text: str) -> str:

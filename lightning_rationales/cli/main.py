@@ -73,7 +73,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     command = _parser().parse_args(arguments[:1] or ["--help"]).command
     _let_output_hold_any_text()
     log = logging.getLogger("lightning_rationales")
-    handler = _Messages()
+    handler, level = _Messages(), log.level
     log.addHandler(handler)
     log.setLevel(logging.INFO)
     try:
@@ -94,3 +94,4 @@ def main(arguments: Sequence[str] | None = None) -> int:
         return 1
     finally:
         log.removeHandler(handler)
+        log.setLevel(level)

@@ -28,6 +28,7 @@ def fit(
     patience: int = 3,
     wandb: WandbSettings | Mapping[str, Any] | None = None,
     ckpt_path: str | Path | None = None,
+    init_from: str | Path | TrainedModel | None = None,
     config: Config | None = None,
     **trainer_settings: Any,
 ) -> TrainedModel:
@@ -41,6 +42,8 @@ def fit(
         patience: Stop after so many validations without a better score.
         wandb: Settings for Weights & Biases, such as `{"project": "rationales"}`.
         ckpt_path: A checkpoint to resume from.
+        init_from: An earlier model, or its run's or its own folder, to go on from: its weights, its classes
+            and its split, with a fresh optimiser. Use the model that is returned: `model` may be left as it was.
         config: What to record as the run's config. None describes the arguments.
         trainer_settings: Arguments of Lightning's `Trainer`, such as `max_epochs`.
     """
@@ -48,10 +51,12 @@ def fit(
     require(model.task.labels == data.task.labels, "The model was made for other labels: give it this data's `task`.")
     check_size(model.sampler, model.settings, data.most_units, sampling=True)
     tracking = wandb if isinstance(wandb, WandbSettings) else WandbSettings(**wandb or {})
-    options = RunOptions(monitor, patience, tracking, Path(ckpt_path).expanduser() if ckpt_path else None)
+    options = RunOptions(monitor, patience, tracking, Path(ckpt_path).expanduser() if ckpt_path else None, init_from)
     trainer_settings = TRAINER_DEFAULTS | trainer_settings
     if config is None:
-        others = {"monitor": monitor, "patience": patience, "wandb": asdict(tracking)}
+        others: dict[str, Any] = {"monitor": monitor, "patience": patience, "wandb": asdict(tracking)}
+        if isinstance(init_from, str | Path):
+            others["init_from"] = str(Path(init_from).resolve()) if Path(init_from).exists() else init_from
         config = config_of(model, data, others, trainer_settings)
     with ExitStack() as stack:
         if run_dir is None:

@@ -24,6 +24,7 @@ def run_parser(command: str) -> LightningArgumentParser:
     add("--seed_everything", type=bool | int, default=1, help="The run's seed. True draws one, and False sets none.")
     add("--run_dir", type=str | None, help="The run's folder. None means runs/<config name>/<time>.")
     add("--ckpt_path", type=str | None, help="A checkpoint to evaluate, or to resume from.")
+    add("--init_from", type=str | None, help="A run or model to go on from: its weights and split, a fresh optimiser.")
     add("--monitor", type=str | None, help="The validation score that picks the best epoch. None: the task's.")
     add("--patience", type=int, default=3, help="Stop after so many validations without a better score.")
     parser.add_subclass_arguments(RationaleDataModule, "data", skip={"encoder"})

@@ -13,6 +13,7 @@ from lightning_rationales.data.eraser import EraserFolder, holds_eraser
 from lightning_rationales.data.results import SizeOf, read_results
 from lightning_rationales.data.sources import as_folder
 from lightning_rationales.errors import InputError, require
+from lightning_rationales.experiments.folder import RunFolder
 from lightning_rationales.files import read_json_lines
 from lightning_rationales.metrics.counts import total
 from lightning_rationales.metrics.scoring import count, eraser_scores
@@ -121,7 +122,10 @@ def _truth(data: Path, split: str, first: dict[str, Any]) -> tuple[list[Annotati
     if data.suffix in (".yaml", ".yml"):
         from lightning_rationales.experiments.setup import parse
 
-        examples = list(parse("score", ["--config", str(data)]).data().examples(split))
+        module = parse("score", ["--config", str(data)]).data()
+        if data.name == "config.yaml" and (record := RunFolder(data.parent).read_split()):
+            module.keep_split(record)
+        examples = list(module.examples(split))
     else:
         folder = as_folder(data, lambda path: holds_eraser(path) or holds_beer(path), "ERASER or Beer data")
         if holds_eraser(folder):

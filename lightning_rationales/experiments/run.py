@@ -4,6 +4,7 @@ import logging
 import time
 from contextlib import ExitStack
 from dataclasses import asdict, dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -15,9 +16,11 @@ from lightning_rationales.errors import require
 from lightning_rationales.experiments import callbacks, tracking
 from lightning_rationales.experiments.configs import Config
 from lightning_rationales.experiments.curves import CurveLogger
+from lightning_rationales.experiments.earlier import Earlier
 from lightning_rationales.experiments.environment import describe_environment
 from lightning_rationales.experiments.finishing import Finished, finish, trained_model
 from lightning_rationales.experiments.folder import RunFolder
+from lightning_rationales.experiments.rates import WatchRates
 from lightning_rationales.experiments.splits import say_what_is_scored
 from lightning_rationales.experiments.starting import Start, find_start
 from lightning_rationales.experiments.termination import StopOnSigterm
@@ -41,6 +44,7 @@ class RunOptions:
     patience: int = 3
     wandb: tracking.WandbSettings = field(default_factory=tracking.WandbSettings)
     ckpt_path: Path | None = None
+    init_from: str | Path | TrainedModel | None = None
 
     def __post_init__(self) -> None:
         require(self.patience >= 1, f"patience must be 1 or more, got {self.patience}.")
@@ -64,8 +68,15 @@ class Run:
     options: RunOptions
     trainer_settings: dict[str, Any]
 
+    @cached_property
+    def _earlier(self) -> Earlier | None:
+        source = self.options.init_from
+        return Earlier.of(source, self.data) if source is not None and self.command == "fit" else None
+
     @quiet_lightning()
     def check(self) -> Start:
+        if self._earlier is not None:
+            self._earlier.prepare(self.data)
         start = find_start(self.command, self.folder, self.options.ckpt_path, self.config, self.data)
         for split in {"fit": ("train", "val"), "validate": ("val",)}.get(self.command, ("test",)):
             self.data.split(split)
@@ -88,6 +99,8 @@ class Run:
                 trainer.loggers.append(WandbLogger(experiment=tracker))
             checkpoint = start.checkpoint
             if self.command == "fit":
+                if self._earlier is not None:  # also under a checkpoint, which then replaces the weights
+                    model = self._earlier.start(model, self.data)
                 trainer.fit(model, self.data, ckpt_path=checkpoint, weights_only=True)
                 checkpoint = _best_checkpoint(trainer) or checkpoint
                 _warn_if_unfinished(model)
@@ -114,6 +127,8 @@ class Run:
             stop = callbacks.StopEarly(epochs.monitor, self.options.patience, mode)
             ours += [callbacks.ValidateAtMaxSteps(), callbacks.Calibrate(), epochs, stop]
             ours += [callbacks.BestCheckpoint(folder, epochs.monitor, mode), callbacks.LastCheckpoint(folder)]
+            if start.checkpoint is not None:
+                ours.append(WatchRates(start.checkpoint))
             if (settings.get("max_epochs") or 0) > 0:
                 settings["max_epochs"] += model.method.preliminary_epochs
             limit = settings.get("max_epochs")

@@ -6,6 +6,7 @@ import re
 import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -65,7 +66,15 @@ class Setup:
 def parse(command: str, arguments: Sequence[str]) -> Setup:
     names, flags = split_arguments(arguments)
     paths = [configs.find(name) for name in names]
+    if not any(configs.is_recipe(configs.read(path)) for path in paths):
+        paths = _config_to_go_on_with(flags) + paths
     return resolve(command, configs.stack(configs.read_in_order(paths)), flags, _run_name(paths))
+
+
+def _config_to_go_on_with(flags: Sequence[str]) -> list[Path]:
+    """That of the run that `--init_from` names, if it names one."""
+    named = [Path(value).expanduser() for flag, value in pairwise(flags) if flag == "--init_from"]
+    return [RunFolder(run).config for run in named[-1:] if RunFolder(run).config.is_file()]
 
 
 def split_arguments(arguments: Sequence[str]) -> tuple[list[str], list[str]]:
@@ -102,7 +111,7 @@ def resolve(command: str, stacked: Config, flags: Sequence[str], name: str) -> S
     except jsonargparse.ArgumentError as error:
         raise InputError(shortened(str(error))) from None
     require(parsed.model.sampler, "model.sampler cannot be null. For a plain classifier, use FullText.")
-    for key in ("model.encoder", "data.init_args.source"):
+    for key in ("model.encoder", "data.init_args.source", "init_from"):
         if isinstance(parsed.get(key), str) and (path := Path(parsed[key]).expanduser()).exists():
             parsed[key] = str(path.resolve())  # so that the config works from any folder
     if parsed.seed_everything is not False:
@@ -110,13 +119,15 @@ def resolve(command: str, stacked: Config, flags: Sequence[str], name: str) -> S
         parsed.seed_everything = seed_everything(chosen, workers=True, verbose=False)
     config = json.loads(parser.dump(parsed, format="json", skip_unset=False))
     del config["run_dir"], config["ckpt_path"]
+    if config["init_from"] is None:
+        del config["init_from"]
 
     if parsed.get("data"):
         parsed["data.init_args.encoder"] = parsed.model.encoder
     built = _instantiate(parser, parsed)
     model = dict(vars(built.model))
     parts = {role: model.pop(role) for role in _PARTS}
-    options = RunOptions(built.monitor, built.patience, built.wandb, _path(built.ckpt_path))
+    options = RunOptions(built.monitor, built.patience, built.wandb, _path(built.ckpt_path), built.init_from)
     trainer = dict(vars(built.trainer))
     return Setup(name, _path(built.run_dir), options, Settings(**model), parts, trainer, config, built.get("data"))
 

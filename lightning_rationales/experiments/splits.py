@@ -17,8 +17,7 @@ log = logging.getLogger(__name__)
 
 def keep_split_of(run: RunFolder, data: RationaleDataModule) -> None:
     """Make the data keep to the split that the run was trained on, or refuse if that cannot be known."""
-    record = run.read_split() or _split_from_source(run, data)
-    if record:
+    if record := split_of(run, data):
         data.keep_split(record)
         return
     require(
@@ -27,6 +26,10 @@ def keep_split_of(run: RunFolder, data: RationaleDataModule) -> None:
         "Split afresh, its training rows would be among the test rows. Put the table back as it was, or score "
         f"rows that are new with: lr-cli evaluate {run.path} FILE",
     )
+
+
+def split_of(run: RunFolder, data: RationaleDataModule) -> dict[str, Any] | None:
+    return run.read_split() or _split_from_source(run, data)
 
 
 def _split_from_source(run: RunFolder, data: RationaleDataModule) -> dict[str, Any] | None:

@@ -63,11 +63,15 @@ def split_record_of(model_folder: Path) -> dict[str, Any] | None:
     return _of_run(model_folder, "split.json") or None
 
 
-def _of_run(model_folder: Path, name: str) -> dict[str, Any]:
-    """A file of the run that the model is still in, if it is in one."""
+def run_of(model_folder: Path) -> Path | None:
+    """The folder of the run that the model is still in, if it is in one."""
     folder = model_folder.resolve()
-    path = folder.parent / name
-    if folder.name != "model" or not path.is_file() or not (folder.parent / "environment.json").is_file():
+    return folder.parent if folder.name == "model" and (folder.parent / "environment.json").is_file() else None
+
+
+def _of_run(model_folder: Path, name: str) -> dict[str, Any]:
+    run = run_of(model_folder)
+    if run is None or not (path := run / name).is_file():
         return {}
     try:
         found = (json.loads if path.suffix == ".json" else yaml.safe_load)(read_text(path))

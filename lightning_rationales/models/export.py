@@ -2,12 +2,14 @@
 
 import copy
 import json
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
-from safetensors import SafetensorError
-from safetensors.torch import load_model, save_model
+from safetensors import SafetensorError, safe_open
+from safetensors.torch import load_file, load_model, save_model
 from tokenizers import Tokenizer
-from torch import nn
+from torch import Tensor, nn
 
 from lightning_rationales import parts
 from lightning_rationales.errors import InputError, require
@@ -15,6 +17,7 @@ from lightning_rationales.files import atomic, file_sha256, read_text, write_jso
 from lightning_rationales.methods.joint import Joint
 from lightning_rationales.models.description import Description, for_prediction, migrated, named_parts
 from lightning_rationales.models.rationalizer import Rationalizer
+from lightning_rationales.records import Task
 
 DESCRIPTION, WEIGHTS, TOKENIZER = "rationalizer.json", "model.safetensors", "tokenizer.json"
 CARD = "README.md"
@@ -44,21 +47,50 @@ def write_export(
 
 
 def read_export(folder: Path, trust_code: bool) -> tuple[Rationalizer, Tokenizer, Description]:
-    for name in (DESCRIPTION, WEIGHTS, TOKENIZER):
-        require((folder / name).is_file(), f"{folder} is not an exported model: it has no {name}.")
-    try:
-        description = migrated(json.loads(read_text(folder / DESCRIPTION)), f"The model {folder}")
-        _check_files(folder, description.get("sha256", {}))
+    with _refusing_damage(folder):
+        description = _read_description(folder)
         needed = for_prediction(description)
         if not trust_code:
             _require_built_in(folder, needed)
         model = Rationalizer.from_description(needed)
-    except (json.JSONDecodeError, KeyError, TypeError, AttributeError) as error:
-        raise InputError(f"{folder / DESCRIPTION} is damaged ({type(error).__name__}: {error}).") from None
     model.method = Joint()  # it has set the players up, and its own are not in the file
     _load_weights(model, folder / WEIGHTS)
+    return model.eval(), _read_tokenizer(folder), description
+
+
+def read_weights(folder: Path) -> tuple[Description, Tokenizer, dict[str, Tensor]]:
+    """An exported model without building it, so that nothing is imported."""
+    with _refusing_damage(folder):
+        description = _read_description(folder)
+        Task.from_dict(description["task"])
     try:
-        return model.eval(), Tokenizer.from_file(str(folder / TOKENIZER)), description
+        with safe_open(folder / WEIGHTS, "pt") as file:
+            weights, aliases = load_file(folder / WEIGHTS), file.metadata() or {}
+    except SafetensorError as error:
+        raise InputError(f"{folder / WEIGHTS} is damaged: {str(error)[:200]}") from None
+    shared = {name: weights[kept] for name, kept in aliases.items() if kept in weights}  # they are stored once
+    return description, _read_tokenizer(folder), weights | shared
+
+
+@contextmanager
+def _refusing_damage(folder: Path) -> Iterator[None]:
+    try:
+        yield
+    except (json.JSONDecodeError, KeyError, TypeError, AttributeError) as error:
+        raise InputError(f"{folder / DESCRIPTION} is damaged ({type(error).__name__}: {error}).") from None
+
+
+def _read_description(folder: Path) -> Description:
+    for name in (DESCRIPTION, WEIGHTS, TOKENIZER):
+        require((folder / name).is_file(), f"{folder} is not an exported model: it has no {name}.")
+    description = migrated(json.loads(read_text(folder / DESCRIPTION)), f"The model {folder}")
+    _check_files(folder, description.get("sha256", {}))
+    return description
+
+
+def _read_tokenizer(folder: Path) -> Tokenizer:
+    try:
+        return Tokenizer.from_file(str(folder / TOKENIZER))
     except Exception as error:  # tokenizers raises nothing more specific
         raise InputError(f"{folder / TOKENIZER} is damaged: {error}") from None
 

@@ -55,7 +55,7 @@ def optimizer_for(model: "Rationalizer") -> Any:
     # Lightning cannot clip gradients for a fused optimiser under mixed precision.
     is_mixed = model._trainer is not None and "mixed" in model.trainer.precision
     fused = model.device.type in ("cpu", "cuda") and not is_mixed
-    optimizer = torch.optim.AdamW(_parameter_groups(model), weight_decay=model.settings.weight_decay, fused=fused)
+    optimizer = torch.optim.AdamW(parameter_groups(model), weight_decay=model.settings.weight_decay, fused=fused)
     if model.settings.lr_schedule == "constant":
         return optimizer
     schedule: dict[str, Any] = {"scheduler": _linear_schedule(optimizer, model)}
@@ -81,7 +81,7 @@ def scaled_rates(model: "Rationalizer") -> Iterator[None]:
             group["lr"] = rate
 
 
-def _parameter_groups(model: "Rationalizer") -> list[dict[str, Any]]:
+def parameter_groups(model: "Rationalizer") -> list[dict[str, Any]]:
     """Every trainable weight once, at the rate of the first part that holds it."""
     rates = model.settings
     further_explainers = [player for player in model.method.modules() if isinstance(player, Explainer)]

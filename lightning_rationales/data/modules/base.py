@@ -5,7 +5,7 @@ import json
 import math
 import os
 from collections.abc import Iterator, Mapping
-from dataclasses import KW_ONLY, dataclass, fields
+from dataclasses import KW_ONLY, asdict, dataclass, fields
 from functools import cached_property
 from pathlib import Path
 from typing import Any, ClassVar, get_args
@@ -71,6 +71,8 @@ class RationaleDataModule(LightningDataModule):
 
     balance_classes: ClassVar[bool] = False
     _earlier_split = None
+    _earlier_task = None
+    _encoded_folder = None
 
     def __post_init__(self) -> None:
         super().__init__()
@@ -112,12 +114,22 @@ class RationaleDataModule(LightningDataModule):
 
     def split_record(self) -> dict[str, Any]:
         """Which rows are in which split, as hashes in plain data. `keep_split` takes it."""
-        return read_split_record(self._folder) | {"cache_key": self._folder.name}
+        record = read_split_record(self._folder) | {"cache_key": self._folder.name}
+        return record | ({"earlier_task": asdict(self._earlier_task)} if self._earlier_task else {})
 
     def keep_split(self, record: Mapping[str, Any]) -> None:
         """Leave the rows of an earlier `split_record` where they were, and hold out nothing that it trained on."""
         SplitKeeper(record)  # refuses a damaged one
         self._earlier_split = dict(record)
+        self.keep_task(Task.from_dict(record["earlier_task"]) if "earlier_task" in record else None)
+
+    def encode_into(self, folder: Path) -> None:
+        """Keep the encoded examples here, and not in the cache."""
+        self._encoded_folder = folder
+
+    def keep_task(self, earlier: Task | None) -> None:
+        """Make `task` one that a model of the earlier task can go on to: with its classes, or on its scale."""
+        self._earlier_task = earlier
         for name in ("_folder", "summary", "task", "most_units"):
             vars(self).pop(name, None)
 
@@ -129,7 +141,9 @@ class RationaleDataModule(LightningDataModule):
             self._earlier_split = None  # these data and settings made it
         if self._earlier_split:
             key = _key(key, self._earlier_split)
-        return cached_folder(cache_root() / "encoded" / key, self._encode)
+        if self._earlier_task:
+            key = _key(key, asdict(self._earlier_task))
+        return cached_folder((self._encoded_folder or cache_root() / "encoded") / key, self._encode)
 
     def _encode(self, folder: Path) -> None:
         corpus = self.read()
@@ -148,8 +162,11 @@ class RationaleDataModule(LightningDataModule):
         require(summary.splits, f"{self.source} holds no examples.")
         train = summary.splits.get("train")
         low, high = summary.target_range or (train or next(iter(summary.splits.values()))).target_range or (0, 1)
-        require(low < high, f"Every training target in {self.source} is {low}, so there is nothing to learn.")
-        return Task(
+        require(
+            low < high or self._earlier_task,
+            f"Every training target in {self.source} is {low}, so there is nothing to learn.",
+        )
+        task = Task(
             labels=tuple(summary.labels),
             label_counts=tuple(train.labels[label] if train else 0 for label in summary.labels),
             target_range=(low, high),
@@ -165,6 +182,7 @@ class RationaleDataModule(LightningDataModule):
             reading=self.reading,
             multilabel=summary.multilabel,
         )
+        return task.after(self._earlier_task) if self._earlier_task else task
 
     def prepare_data(self) -> None:
         self.task  # noqa: B018 (made on first use)

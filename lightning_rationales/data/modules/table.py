@@ -13,7 +13,7 @@ from lightning_rationales.data.tables.columns import Columns
 from lightning_rationales.data.tables.corpus import TableReader
 from lightning_rationales.data.tables.formats import Table, name_in_memory
 from lightning_rationales.data.tables.label_sets import LabelCells
-from lightning_rationales.data.tables.labels import TaskType
+from lightning_rationales.data.tables.labels import TaskType, task_type_of
 from lightning_rationales.data.tables.plan import SplitPlan
 from lightning_rationales.errors import require
 from lightning_rationales.records import Reading, WindowKind
@@ -40,7 +40,7 @@ class TableDataModule(RationaleDataModule):
         label_separator: What joins several labels in a cell, if it is not `|`.
         columns: The names of the columns, for a table that has no header.
         val_share: The share of the rows for validation, if no such split is given.
-        test_share: The same for testing.
+        test_share: The same for testing. With 0 there is no test.
         allow_overlap: Only warn when given splits share a text or a group.
         language: The texts' language code, for sentence splitting.
         encoding: A text file's encoding. None detects Unicode and Windows-1252.
@@ -93,15 +93,17 @@ class TableDataModule(RationaleDataModule):
 
     def read(self) -> Corpus:
         require(
-            self.val_share > 0 and self.test_share > 0 and self.val_share + self.test_share < 1,
-            "val_share and test_share must each be above 0, and together below 1.",
+            self.val_share > 0 and self.test_share >= 0 and self.val_share + self.test_share < 1,
+            "val_share must be above 0, test_share 0 or more, and the two together below 1.",
         )
         optional = {role: getattr(self, f"{role}_column") for role in ("query", "rationale", "id", "split", "group")}
         columns = Columns(self.text_column, {"label": self.label_column} | optional)
-        reader = TableReader(
-            self._table, columns, LabelCells(self.task_type, self.label_separator or None), self.decimal
-        )
-        shares = {"val": self.val_share, "test": self.test_share}
+        earlier = self._earlier_task
+        task_type = task_type_of(earlier) if earlier else self.task_type
+        require(self.task_type in ("auto", task_type), f"The earlier model's task_type is {task_type}: keep to it.")
+        cells = LabelCells(task_type, self.label_separator or None)
+        reader = TableReader(self._table, columns, cells, self.decimal, earlier.labels if earlier else ())
+        shares = {"val": self.val_share} | ({"test": self.test_share} if self.test_share else {})
         plan = SplitPlan(shares, self.seed, self.allow_overlap, SplitKeeper(self._earlier_split))
         corpus = reader.corpus(plan, self.language)
         if not re.fullmatch(r"(?i)[a-z]{2,3}([-_].+)?|english", self.language):

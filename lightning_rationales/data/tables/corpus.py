@@ -44,7 +44,7 @@ class TableReader:
         check_ids(entries)
         check_conflicts(entries, self.warnings)
         plan.apply(entries, str(self._table.source), self._notes, self.warnings)
-        check_classes(entries, labels, not plan.keeper.has_earlier, self.warnings)
+        check_classes(entries, labels, not (plan.keeper.has_earlier or self._known), self.warnings)
         return Corpus(
             self._examples({entry.number: entry for entry in entries}, language),
             labels,

@@ -69,7 +69,7 @@ def check_classes(entries: Sequence[Entry], labels: Sequence[str], must_train: b
         for label in entry.label if isinstance(entry.label, tuple) else [entry.label]:
             members[label].append(entry)
     all_splits = {entry.split for entry in entries}
-    for label in labels:
+    for label in filter(members.__contains__, labels):  # an earlier model's class may have no rows
         where = listed([entry.place for entry in members[label]])
         absent = [s for s in SPLITS if s in all_splits - {entry.split for entry in members[label]}]
         if must_train:

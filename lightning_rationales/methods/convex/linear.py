@@ -21,6 +21,13 @@ class Linear:
     weight: Tensor  # [features, outputs]
     bias: Tensor  # [outputs]
 
+    @classmethod
+    def of(cls, layer: torch.nn.Linear) -> "Linear":
+        return cls(layer.weight.detach().float().cpu().T.clone(), layer.bias.detach().float().cpu().clone())
+
+    def __add__(self, other: "Linear") -> "Linear":
+        return Linear(self.weight + other.weight, self.bias + other.bias)
+
     def __call__(self, blocks: Sequence[Matrix]) -> Tensor:
         parts = self.weight.split([block.shape[1] for block in blocks])
         products = (block @ part.numpy() for block, part in zip(blocks, parts, strict=True))
@@ -29,6 +36,10 @@ class Linear:
     @classmethod
     def side_by_side(cls, heads: Sequence["Linear"]) -> "Linear":
         return cls(torch.cat([head.weight for head in heads], dim=1), torch.cat([head.bias for head in heads]))
+
+    def split(self, heads: int) -> list["Linear"]:
+        """The reverse of `side_by_side`."""
+        return list(map(Linear, self.weight.chunk(heads, dim=1), self.bias.chunk(heads)))
 
     def copy_to(self, layer: torch.nn.Linear) -> None:
         layer.load_state_dict({"weight": self.weight.T, "bias": self.bias})

@@ -37,6 +37,7 @@ class Convex(Method):
         super().__init__()
         require((vote_weight or 0) >= 0, f"Convex's vote_weight must be 0 or more, got {vote_weight}.")
         self.vote_weight = vote_weight
+        self._earlier: dict[str, Linear] = {}
 
     def setup(self, model: Any) -> None:
         self.register_buffer("shares", torch.zeros(len(model.predictor.encoder.reading_blocks), dtype=torch.float64))
@@ -57,11 +58,18 @@ class Convex(Method):
     def phases(self, model: Any) -> list[Phase]:
         return [Phase([], mask="decoded") if model.explainer is None else Phase([model.explainer])]
 
+    def on_init_from(self, model: Any, may_start_afresh: bool) -> None:
+        """Without the earlier rows, the heads are all that is left of them: the penalty then pulls towards those."""
+        heads = {"predictor": model.predictor.head} | ({"voter": model.explainer.voter} if self._votes else {})
+        self._earlier = {} if may_start_afresh else {name: Linear.of(head) for name, head in heads.items()}
+        self.has_started.fill_(False)
+
     def before_training(self, model: Any, splits: Splits) -> None:
         if self.has_started:  # resumed
             return
         if self._votes:
             self._solve_voter(model, splits)
+        if self._votes and not self._earlier:
             start_from_support(model.explainer, splits("train", "Scoring the units"))
         if model.explainer is not None:
             centre_logits(model, splits("train", "Scoring the units"))
@@ -77,7 +85,7 @@ class Convex(Method):
         (problem,) = head_problems(
             model, explainer.encoder, splits, lambda batch: batch.valid.float(), "Reading the texts"
         )
-        solution = fit_head(problem)
+        solution = fit_head(problem, earlier=self._earlier.get("voter"))
         solution.head.copy_to(explainer.voter)
         expected = explainer.expected(solution.head(problem.blocks)[: problem.training_rows])
         explainer.usual.copy_(expected.mean(0))
@@ -91,8 +99,9 @@ class Convex(Method):
 
         problems = head_problems(model, model.predictor.encoder, splits, selected, "Reading the selections")
         heads = []
-        for problem in problems:
-            solution = fit_head(problem, self.shares.cpu().numpy() if self.shares.any() else None)
+        earlier = self._earlier["predictor"].split(len(problems)) if self._earlier else [None] * len(problems)
+        for problem, start in zip(problems, earlier, strict=True):
+            solution = fit_head(problem, self.shares.cpu().numpy() if self.shares.any() else None, start)
             self.shares.copy_(torch.from_numpy(solution.shares))
             heads.append(solution.head)
         Linear.side_by_side(heads).copy_to(model.predictor.head)

@@ -1,7 +1,7 @@
 """Fitting a head, with its penalty and the shares of its blocks of features chosen on held-out rows."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
@@ -54,8 +54,15 @@ class Solution:
     shares: np.ndarray  # of the variance, for each block
 
 
-def fit_head(problem: Problem, shares: np.ndarray | None = None) -> Solution:
-    """The best head. Given `shares`, only its penalty is chosen, and on the validation rows alone."""
+def fit_head(problem: Problem, shares: np.ndarray | None = None, earlier: Linear | None = None) -> Solution:
+    """The best head. Given `shares`, only its penalty is chosen, and on the validation rows alone.
+
+    Given an `earlier` head, what is solved for, and penalised, is the change to it.
+    """
+    if earlier is not None:
+        outputs = earlier(problem.blocks)
+        change = fit_head(replace(problem, loss=lambda raw, rows: problem.loss(raw + outputs[rows], rows)), shares)
+        return replace(change, head=earlier + change.head)
     features = Features(problem.blocks)
     if problem.rows > MOST_ROWS_FOR_SPAN and problem.columns > MOST_ROWS_FOR_SPAN:
         sample = problem.sampled(MOST_ROWS_FOR_SPAN)  # a search over all of a large table would take minutes
