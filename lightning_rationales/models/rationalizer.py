@@ -1,25 +1,23 @@
 """The LightningModule: a shell that joins the parts, and never asks which ones it holds."""
 
 import copy
-from pathlib import Path
-from typing import Any, Self
+from typing import Any
 
-import torch
-from pytorch_lightning import LightningModule
 from torch import Tensor, nn
 
 from lightning_rationales.backbones.base import Backbone
 from lightning_rationales.masks import Amount
 from lightning_rationales.methods.base import Losses, Method
 from lightning_rationales.methods.joint import Joint
-from lightning_rationales.models import checkpoints, requirements, splits
-from lightning_rationales.models.description import arguments_from, describe, describe_parts, temperature_in
+from lightning_rationales.models import requirements, splits
+from lightning_rationales.models.description import describe_parts
 from lightning_rationales.models.evaluation import Evaluation
 from lightning_rationales.models.optimisation import optimizer_for
 from lightning_rationales.models.phases import phase_losses
 from lightning_rationales.models.players import Backbones
 from lightning_rationales.models.predictions import to_predictions
 from lightning_rationales.models.predictor import Predictor
+from lightning_rationales.models.saving import SavedModule
 from lightning_rationales.models.scores import unit_scores
 from lightning_rationales.models.settings import Settings, takes_settings
 from lightning_rationales.models.targets import target_for
@@ -31,7 +29,7 @@ from lightning_rationales.samplers import GumbelBernoulli, MaskSampler
 
 
 @takes_settings
-class Rationalizer(LightningModule):
+class Rationalizer(SavedModule):
     """An explainer scores the units, a sampler selects some, and a predictor reads only those.
 
     Args:
@@ -161,39 +159,3 @@ class Rationalizer(LightningModule):
 
     def on_test_epoch_end(self) -> None:
         self.evaluation.finish_and_log(self, "test")
-
-    def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
-        checkpoints.add_description(self, checkpoint)
-
-    def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
-        self.task = checkpoints.task_as_trained(self, checkpoint)
-        self.target = target_for(self.task, self.settings).to(self.device)
-        self.target.temperature = temperature_in(checkpoint[checkpoints.CHECKPOINT_KEY])
-
-    # Saving and loading
-
-    def description(self) -> dict[str, Any]:
-        """Everything but the weights, as plain data."""
-        return describe(self)
-
-    @classmethod
-    def from_description(cls, description: dict[str, Any], **overrides: Any) -> Self:
-        """A model with untrained weights. It imports the modules that the description names."""
-        model = cls(**arguments_from(description) | overrides)
-        model.target.temperature = temperature_in(description)
-        return model
-
-    @classmethod
-    def load_from_checkpoint(  # type: ignore[override]
-        cls,
-        checkpoint_path: str | Path,
-        map_location: str | torch.device | None = None,
-        strict: bool = True,
-        weights_only: bool = True,
-        **overrides: Any,
-    ) -> Self:
-        """The model in a checkpoint, unless `overrides` change it. It needs no network, but imports its parts."""
-        checkpoint = checkpoints.read_checkpoint(checkpoint_path, weights_only)
-        model = cls.from_description(checkpoint[checkpoints.CHECKPOINT_KEY], **overrides)
-        model.load_state_dict(checkpoint["state_dict"], strict=strict)
-        return model.to(map_location or "cpu")
