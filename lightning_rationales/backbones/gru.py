@@ -53,6 +53,14 @@ class GRU(Backbone):
         heights = (states + 1) * gates[..., None]  # a state is above -1, so a closed piece is never the highest
         return heights.amax(1) - 1
 
+    def attention(self, batch: Batch) -> Tensor:
+        """The share of the reading's coordinates whose maximum lies in each unit."""
+        present = batch.unit != PADDING
+        highest = self(batch.pieces, present).masked_fill(~present[..., None], -1).argmax(1)
+        owners = batch.unit.gather(1, highest)
+        wins = torch.zeros_like(batch.valid, dtype=torch.float32)
+        return wins.scatter_add(1, owners.clamp(min=0), (owners >= 0).float()) / self.reading_size
+
     def forward(self, pieces: Tensor, gates: Tensor) -> Tensor:
         """Each piece's states `[batch, length, 2 · hidden_size]`."""
         with torch.autocast(pieces.device.type, enabled=False):  # rounding errors would add up along the text

@@ -95,6 +95,15 @@ def test_the_gru_starts_from_the_encoders_vectors_and_is_torchs_gru_on_the_selec
     torch.testing.assert_close(gru.read(batch, mask, batch.valid), torch.stack(expected))
 
 
+def test_the_grus_attention_is_the_share_of_its_maxima(data):
+    gru = lr.Rationalizer(data.task, data.encoder, backbone=lr.GRU(8)).eval().predictor.encoder
+    batch = next(iter(data.test_dataloader()))
+    below_top = (gru(batch.pieces, batch.unit != -2) - gru.read(batch, batch.valid.float(), batch.valid)[:, None]).abs()
+    shares = (below_top < 1e-6).float().mean(-1)
+    expected = torch.stack([(shares * (batch.unit == n)).sum(1) for n in range(batch.valid.shape[1])], dim=1)
+    torch.testing.assert_close(gru.attention(batch), expected)
+
+
 def test_the_gru_learns(data):
     rates = dict.fromkeys(("explainer_lr", "predictor_lr", "head_lr"), 0.02)
     model = lr.Rationalizer(data.task, data.encoder, terms=[lr.Supervision()], backbone=lr.GRU(8), budget=1, **rates)

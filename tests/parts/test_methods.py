@@ -210,7 +210,7 @@ def test_a_part_learns_the_step_and_the_epoch(data):
         ("-c mcd -c shared_encoder", "set shared_encoder to false"),
         ("-c noise_injection --model.backbone NGrams", "backbones that read them"),
         ("-c three_player -c first", "FirstUnits has none"),
-        ("-c fresh --model.backbone GRU", "attention, which GRU does not have"),
+        ("-c fresh --model.backbone NGrams", "attention, which NGrams does not have"),
     ],
 )
 def test_a_method_refuses_what_it_cannot_work_with(flags, cause, tiny, refusal):
