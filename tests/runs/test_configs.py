@@ -109,7 +109,7 @@ def test_every_shipped_comparison_plans_its_runs(name, encoder, reviews, tmp_pat
         flags = ["--data.source", str(write_beer(tmp_path)), "--data.aspect", "aroma", "--data.tuning_reviews", "2"]
     elif task == "table":
         flags = ["--data.source", str(write_csv(tmp_path / "rows.csv", table_rows()))]
-    elif task != "movies":
+    elif task not in ("movies", "hatexplain"):
         labels = getattr(lr, configs.read(SHIPPED[comparison.base[0]])["data"]["class_path"]).labels
         flags = ["--data.source", str(write_reviews(tmp_path, (6, 3, 3), dict.fromkeys(labels, "superb")))]
     rows = plan(comparison, SHIPPED[name], [], [*flags, "--model.encoder", encoder], tmp_path / "out")
