@@ -31,9 +31,10 @@ def _seeded_in_a_scratch_folder(tmp_path, monkeypatch):
 
 
 @pytest.fixture(autouse=True)
-def _without_curves(monkeypatch):
-    """Drawing them is a third of a tiny run. Runs that fixtures share are made before this, and have them."""
-    monkeypatch.setattr("lightning_rationales.reports.run_page.curves_figure", lambda *_: None)
+def _without_curves(request, monkeypatch):
+    """Drawing them is a third of a tiny run, so only the tests that open a page do."""
+    if "open_page" not in request.fixturenames:
+        monkeypatch.setattr("lightning_rationales.reports.run_page.curves_figure", lambda *_: None)
 
 
 @pytest.fixture(scope="session")

@@ -90,7 +90,7 @@ def test_other_spellings_of_labels_and_scores_score_the_same(change, reviews, re
 
     def as_logits(record):
         is_scores = record.keys() == {"NEG", "POS"}
-        return {label: math.log(score) + 0.7 for label, score in record.items()} if is_scores else record
+        return {label: math.log(score) + 0.3 for label, score in record.items()} if is_scores else record
 
     text = json.dumps(results)
     changed = json.loads(text, object_hook=as_logits) if change == "logits" else json.loads(text.replace("NEG", "neg"))

@@ -15,6 +15,7 @@ from tests.corpora import read_lines, table_rows
 from tests.support import plain_trainer
 
 TEXT = "we sat . the film was superb ."
+INTERNAL = {"Joined", "Taught", "TextEncoder"}  # a list of backbones, and two bases: none is saved by its name
 BRIEFLY = {"max_epochs": 1, "enable_progress_bar": False}
 
 
@@ -77,4 +78,4 @@ def test_every_built_in_part_is_exported_under_the_name_that_it_is_saved_by():
 
     exported = {getattr(lr, name) for name in lr.__all__}
     ours = {kind for kind in subclasses(Part) if parts.is_built_in(parts.class_path_of(kind))}
-    assert {kind.__name__ for kind in ours - exported if not kind.__name__.startswith("_")} == {"Joined"}
+    assert {kind.__name__ for kind in ours - exported if not kind.__name__.startswith("_")} == INTERNAL
