@@ -104,10 +104,10 @@ class EpochLog(Callback):
         steps = trainer.estimated_stepping_batches if trainer.is_global_zero else 0
         if module.method.needs_many_steps and 0 < steps < _FEW_STEPS:
             log.warning("Training takes only %d steps, which may be too few. Raise --trainer.max_epochs.", steps)
+        self._started = time.monotonic()  # so that what a method solves before its first step counts
         self.on_train_epoch_start(trainer, module)  # a run that resumes in mid-epoch has none
 
     def on_train_epoch_start(self, trainer: Trainer, module: LightningModule) -> None:
-        self._started = time.monotonic()
         self._steps: list[torch.Tensor] = []
         self._score = None
 
@@ -122,6 +122,7 @@ class EpochLog(Callback):
         if not self._steps:
             return
         seconds = time.monotonic() - self._started
+        self._started += seconds
         self.seconds += seconds
         task, sparsity, kept = torch.stack(self._steps).mean(0).tolist()
         if trainer.is_global_zero:
