@@ -12,7 +12,9 @@ model:
     - {class_path: NGrams, init_args: {analyzer: char}}
     - Unitwise
   shared_encoder: true
-  method: Convex
+  method:
+    class_path: Convex
+    init_args: {gold_penalty: 0.3}  # it acts only with --model.terms Supervision
   sparsity: 0.2
   position_bias: true
   priors: {overlap: 15.0}  # it is 0 for a table with no queries

@@ -1,6 +1,7 @@
 """Encoded examples on disk, as memory-mapped Arrow files, with a summary of each split."""
 
 import json
+import logging
 from collections import Counter
 from contextlib import ExitStack
 from dataclasses import asdict, dataclass, field
@@ -114,7 +115,10 @@ def write_cache(folder: Path, corpus: Corpus, vocabulary: Vocabulary, reading: R
         blocks[split].clear()
 
     with ExitStack() as stack:
-        for split, example in tqdm(corpus.examples, "Encoding", unit=" examples", leave=False, disable=None):
+        is_hushed = not logging.getLogger(__name__).isEnabledFor(logging.WARNING)
+        for split, example in tqdm(
+            corpus.examples, "Encoding", unit=" examples", leave=False, disable=is_hushed or None
+        ):
             if split not in writers:
                 writers[split] = stack.enter_context(pa.ipc.new_file(str(folder / f"{split}.arrow"), _SCHEMA))
                 summaries[split], blocks[split] = SplitSummary(), []

@@ -1,6 +1,7 @@
 """The model card: what a saved model does, how well, and what its files reveal."""
 
 import hashlib
+import json
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -76,7 +77,7 @@ def _summary(task: Task, description: Description) -> str:
     if "FullText" in names:
         reading = f"It reads the whole text, and predicts {answer}."
     encoder = f", on {markdown_text(_short(settings['encoder']))}" if settings["encoder"] else ""
-    rows = f" Its last fit was on {sum(task.label_counts):,} labels." if any(task.label_counts) else ""
+    rows = f" Its last fit was on {sum(task.label_counts):,} rows." if task.labels and not task.multilabel else ""
     return f"{reading} Its parts are {markdown_text(', '.join(names))}{encoder}.{rows}"
 
 
@@ -88,7 +89,7 @@ def _use(name: str, task: Task, description: Description) -> Iterator[str]:
             "```python",
             f"import lightning_rationales as lr  # written with version {__version__}",
             "",
-            f"model = lr.load({name!r}{', trust_code=True' * bool(own)})",
+            f"model = lr.load({json.dumps(name, ensure_ascii=False)}{', trust_code=True' * bool(own)})",
             f'(result,) = model.explain("Your text."{query})',
             "print(result.label, result.confidence, [span.text for span in result.spans])",
             "```",

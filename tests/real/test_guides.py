@@ -39,7 +39,8 @@ def test_the_guide_to_your_own_data():
     result = follow(ROOT / "docs/own-data.md")["result"]
     assert (result.label, [span.text for span in result.spans]) == ("negative", ["The ending was dreadful."])
     assert read_json("runs/reviews/metrics.json")["test/task_f1_macro"] > 0.95
-    assert len(read_lines(Path("explained.jsonl"))) == 1600
+    assert len(read_lines(Path("explained.jsonl"))) == 100
+    assert len(read_json("tasks.json")) == 20
 
 
 def test_the_guide_to_your_own_sampler():

@@ -50,6 +50,7 @@ def test_it_clones_and_pickles(fitted):
 def test_a_search_is_quiet_and_leaves_nothing_behind(capfd, caplog, recwarn, monkeypatch, tmp_path):
     monkeypatch.setenv("LIGHTNING_RATIONALES_CACHE", str(tmp_path / "cache"))
     monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
+    monkeypatch.setattr("sys.stderr.isatty", lambda: True)
     states = random.getstate(), torch.get_rng_state().tolist(), np.random.get_state()[1].tolist()
     frame = pd.DataFrame({"review": TEXTS, "stars": 5}, index=range(100, 148))
     search = GridSearchCV(classifier(**{"data.text_column": "review"}), {"sparsity": [0.6]}, cv=2, scoring="roc_auc")
@@ -79,7 +80,7 @@ def test_several_labels_come_back_as_they_were_given():
 
 def test_rationales_are_learnt_from():
     seats = [[[text.index("Seat"), len(text)]] for text in TEXTS]
-    taught = classifier(**{"model.head_lr": 1.0, "data.batch_size": 4}).fit(TEXTS, IS_GOOD, [*seats[:-1], None])
+    taught = classifier().fit(TEXTS, IS_GOOD, [*seats[:-1], None])
     assert taught.model_.scores["val/token_f1"] == 1
 
 

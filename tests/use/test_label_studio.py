@@ -65,6 +65,16 @@ def test_the_corrected_export_trains_as_it_is(export, table_run, encoder, cli):
     assert read_back(source, encoder) == read_back(source, encoder, text_column="review") == expected
 
 
+def test_an_export_joins_the_first_table_in_a_folder(table_run, encoder):
+    rows = table_rows(60)
+    lr.load(table_run).explain(pd.DataFrame(rows[40:])).to_label_studio("tasks.json")
+    Path("both").mkdir()
+    write_csv(Path("both/train.csv"), rows[:40])
+    Path("both/train_corrections.json").write_text(json.dumps(accepted(read_json("tasks.json"))))
+    data = lr.TableDataModule("both", encoder=encoder)
+    assert len({example.id for split in data.summary.splits for example in data.examples(split)}) == 60
+
+
 def test_offsets_count_in_the_joined_text(table_run, encoder):
     frame = pd.DataFrame(table_rows(40)).assign(title="On Friday.")
     results = lr.load(table_run).explain(frame, text_column=["title", "text"])

@@ -70,6 +70,8 @@ class TableReader:
         roles: set[str] = set()
         annotated: set[str] = set()
         names: set[object] = set()
+        given_ids: set[str] = set()
+        numbered: list[Entry] = []
         for number, row in enumerate(self._table.rows(self._columns), start=1):
             roles.update(row.cells)
             annotated.update(row.record.annotated)
@@ -79,6 +81,12 @@ class TableReader:
                 continue
             self._rationales.survey(row)
             entries.append(self._entry(row, number, seed))
+            given_ids.add(row.get("id"))
+            if "id" not in row.cells:
+                numbered.append(entries[-1])
+        for entry in numbered:
+            if entry.id in given_ids:  # of several files, only some have ids
+                entry.id = f"row-{entry.id}"
         require(entries, f"{self._table.source} has no row with both a text and a label.")
         is_kept = row.place == entries[-1].place and entries[-1].label
         if is_kept and tidy(row.text).casefold().rstrip(":") in _SUMMARY_WORDS:

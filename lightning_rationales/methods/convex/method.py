@@ -7,11 +7,13 @@ from torch import Tensor
 
 from lightning_rationales.errors import require
 from lightning_rationales.methods.base import Method, Phase, Splits
+from lightning_rationales.methods.convex.gold import fit_to_gold
 from lightning_rationales.methods.convex.linear import Linear
 from lightning_rationales.methods.convex.problems import head_problems
 from lightning_rationales.methods.convex.search import fit_head
 from lightning_rationales.methods.convex.start import centre_logits, start_from_support
 from lightning_rationales.methods.convex.voting import VotingExplainer
+from lightning_rationales.objectives import Supervision
 from lightning_rationales.records import Batch, Task
 
 
@@ -25,6 +27,8 @@ class Convex(Method):
     Args:
         vote_weight: The starting weight, in a unit's logit, of its support for the whole text's answer. It lets the
             selection carry that answer. None means 2; 0.5 where queries vary; 0 for regression.
+        gold_penalty: Under `Supervision`, first solve the explainer's head for the marked rationales, with this L2
+            penalty. None leaves them to the training steps, of which a small table has too few.
     """
 
     needs_explainer = False
@@ -33,10 +37,12 @@ class Convex(Method):
     shares: Tensor  # of the predictor's blocks of features; zeros until they are chosen
     has_started: Tensor
 
-    def __init__(self, vote_weight: float | None = None) -> None:
+    def __init__(self, vote_weight: float | None = None, gold_penalty: float | None = None) -> None:
         super().__init__()
         require((vote_weight or 0) >= 0, f"Convex's vote_weight must be 0 or more, got {vote_weight}.")
+        require(gold_penalty is None or gold_penalty > 0, f"Convex's gold_penalty must be above 0, got {gold_penalty}.")
         self.vote_weight = vote_weight
+        self.gold_penalty = gold_penalty
         self._earlier: dict[str, Linear] = {}
 
     def setup(self, model: Any) -> None:
@@ -71,6 +77,9 @@ class Convex(Method):
             self._solve_voter(model, splits)
         if self._votes and not self._earlier:
             start_from_support(model.explainer, splits("train", "Scoring the units"))
+        is_supervised = any(isinstance(term, Supervision) for term in model.terms)
+        if self.gold_penalty and is_supervised and self._votes and model.target.rationales == 1:
+            fit_to_gold(model.explainer, splits("train", "Learning from the rationales"), self.gold_penalty)
         if model.explainer is not None:
             centre_logits(model, splits("train", "Scoring the units"))
         self._solve_predictor(model, splits)

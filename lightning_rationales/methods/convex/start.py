@@ -14,7 +14,7 @@ from lightning_rationales.ranks import gather_items
 from lightning_rationales.records import Batch
 
 _SUPPORT_PENALTY = 30.0
-_MOST_UNITS = 100_000  # for the explainer's starting point
+MOST_UNITS = 100_000  # for the explainer's starting point
 _LOGIT_RANGE = 1e4
 
 
@@ -29,9 +29,9 @@ def start_from_support(explainer: VotingExplainer, batches: Iterable[Batch]) -> 
         support = explainer.support(batch, blocks)[batch.valid].cpu()
         if scorer.position_bias is not None:
             blocks.append(scorer.position_bias.nearness(batch.valid))
-        collected.append([support, *(_unit_rows(block, batch.valid) for block in blocks)])
+        collected.append([support, *(unit_rows(block, batch.valid) for block in blocks)])
         units += len(support)
-        if units >= _MOST_UNITS:
+        if units >= MOST_UNITS:
             break
     of_support, *of_blocks = zip(*gather_items(collected), strict=True)
     support = torch.cat(of_support)
@@ -44,7 +44,7 @@ def start_from_support(explainer: VotingExplainer, batches: Iterable[Batch]) -> 
         scorer.position_bias.heights.copy_(weights[scorer.head.in_features :].mean(1) / scorer.position_bias.GAIN)
 
 
-def _unit_rows(block: Tensor, valid: Tensor) -> Matrix:
+def unit_rows(block: Tensor, valid: Tensor) -> Matrix:
     """`[batch, units, size]`, sparse or not, as one row for each real unit."""
     if not block.is_sparse:
         return matrix(block[valid])
