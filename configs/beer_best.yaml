@@ -1,4 +1,5 @@
-# The best recipe found for Beer aroma at 10% of the words, chosen on the first 200 annotated reviews.
+# The best transformer recipe found for Beer, for a GPU. On a CPU, beer_quick scores higher.
+# Its settings were chosen on aroma at 10% of the words, on the first 200 annotated reviews.
 data:
   class_path: BeerDataModule
   init_args:
