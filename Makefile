@@ -3,7 +3,7 @@ BIN := .venv/bin
 # One thread in each of two test processes: the test models are too small to gain from more.
 PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest -q -n 2 --dist worksteal
 
-.PHONY: install demo test test-real lint
+.PHONY: install demo test test-real test-slow lint
 
 install: .venv/installed
 
@@ -19,7 +19,10 @@ test: install
 	HF_HUB_OFFLINE=1 $(PYTEST)
 
 test-real: install
-	$(PYTEST) -m real
+	$(PYTEST) -m "real and not slow"
+
+test-slow: install
+	$(PYTEST) -m slow
 
 lint: install
 	$(BIN)/ruff check .

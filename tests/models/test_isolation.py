@@ -14,13 +14,9 @@ from tests.corpora import write_reviews
 from tests.encoders import FAMILIES
 from tests.support import SAMPLERS
 
-REAL = [
-    "google/bert_uncased_L-2_H-128_A-2",
-    "distilbert/distilbert-base-uncased",
-    "FacebookAI/roberta-base",
-    "answerdotai/ModernBERT-base",
-]
-ENCODERS = [*FAMILIES, *(pytest.param(name, marks=pytest.mark.real) for name in REAL)]
+BASE_SIZE = ["distilbert/distilbert-base-uncased", "FacebookAI/roberta-base", "answerdotai/ModernBERT-base"]
+ENCODERS = [*FAMILIES, pytest.param("google/bert_uncased_L-2_H-128_A-2", marks=pytest.mark.real)]
+ENCODERS += [pytest.param(name, marks=[pytest.mark.real, pytest.mark.slow]) for name in BASE_SIZE]
 
 
 @pytest.fixture(scope="module")

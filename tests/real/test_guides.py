@@ -2,6 +2,7 @@
 
 import os
 import re
+import shlex
 import subprocess
 import sys
 from pathlib import Path
@@ -10,6 +11,7 @@ import nbformat
 import pytest
 from nbclient import NotebookClient
 
+from lightning_rationales.cli.main import main
 from tests.corpora import read_lines
 from tests.support import ROOT, read_json
 
@@ -31,8 +33,18 @@ def follow(page, languages=("python", "bash", "yaml")):
         elif language == "python":
             exec(code, variables)
         elif language in languages:
-            subprocess.run(["bash", "-eo", "pipefail", "-c", code], check=True, stdin=subprocess.DEVNULL)
+            for command in code.replace("\\\n", " ").splitlines():
+                run_in_a_shell(command)
     return variables
+
+
+def run_in_a_shell(command):
+    """A plain `lr-cli` command runs in this process, which has imported everything already."""
+    program, *arguments = shlex.split(command, comments=True)
+    if program == "lr-cli" and not {"|", ">", "<"} & set(arguments):
+        assert main(arguments) == 0
+    else:
+        subprocess.run(["bash", "-eo", "pipefail", "-c", command], check=True, stdin=subprocess.DEVNULL)
 
 
 def test_the_guide_to_your_own_data():
@@ -52,10 +64,17 @@ def test_the_guide_to_your_own_sampler():
 
 def test_the_python_examples():
     assert follow(ROOT / "docs/configuration.md", ["python"])["model"].objective.beta == 0.1
+    assert follow(ROOT / "docs/quick.md", ["python"])["trained"].scores["test/task_f1"] > 0.9
     assert follow(ROOT / "docs/sparsemap.md", ["python"])["mask"].sum(-1).tolist() == pytest.approx([3, 2])
 
 
-@pytest.mark.parametrize("path", sorted(ROOT.glob("notebooks/*.ipynb")), ids=lambda path: path.stem)
+NOTEBOOKS = [  # the others repeat the demo, a comparison and a guide, which have tests of their own
+    pytest.param(path, id=path.stem, marks=[] if path.stem == "own_table" else pytest.mark.slow)
+    for path in sorted(ROOT.glob("notebooks/*.ipynb"))
+]
+
+
+@pytest.mark.parametrize("path", NOTEBOOKS)
 def test_the_notebooks(path):
     notebook = NotebookClient(nbformat.read(path, as_version=4), timeout=600).execute()
     shown = [output.get("data", {}) for cell in notebook.cells for output in cell.get("outputs", ())]

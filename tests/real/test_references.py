@@ -54,6 +54,7 @@ def test_score_matches_the_official_scorer(path, cli):
     assert flattened(json.loads(said.out)) == pytest.approx(flattened(read_json(path)), abs=1e-6)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("task", "published"), [("movies", 46.3), ("fever", 36.2), ("multirc", 29.2), ("beer", 37.8)])
 def test_selecting_the_whole_window_gives_the_papers_full_row(task, published, cli):
     configs = ["-c", f"{task}_sib", "-c", "cpu", "-c", "full"]
@@ -61,12 +62,34 @@ def test_selecting_the_whole_window_gives_the_papers_full_row(task, published, c
     assert 100 * read_json("run/metrics.json")["test/iou_f1_0.1"] == pytest.approx(published, abs=0.4)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("recipe", ["fever_sib", "multirc_sib", "boolq_sib", "movies_best", "beer_best"])
 def test_each_task_trains_and_tests(recipe, cli):
     limits = [f"--trainer.limit_{stage}_batches=2" for stage in ("train", "val", "test")]
     data = ["--data.source", source(recipe.partition("_")[0])]
     cli("fit", "-c", recipe, "-c", "cpu", *data, *limits, "--trainer.max_epochs", 1, "--run_dir", "run")
     assert 0 < read_json("run/metrics.json")["test/selected"] < 0.6
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("flags", ["-c mcd", "-c three_player", "-c fresh", "--model.backbone GRU"])
+@pytest.mark.parametrize("task", ["movies", "beer"])
+def test_methods_and_backbones_stack_on_the_papers_recipes(task, flags, cli):
+    limits = [f"--trainer.limit_{stage}_batches=2" for stage in ("train", "val", "test")]
+    data = ["--data.source", source(task), "--data.eval_batch_size=4", *["--data.aspect=aroma"] * (task == "beer")]
+    cli(
+        "fit",
+        "-c",
+        f"{task}_sib",
+        "-c",
+        "cpu",
+        *flags.split(),
+        *data,
+        *limits,
+        "--trainer.max_epochs=1",
+        "--run_dir=run",
+    )
+    assert len(lr.load("run").explain("It smells of pine. We had it on Friday.")[0].spans) == 1
 
 
 def test_the_papers_full_row_on_evidence_inference_compares_two_places():
