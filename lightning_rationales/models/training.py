@@ -41,7 +41,7 @@ class Training:
         phases = model.method.phases(model)
         require(len(phases) == 1 or not model.automatic_optimization, "A method with is_one_update has one phase.")
         logged: dict[str, Tensor] = {}
-        losses = []
+        losses: list[Tensor] = []
         updates = _by_update(phases)
         for number, together in enumerate(updates):
             learners: dict[nn.Parameter, None] = {}

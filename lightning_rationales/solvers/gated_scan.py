@@ -9,9 +9,11 @@ from torch.autograd.function import once_differentiable
 
 from lightning_rationales.solvers.compiled import Array, kernel
 
-_HALF, _ONE, _SATURATED = np.float32([0.5, 1, 10])
-_ODD = tuple(np.float32([135135, 17325, 378]))
-_EVEN = tuple(np.float32([135135, 62370, 3150, 28]))
+_HALF = np.float32(0.5)
+_ONE = np.float32(1)
+_SATURATED = np.float32(10)
+_ODD = tuple(np.array([135135, 17325, 378], np.float32))
+_EVEN = tuple(np.array([135135, 62370, 3150, 28], np.float32))
 
 
 def gated_scan(inputs: Tensor, gates: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
