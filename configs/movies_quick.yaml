@@ -11,7 +11,7 @@ model:
   shared_encoder: true
   method:
     class_path: Convex
-    init_args: {vote_weight: 1.0}
+    init_args: {vote_weight: 1.0, gold_penalty: 0.3}  # the second acts only with gold
   sparsity: 0.4
   position_bias: true
   sampler: GumbelBernoulli

@@ -8,7 +8,6 @@ variants:
     seeds: [1, 2, 3]
   25% gold:
     configs: semi_supervised
-    settings: {model.head_lr: 3.0e-3}
     seeds: [1, 2, 3]
   Task Only: task_only
   Sparse Norm: sparse_norm
