@@ -1,7 +1,7 @@
 # For docs/results.md: movies_quick with each way to select, beside the linear model and the rules.
 base: [movies_quick]
 seeds: [1]
-baseline: last
+baseline: random
 scores: [test/task_f1, test/linear_score, test/iou_f1_0.1, test/token_f1]
 variants:
   Sparse IB:
@@ -12,6 +12,3 @@ variants:
   Task Only: task_only
   Sparse Norm: sparse_norm
   SparseMAP: sparsemap
-  No gradient steps:
-    settings: {model.head_lr: 0.0}
-  Full: full
