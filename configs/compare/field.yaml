@@ -10,20 +10,20 @@ variants:
   Lei et al.:
     configs: [straight_through]
     settings: {model.objective.sparsity_weight: 1.0}
-    tune: &continuity {model.objective.continuity_weight: [0.3, 3.0]}
+    tune: &continuity {model.objective.continuity_weight: [3.0, 0.3]}
   FR:
     configs: [straight_through, fr]
     settings: {model.objective.sparsity_weight: 1.0}
     tune: *continuity
   A2R:
     configs: a2r
-    tune: {model.method.weight: [0.1, 1.0]}
+    tune: {model.method.weight: [1.0, 0.1]}
   Sparse IB:
-    tune: {model.objective.beta: [0.1, 1.0]}
+    tune: {model.objective.beta: [1.0, 0.1]}
   SparseMAP:
     configs: sparsemap
     settings: {model.sampler.temperature: 2.0}
-    tune: {model.sampler.transition: [1.0, 4.0]}
+    tune: {model.sampler.transition: [4.0, 1.0]}
   DR:
     configs: [straight_through, dr]
     settings: {model.objective.sparsity_weight: 1.0}
@@ -62,7 +62,7 @@ variants:
   FRESH:
     configs: [sparsemap, fresh]
     settings: {model.method.teacher_epochs: 1}
-    tune: {model.sampler.transition: [0.0, 8.0]}
+    tune: {model.sampler.transition: [8.0, 0.0]}
   Best sentence:
     configs: best_sentence
     settings: {data.unit: sentence}

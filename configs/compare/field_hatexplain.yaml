@@ -17,9 +17,9 @@ variants:
     tune: *continuity
   A2R:
     configs: a2r
-    tune: {model.method.weight: [0.1, 1.0]}
+    tune: {model.method.weight: [1.0, 0.1]}
   Sparse IB:
-    tune: {model.objective.beta: [0.1, 1.0]}
+    tune: {model.objective.beta: [1.0, 0.1]}
   SparseMAP:
     configs: sparsemap
     settings: {model.sampler.temperature: 2.0}

@@ -18,6 +18,7 @@ _CANDIDATES_AT_ONCE = 64
 class BestSentence(Method):
     """The predictor reads each unit alone with the query, and the query alone. Its most confident reading wins.
 
+    The query alone is a candidate only where queries vary: a constant reading would win every example.
     With logits z and confidence `c = max z`, the loss is `Σ_j softmax(c / τw)_j · loss(z_j / τl)`.
 
     Args:
@@ -39,7 +40,7 @@ class BestSentence(Method):
             "BestSentence ranks units by the predictor's confidence in one class, and this task has none to choose. "
             "On Beer, set data.binarize to true.",
         )
-        model.explainer = ConfidenceExplainer(model.predictor)
+        model.explainer = ConfidenceExplainer(model.predictor, query_competes=model.task.queries_vary)
 
     def phases(self, model: Players) -> list[Phase]:
         return [Phase([model.explainer, model.predictor], partial(self.losses, model), "decoded")]
@@ -47,7 +48,7 @@ class BestSentence(Method):
     def losses(self, model: Players, step: Step) -> Losses:
         of_units, of_query = step.scores.features.chunk(2, dim=-1)
         logits = torch.cat([of_query[:, :1], of_units], dim=1)
-        is_candidate = pad(step.scores.valid, (1, 0), value=True)
+        is_candidate = pad(step.scores.valid, (1, 0), value=model.explainer.query_competes)
         weights = softmax_over(logits.amax(-1) / self.weight_temperature, is_candidate)
         targets = step.batch.targets.repeat_interleave(logits.shape[1])
         losses = model.target.loss(logits.flatten(0, 1) / self.logit_temperature, targets)
@@ -57,12 +58,14 @@ class BestSentence(Method):
 class ConfidenceExplainer(nn.Module):
     """A unit's logit is how much more confident the reader is with it than with the query alone.
 
+    If the query does not compete, the logit is measured from 1 below the least confident reading, so a unit wins.
     Its features are the class logits of those two readings.
     """
 
-    def __init__(self, reader: Any) -> None:
+    def __init__(self, reader: Any, query_competes: bool) -> None:
         super().__init__()
         self.reader = reader
+        self.query_competes = query_competes
         self.feature_size = 2 * reader.head.out_features
 
     def forward(self, batch: Batch) -> tuple[Tensor, Tensor]:
@@ -72,5 +75,7 @@ class ConfidenceExplainer(nn.Module):
             masks = ((candidates[:, None] == units) & batch.valid[:, None]).flatten(0, 1).float()
             readings.append(self.reader(batch, masks, masks).unflatten(0, (len(batch), -1)))
         of_query, of_units = torch.cat(readings, dim=1).tensor_split([1], dim=1)
-        gains = of_units.amax(-1) - of_query.amax(-1)
+        confidence = of_units.amax(-1)
+        least = confidence.masked_fill(~batch.valid, torch.inf).amin(1, keepdim=True)
+        gains = confidence - (of_query.amax(-1) if self.query_competes else least - 1)
         return gains * batch.valid, torch.cat([of_units, of_query.expand_as(of_units)], dim=-1)

@@ -215,9 +215,10 @@ def test_deleting_a_losing_sentence_leaves_best_sentences_output_unchanged(tiny)
     model, on = setup.model().eval(), type("On", (), {"data": setup.data()})
     batch = next(iter(setup.data().test_dataloader()))
     _, selection, output = model(batch)
-    alone = [model.predict_from(batch, batch.valid * (torch.arange(batch.valid.shape[1]) == j)) for j in range(-1, 40)]
-    torch.testing.assert_close(output.amax(-1), torch.stack(alone).amax((0, 2)))
-    assert selection.mask.any()
+    alone = [model.predict_from(batch, batch.valid * (torch.arange(batch.valid.shape[1]) == j)) for j in range(40)]
+    confidence = torch.stack(alone).amax(-1).T.masked_fill(torch.arange(40) >= batch.valid.sum(1, keepdim=True), -9)
+    torch.testing.assert_close(output.amax(-1), confidence.amax(1))
+    assert (selection.mask.sum(1) == 1).all()
     for example, mask, expected in zip(batch.examples, selection.mask, output, strict=True):
         sentences = [example.text[slice(*example.characters(span))] for span in example.sentences]
         del sentences[int(mask.argmin())]
@@ -225,12 +226,14 @@ def test_deleting_a_losing_sentence_leaves_best_sentences_output_unchanged(tiny)
         torch.testing.assert_close(model(_batch_of(on, [shorter]))[2][0], expected)
 
 
-def test_best_sentences_loss_weighs_each_reading_by_its_confidence(data, batch):
-    model = model_of(lr.BestSentence(0.2, 0.5), data, **NO_DROPOUT)
+@pytest.mark.parametrize("queries_vary", [False, True])
+def test_best_sentences_loss_weighs_each_reading_by_its_confidence(queries_vary, data, batch):
+    task = replace(data.task, has_queries=queries_vary, default_query=None if queries_vary else "")
+    model = lr.Rationalizer(task, data.encoder, method=lr.BestSentence(0.2, 0.5), **NO_DROPOUT)
     losses, _ = losses_of(model, batch)
     for row in (0, len(batch) - 1):
         places = torch.arange(batch.valid.shape[1])
-        candidates = range(-1, int(batch.valid[row].sum()))
+        candidates = range(-1 if queries_vary else 0, int(batch.valid[row].sum()))
         z = torch.stack([model.predict_from(batch, batch.valid * (places == j))[row] for j in candidates])
         expected = ((z.amax(-1) / 0.2).softmax(0) * -(z / 0.5).log_softmax(-1)[:, batch.targets[row]]).sum()
         torch.testing.assert_close(losses["task"][row], expected)
