@@ -2,7 +2,6 @@
 
 import hashlib
 import json
-import sqlite3
 import zlib
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
@@ -16,7 +15,6 @@ from torch import Tensor
 
 from lightning_rationales.backbones.base import Backbone, BackboneSettings
 from lightning_rationales.backbones.memory import Memory, read_vectors, write_vectors
-from lightning_rationales.errors import InputError
 from lightning_rationales.files import cache_root
 from lightning_rationales.lexical import encodable
 from lightning_rationales.pretrained import load_tokenizer
@@ -96,13 +94,10 @@ class TextEncoder(Backbone):
 
     def _fetch(self, inputs: dict[bytes, Texts]) -> dict[bytes, np.ndarray]:
         file = self._file = self._file or cache_root() / "vectors" / f"{self._fingerprint()}.sqlite"
-        try:
-            found = read_vectors(file, inputs) if file.exists() else {}
-            fresh = self._run_frozen({key: texts for key, texts in inputs.items() if key not in found})
-            if fresh and self._writes_to_disk:
-                write_vectors(file, fresh)
-        except sqlite3.Error as error:
-            raise InputError(f"Cannot use the cached vectors {file} ({error}). The file is safe to delete.") from None
+        found = read_vectors(file, inputs) if file.exists() else {}
+        fresh = self._run_frozen({key: texts for key, texts in inputs.items() if key not in found})
+        if fresh and self._writes_to_disk:
+            write_vectors(file, fresh)
         return found | fresh
 
     def _fingerprint(self) -> str:

@@ -111,13 +111,22 @@ def test_a_frozen_unit_is_encoded_once_across_runs_and_only_training_writes(data
     assert rows_encoded(later) == distinct
 
 
-def test_a_damaged_cache_is_named(data, batch, cache):
-    backbone = built(lr.Unitwise(), data.task, data.encoder)
-    backbone.prepare([])
-    backbone.units(batch)
-    next(cache.rglob("*.sqlite")).write_bytes(b"nonsense" * 100)
-    with pytest.raises(lr.InputError, match=r"sqlite.*safe to delete"):
-        built(lr.Unitwise(), data.task, data.encoder).units(batch)
+@pytest.mark.parametrize("damage", ["the whole file", "one vector"])
+def test_damaged_cached_vectors_are_made_again(damage, data, batch, cache):
+    def units():
+        backbone = built(lr.Unitwise(), data.task, data.encoder)
+        backbone.prepare([])
+        rows = count_rows(backbone)
+        return backbone.units(batch), sum(rows)
+
+    expected, distinct = units()
+    (file,) = cache.rglob("*.sqlite")
+    vector = expected[0, 0].numpy().tobytes()
+    file.write_bytes(file.read_bytes().replace(vector, vector[::-1]) if damage == "one vector" else b"nonsense" * 100)
+    for to_encode in (1 if damage == "one vector" else distinct, 0):
+        found, encoded = units()
+        torch.testing.assert_close(found, expected)
+        assert encoded == to_encode
 
 
 def test_one_pass_of_a_tuned_encoder_serves_both_halves(data, batch):
