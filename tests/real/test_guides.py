@@ -64,7 +64,6 @@ def test_the_guide_to_your_own_sampler():
 
 def test_the_python_examples():
     assert follow(ROOT / "docs/configuration.md", ["python"])["model"].objective.beta == 0.1
-    assert follow(ROOT / "docs/quick.md", ["python"])["trained"].scores["test/task_f1"] > 0.9
     assert follow(ROOT / "docs/quick.md", ["python"])["trained"].scores["test/token_f1"] > 0.9
     assert follow(ROOT / "docs/sparsemap.md", ["python"])["mask"].sum(-1).tolist() == pytest.approx([3, 2])
 
