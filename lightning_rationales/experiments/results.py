@@ -13,7 +13,6 @@ from lightning_rationales.data.eraser import EraserFolder, holds_eraser
 from lightning_rationales.data.results import SizeOf, read_results
 from lightning_rationales.data.sources import as_folder
 from lightning_rationales.errors import InputError, require
-from lightning_rationales.experiments.folder import RunFolder
 from lightning_rationales.files import read_json_lines
 from lightning_rationales.metrics.counts import total
 from lightning_rationales.metrics.scoring import count, eraser_scores
@@ -120,6 +119,8 @@ def _truth(data: Path, split: str, first: dict[str, Any]) -> tuple[list[Annotati
     """The annotations. The first line of the results says whether it is regression, and of which aspect."""
     is_regression = type(first.get("classification")) in (int, float) and "classification_scores" not in first
     if data.suffix in (".yaml", ".yml"):
+        # These import torch, which scoring ERASER's own files must not wait for.
+        from lightning_rationales.experiments.folder import RunFolder
         from lightning_rationales.experiments.setup import parse
 
         module = parse("score", ["--config", str(data)]).data()
