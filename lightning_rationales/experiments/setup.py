@@ -21,12 +21,12 @@ from lightning_rationales.experiments.folder import RunFolder
 from lightning_rationales.experiments.parser import run_parser, shortened
 from lightning_rationales.experiments.run import Run, RunOptions
 from lightning_rationales.models import requirements
+from lightning_rationales.models.description import ROLES
 from lightning_rationales.models.players import Backbones
 from lightning_rationales.models.rationalizer import Rationalizer
 from lightning_rationales.models.settings import Settings
 
 _NO_DATA = "No kind of data is named. Give a recipe, such as --config movies_sib or --config table."
-_PARTS = ("sampler", "objective", "terms", "method", "backbone", "predictor_backbone")
 _FLAG_WITH_VALUE = re.compile(r"--(?!print_config)[\w.+-]+=")
 
 
@@ -126,7 +126,7 @@ def resolve(command: str, stacked: Config, flags: Sequence[str], name: str) -> S
         parsed["data.init_args.encoder"] = parsed.model.encoder
     built = _instantiate(parser, parsed)
     model = dict(vars(built.model))
-    parts = {role: model.pop(role) for role in _PARTS}
+    parts = {role: model.pop(role) for role in ROLES}
     options = RunOptions(built.monitor, built.patience, built.wandb, _path(built.ckpt_path), built.init_from)
     trainer = dict(vars(built.trainer))
     return Setup(name, _path(built.run_dir), options, Settings(**model), parts, trainer, config, built.get("data"))
@@ -153,7 +153,7 @@ def apply_class_flags(stacked: Config, flags: Sequence[str]) -> tuple[Config, li
 
 
 def _require_classes(stacked: Config, flags: Sequence[str]) -> None:
-    named = {"data": stacked.get("data")} | {role: stacked["model"].get(role) for role in _PARTS}
+    named = {"data": stacked.get("data")} | {role: stacked["model"].get(role) for role in ROLES}
     for role, part in named.items():
         lacks_class = isinstance(part, dict) and "class_path" not in part
         require(not lacks_class, f"The {role} has settings but no class. Is a recipe missing?")

@@ -68,8 +68,17 @@ class TrainedModel:
         progress: bool = False,
     ) -> Explanations:
         """An explanation for each text, in order. See `stream` for the arguments."""
-        documents = documents_in(texts, queries, self._layout, Layout(text_column, query_column=query_column))
-        return Explanations(self._explained(documents, sparsity, min_confidence, batch_size, progress))
+        explained = self.stream(
+            texts,
+            queries,
+            sparsity,
+            min_confidence=min_confidence,
+            text_column=text_column,
+            query_column=query_column,
+            batch_size=batch_size,
+            progress=progress,
+        )
+        return Explanations(explained)
 
     def stream(
         self,

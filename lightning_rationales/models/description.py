@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from lightning_rationales.models.rationalizer import Rationalizer
 
 FORMAT_VERSION = 2
+ROLES = ("sampler", "objective", "terms", "method", "backbone", "predictor_backbone")  # the arguments that are parts
 Description = dict[str, Any]
 
 
@@ -104,7 +105,7 @@ def for_prediction(description: Description) -> Description:
 
 def named_parts(description: Description) -> Iterator[tuple[str, str]]:
     """The role and the class path of every part that building the model would import."""
-    for role in ("sampler", "objective", "terms", "method", "backbone", "predictor_backbone"):
+    for role in ROLES:
         for class_path in _class_paths(description[role]):
             yield role, class_path
 

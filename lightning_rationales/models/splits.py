@@ -9,7 +9,7 @@ import torch
 from tqdm.auto import tqdm
 
 from lightning_rationales.backbones.base import Backbone
-from lightning_rationales.methods.base import Splits
+from lightning_rationales.methods.base import Splits, evaluating
 from lightning_rationales.records import Batch
 
 if TYPE_CHECKING:
@@ -29,14 +29,8 @@ def _looking_at_data(model: "Rationalizer") -> Iterator[Splits]:
         bar = tqdm(islice(loader, count), f"{title} ({split})", count, leave=False, disable=not is_shown)
         yield from (batch.to(model.device) for batch in bar if not batch.is_filler)
 
-    modes = {module: module.training for module in model.modules()}
-    model.eval()
-    try:
-        with torch.inference_mode(False), torch.no_grad():
-            yield batches
-    finally:
-        for module, was_training in modes.items():
-            module.training = was_training
+    with evaluating(model), torch.inference_mode(False), torch.no_grad():
+        yield batches
 
 
 def start_training(model: "Rationalizer") -> None:
