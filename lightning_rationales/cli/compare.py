@@ -2,19 +2,25 @@
 
 import argparse
 import logging
+import warnings
 from collections.abc import Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from rich.console import Console
 
-from lightning_rationales.errors import TrainingError
+from lightning_rationales.errors import TrainingError, require
 from lightning_rationales.experiments import configs
+from lightning_rationales.experiments.compare.launch import SRUN_ADVICE
 from lightning_rationales.reports import terminal
+
+if TYPE_CHECKING:
+    from lightning_rationales.experiments.compare.queues import Queue
 
 log = logging.getLogger(__name__)
 
 
-def run(command: str, arguments: Sequence[str]) -> int:
+def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         "lr-cli compare",
         description="Run methods by settings by seeds, and write tables, plots and a page. Started again, "
@@ -25,23 +31,67 @@ def run(command: str, arguments: Sequence[str]) -> int:
     add("-c", "--config", action="append", required=True, help="the comparison, and then any overlays for its base")
     add("--run_dir", type=Path, help="default: runs/<the comparison's name>")
     add("--gpus", help="spread the runs over these GPUs, one each: `all`, or a list such as 0,1")
-    add("--jobs", type=int, help="runs at a time (default: one, or one for each GPU)")
+    add("--jobs", type=int, help="runs at a time (default: one, or one for each GPU; on SLURM, 256)")
     add("--check", action="store_true", help="check every variant and list the runs, but train nothing")
-    options, flags = parser.parse_known_args(arguments)
+    add = parser.add_argument_group("on a cluster").add_argument
+    add(
+        "--cluster",
+        choices=("slurm", "local"),
+        help="submit the runs as a job array, and return; the same command later reports on them, and writes "
+        "the tables when all have finished. `local` tries the same jobs on this machine's CPU, and waits",
+    )
+    add(
+        "--sbatch",
+        nargs="+",
+        action="extend",
+        default=[],
+        metavar="NAME=VALUE",
+        help="sbatch's options for each run, such as partition=gpu time=4:00:00 gpus-per-node=1 cpus-per-task=4 "
+        "mem=32G account=lab (default: time=2:00:00)",
+    )
+    add("--wait", action="store_true", help="stay until the jobs have ended, and write the tables")
+    return parser
+
+
+def _queue(options: argparse.Namespace) -> "Queue | None":
+    require(options.jobs is None or options.jobs >= 1, f"--jobs must be 1 or more, got {options.jobs}.")
+    if options.cluster is None:
+        require(not options.sbatch and not options.wait, "--sbatch and --wait need --cluster slurm.")
+        return None
+    require(options.gpus is None, "--gpus names this machine's GPUs. On a cluster, give --sbatch gpus-per-node=1.")
+
+    from lightning_rationales.experiments.compare import queues, sbatch
+
+    kind = queues.Slurm if options.cluster == "slurm" else queues.Local
+    return kind(sbatch.read_request(options.sbatch), options.jobs)
+
+
+def run(command: str, arguments: Sequence[str]) -> int:
+    options, flags = _parser().parse_known_args(arguments)
+    queue = _queue(options)
 
     from lightning_rationales.experiments.compare import outputs, plan, schedule, summary, wording
+    from lightning_rationales.experiments.compare.cluster import Submissions
     from lightning_rationales.experiments.setup import split_arguments
 
     path = configs.find(options.config[0])
     folder = options.run_dir or Path("runs") / path.stem
     comparison, slots = plan.read_comparison(path), schedule.slots(options.jobs, options.gpus)
     log.info("Checking every variant.")
-    rows = plan.plan(comparison, path, options.config[1:], split_arguments(flags)[1], folder)
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", SRUN_ADVICE)
+        rows = plan.plan(comparison, path, options.config[1:], split_arguments(flags)[1], folder, queue is not None)
     jobs = [job for row in rows for job in row.jobs]
     if options.check:
-        print("\n".join(str(job.folder.path) for job in jobs))
+        lines = Submissions(queue, folder, jobs).listing() if queue else [str(job.folder.path) for job in jobs]
+        print("\n".join(lines))
         return 0
-    failed = schedule.run_all(jobs, slots)
+    if queue is None:
+        schedule.run_all(jobs, slots)
+    elif not Submissions(queue, folder, jobs).carry_out(options.wait):
+        print("The same command reports on the runs, and writes the tables when all have finished. --wait waits.")
+        return 0
+    failed = [job for job in jobs if not job.folder.metrics.exists()]
     results, scores = summary.summarise(comparison, rows)
     console = Console()
     terminal.print_table(console, *outputs.write_outputs(folder, comparison, results, scores))

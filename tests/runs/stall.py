@@ -1,5 +1,7 @@
-"""A callback that halts a run in mid-epoch, once, so that a test can kill it there."""
+"""Callbacks that halt a run in mid-epoch, once, so that it is killed there."""
 
+import os
+import signal
 import time
 from pathlib import Path
 
@@ -11,3 +13,14 @@ class Stall(Callback):
         if trainer.global_step == 8 and Path("stall").exists():
             Path("stall").rename("stalled")
             time.sleep(600)
+
+
+class Preempt(Callback):
+    """Sends the run's job the notice that SLURM would, and waits until the job has passed it on."""
+
+    def on_train_batch_start(self, trainer, *_):
+        if trainer.global_step == 7 and Path("preempt").exists():
+            Path("preempt").unlink()
+            os.kill(os.getppid(), signal.SIGUSR2)
+            while not any(getattr(callback, "_received", False) for callback in trainer.callbacks):
+                time.sleep(0.01)

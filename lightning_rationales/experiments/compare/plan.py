@@ -61,6 +61,15 @@ class Job:
     folder: RunFolder
     seed: int
 
+    @property
+    def config(self) -> Path:
+        """What its process is given. It is beside the folder, as the log is."""
+        return self.folder.path.with_suffix(".yaml")
+
+    @property
+    def output(self) -> Path:
+        return self.folder.path.with_suffix(".log")
+
 
 @dataclass
 class Row:
@@ -138,8 +147,15 @@ def _folder_name(variant: str, settings: Settings) -> str:
     return f"{readable}-{hashlib.sha256(json.dumps([variant, settings], default=str).encode()).hexdigest()[:6]}"
 
 
-def plan(comparison: Comparison, path: Path, overlays: Sequence[str], flags: Sequence[str], folder: Path) -> list[Row]:
-    """Every row with its runs, each checked as far as it can be without training."""
+def plan(
+    comparison: Comparison,
+    path: Path,
+    overlays: Sequence[str],
+    flags: Sequence[str],
+    folder: Path,
+    elsewhere: bool = False,
+) -> list[Row]:
+    """Every row with its runs, each checked as far as it can be without training or, if `elsewhere`, its devices."""
 
     def find(names: Sequence[str], near: Path | None = path.parent) -> list[Path]:
         return [configs.find(name, near, but_not=path) for name in names]
@@ -173,7 +189,8 @@ def plan(comparison: Comparison, path: Path, overlays: Sequence[str], flags: Seq
                     own = configs.read_in_order(find(variant.configs))
                     stacked = configs.stack([*base, *own, variant.settings, point, tuned])
                     setup = resolve(command, stacked, flags if name in comparison.variants else rule_flags, name)
-                    row.monitor = _check(setup, command, comparison.tune_on if variant.tune else None)
+                    checked = _on_any_machine(setup) if elsewhere else setup
+                    row.monitor = _check(checked, command, comparison.tune_on if variant.tune else None)
                 except InputError as error:
                     raise InputError(f"{row.name}: {error}") from None
                 place = folder / "runs" / _folder_name(name, point | tuned)
@@ -208,6 +225,12 @@ def _without_method(flags: Sequence[str]) -> list[str]:
         place for index, flag in enumerate(flags) if flag.startswith("--model.method") for place in (index, index + 1)
     }
     return [flag for index, flag in enumerate(flags) if index not in dropped]
+
+
+def _on_any_machine(setup: Setup) -> Setup:
+    require(setup.trainer.get("num_nodes", 1) == 1, "On a cluster each run has one node: trainer.num_nodes must be 1.")
+    devices = {"accelerator": "cpu", "devices": 1, "strategy": "auto", "precision": None}
+    return replace(setup, trainer=setup.trainer | devices)
 
 
 def _check(setup: Setup, command: str, tune_on: str | None) -> str:

@@ -3,15 +3,16 @@
 import logging
 import os
 import subprocess
-import sys
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 from queue import SimpleQueue
 
 import torch
 import yaml
 
 from lightning_rationales.errors import require
+from lightning_rationales.experiments.compare.launch import Launch, last_error
 from lightning_rationales.experiments.compare.plan import Job
 from lightning_rationales.files import write_text
 from lightning_rationales.parts import PACKAGE
@@ -22,7 +23,6 @@ Environment = dict[str, str]
 
 def slots(jobs: int | None, gpus: str | None) -> list[Environment]:
     """The environment of each run that may go on at the same time: its GPU, and its share of the cores."""
-    require(jobs is None or jobs >= 1, f"--jobs must be 1 or more, got {jobs}.")
     devices: list[Environment] = [{}]
     if gpus is not None:
         present = [str(index) for index in range(torch.cuda.device_count())]
@@ -35,8 +35,8 @@ def slots(jobs: int | None, gpus: str | None) -> list[Environment]:
     return [devices[index % len(devices)] | threads for index in range(count)]
 
 
-def run_all(jobs: Sequence[Job], environments: Sequence[Environment]) -> list[Job]:
-    """Skip the finished runs, resume the broken ones, and start the rest. Returns those that failed."""
+def run_all(jobs: Sequence[Job], environments: Sequence[Environment]) -> None:
+    """Skip the finished runs, resume the broken ones, and start the rest."""
     waiting = [job for job in jobs if not job.folder.metrics.exists()]
     log.info("%d runs: %d finished, %d to do.", len(jobs), len(jobs) - len(waiting), len(waiting))
     free: SimpleQueue[Environment] = SimpleQueue()
@@ -55,24 +55,25 @@ def run_all(jobs: Sequence[Job], environments: Sequence[Environment]) -> list[Jo
         list(pool.map(run_when_free, range(1, len(waiting) + 1), waiting))
     finally:
         pool.shutdown(cancel_futures=True)
-    return [job for job in waiting if not job.folder.metrics.exists()]
+
+
+def prepare(job: Job) -> Launch:
+    """Write the run's config beside its folder, and say how to start it."""
+    folder = job.folder
+    write_text(job.config, yaml.safe_dump(job.setup.config, sort_keys=False))
+    arguments = ["-m", PACKAGE, job.command, "--config", str(job.config), "--run_dir", str(folder.path)]
+    return Launch(arguments, job.output, Path(folder.lock.lock_file), folder.metrics)
 
 
 def _run(job: Job, environment: Environment, progress: str) -> None:
-    folder = job.folder
-    if folder.path.exists():
-        with folder.lock:  # a run outlives a comparison that was killed: wait for it
-            if folder.metrics.exists():
-                return
-    config, output = (folder.path.with_suffix(suffix) for suffix in (".yaml", ".log"))
-    write_text(config, yaml.safe_dump(job.setup.config, sort_keys=False))
-    command = [sys.executable, "-m", PACKAGE, job.command, "--config", str(config), "--run_dir", str(folder.path)]
-    log.info("%s %s %s", progress, "Resuming" if folder.last.exists() else "Starting", folder.path)
-    with output.open("ab") as stream:
+    launch = prepare(job)
+    if not launch.is_needed():
+        return
+    log.info("%s %s %s", progress, "Resuming" if job.folder.last.exists() else "Starting", job.folder.path)
+    with job.output.open("ab") as stream:
         status = subprocess.call(
-            command, stdin=subprocess.DEVNULL, stdout=stream, stderr=stream, env=os.environ | environment
+            launch.command, stdin=subprocess.DEVNULL, stdout=stream, stderr=stream, env=os.environ | environment
         )
     if status:
-        lines = output.read_text(errors="replace").strip().splitlines()
-        cause = next((line for line in reversed(lines) if "rror" in line), f"exit status {status}")
-        log.warning("%s %s failed: %s (see %s)", progress, folder.path, cause.strip(), output)
+        cause = last_error(job.output.read_text(errors="replace")) or f"exit status {status}"
+        log.warning("%s %s failed: %s (see %s)", progress, job.folder.path, cause, job.output)
