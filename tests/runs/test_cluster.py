@@ -15,6 +15,7 @@ SBATCH = """#!/bin/sh
 if grep -q partiton "$1"; then echo "sbatch: unrecognized option '--partiton=gpu'" >&2; exit 255; fi
 echo >> submissions
 cp "$1" script
+echo "$SLURM_JOB_ID,$SLURM_CONF,$SBATCH_ACCOUNT" > inherited
 echo "Submitted batch job $(grep -c '' submissions)"
 """
 
@@ -86,7 +87,7 @@ def test_the_same_command_submits_only_what_has_left_the_queue_unfinished(slurm,
     Path("queue").write_text("1_0|RUNNING|None\n1_1|PENDING|Resources\n")
     said = cli(*slurm).err
     assert "b/seed-1: queued (job 1_1: Resources)" in said
-    assert "2 runs: 1 running, 1 queued." in said
+    assert "Runs: 1 running, 1 queued." in said
     assert "running with other settings" in refusal(*slurm, "--model.sparsity", 0.3)
 
     Path("queue").write_text("1_0|SUSPENDED|None\n")
@@ -112,7 +113,7 @@ def test_waiting_outlasts_a_silent_controller_and_tabulates_what_finished(slurm,
     assert "1 of 2 runs failed" in said
     assert Path("out/table.md").exists()
     do_the_run("b")
-    assert "2 runs: 2 finished." in cli(*slurm, "--trainer.max_epochs", 1).err
+    assert "Runs: 2 finished." in cli(*slurm, "--trainer.max_epochs", 1).err
     assert submissions() == 1
 
 
@@ -139,6 +140,14 @@ def test_a_cluster_must_be_named_and_be_there(compare, refusal, monkeypatch):
     monkeypatch.setenv("PATH", "")
     assert "needs sbatch" in refusal(*compare, "--cluster", "slurm")
     assert "need --cluster" in refusal(*compare, "--sbatch", "partition=gpu")
+
+
+def test_jobs_submitted_from_a_job_inherit_only_the_sites_variables(slurm, monkeypatch):
+    for name, value in {"SLURM_JOB_ID": "7", "SLURM_CONF": "site.conf", "SBATCH_ACCOUNT": "lab"}.items():
+        monkeypatch.setenv(name, value)
+    queues.Slurm(read_request([]), None).submit([Launch([], Path("log"), Path("lock"), Path("done"))], Path("jobs"), "")
+    assert Path("inherited").read_text() == ",site.conf,lab\n"
+    assert os.environ["SLURM_JOB_ID"] == "7"
 
 
 def test_times_are_read_as_sbatch_reads_them():

@@ -81,8 +81,8 @@ class Submissions:
 
     def _submit(self, standings: Sequence[Standing]) -> None:
         """As many as the queue has room for, of those that this command has not tried."""
-        due = [s for s in standings if s.stage in ("failed", "not submitted")]
-        due = [s for s in due if s.job.folder.path not in self._submitted]
+        untried = [s for s in standings if s.job.folder.path not in self._submitted]
+        due = [s for s in untried if s.stage in ("failed", "not submitted")]
         if self.queue.room is not None:
             due = due[: self.queue.room - sum(standing.is_in_queue for standing in standings)]
         if not due:
@@ -101,7 +101,8 @@ class Submissions:
         said = ""
         while True:
             if (tally := _tally(standings)) != said:
-                log.info("%s", said := tally)
+                log.info("%s", tally)
+                said = tally
             awaited = {s.job.folder.path for s in standings if s.is_in_queue}
             if not awaited:
                 return
@@ -165,6 +166,5 @@ def _require_same_settings(standing: Standing) -> None:
 
 def _tally(standings: Sequence[Standing]) -> str:
     counts = Counter(standing.stage for standing in standings)
-    return (
-        f"{len(standings)} runs: " + ", ".join(f"{counts[stage]} {stage}" for stage in _STAGES if counts[stage]) + "."
-    )
+    stages = ", ".join(f"{counts[stage]} {stage}" for stage in _STAGES if counts[stage])
+    return f"Runs: {stages}."

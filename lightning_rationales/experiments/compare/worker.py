@@ -39,6 +39,7 @@ class Worker:
 
     def checkpoint(self) -> submitit.helpers.DelayedSubmission:
         """What to queue again. submitit asks for it shortly before the time limit, and on notice of pre-emption."""
+        _ignore_notice()  # SLURM may send it twice
         if self._process is not None:
             self._process.terminate()
             try:
@@ -62,7 +63,7 @@ class Worker:
                 stdout=stream,
                 stderr=stream,
                 env=run_environment(),
-                preexec_fn=_ignore_notice,
+                preexec_fn=_ignore_notice,  # it may reach every process, and would end the run before it has saved
             )
         while (status := self._process.poll()) is None:  # `wait` holds a lock that `checkpoint` would need
             time.sleep(0.1)
@@ -70,7 +71,6 @@ class Worker:
 
 
 def _ignore_notice() -> None:
-    """SLURM may signal every process of a job, and submitit's signal would end the run before it has saved."""
     signal.signal(signal.Signals[f"SIG{submitit.JobEnvironment.USR_SIG}"], signal.SIG_IGN)
 
 
