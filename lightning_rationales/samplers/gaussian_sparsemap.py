@@ -7,7 +7,7 @@ from lightning_rationales.errors import require
 from lightning_rationales.records import Selection, UnitScores
 from lightning_rationales.samplers.noise import correlate
 from lightning_rationales.samplers.structured import _StructuredSampler
-from lightning_rationales.solvers import sparsemap
+from lightning_rationales.solvers.sparse import solve_sparsemap
 
 _LOG_SIGMA_LIMIT = 6.0
 
@@ -51,7 +51,7 @@ class GaussianSparseMAP(_StructuredSampler):
             nn.init.zeros_(self.log_sigma.bias)
 
     def sample(self, scores: UnitScores) -> Selection:
-        marginals = self._solve(sparsemap, scores, self._noise(scores))
+        marginals = solve_sparsemap(*self._read(scores, self._noise(scores)))
         return Selection(marginals, marginals)
 
     def _noise(self, scores: UnitScores) -> Tensor:

@@ -1,5 +1,7 @@
 """Noise, drawn in float32 and clamped: in half precision, or at 0, its logarithms are not finite."""
 
+import math
+
 import torch
 from torch import Tensor
 
@@ -21,11 +23,12 @@ def gumbel_like(tensor: Tensor) -> Tensor:
 def correlate(white: Tensor, length_scale: float) -> Tensor:
     """Give unit normals `[batch, length]` the correlation `exp(-|i - j| / length_scale)`.
 
-    That is the recursion `x[i] = ρ · x[i-1] + sqrt(1 - ρ²) · ε[i]`, in linear time.
+    That is the recursion `x[i] = ρ · x[i-1] + sqrt(1 - ρ²) · ε[i]`, with its reach doubled at each step.
     """
-    from scipy.signal import lfilter
-
-    rho = torch.tensor(-1 / length_scale, dtype=torch.float64).exp().item()
-    shocks = white.cpu().numpy().astype("float64")
-    shocks[:, 1:] *= (1 - rho**2) ** 0.5
-    return torch.from_numpy(lfilter([1.0], [1.0, -rho], shocks, axis=1)).float().to(white.device)
+    shrink = math.sqrt(-math.expm1(-2 / length_scale))
+    noise = torch.cat([white[:, :1], shrink * white[:, 1:]], dim=1).float()
+    reach = 1
+    while reach < noise.shape[1]:
+        noise[:, reach:] += math.exp(-reach / length_scale) * noise[:, :-reach]
+        reach *= 2
+    return noise

@@ -4,7 +4,7 @@ from lightning_rationales.errors import require
 from lightning_rationales.records import Selection, UnitScores
 from lightning_rationales.samplers.noise import gumbel_like
 from lightning_rationales.samplers.structured import _StructuredSampler
-from lightning_rationales.solvers import sparsemap
+from lightning_rationales.solvers.sparse import solve_sparsemap
 
 
 class SparseMAP(_StructuredSampler):
@@ -20,7 +20,7 @@ class SparseMAP(_StructuredSampler):
         super().__init__(temperature, transition, exact_budget)
 
     def sample(self, scores: UnitScores) -> Selection:
-        marginals = self._solve(sparsemap, scores)
+        marginals = solve_sparsemap(*self._read(scores))
         return Selection(marginals, marginals)
 
 
@@ -42,5 +42,5 @@ class GumbelSparseMAP(_StructuredSampler):
         self.scale = scale
 
     def sample(self, scores: UnitScores) -> Selection:
-        marginals = self._solve(sparsemap, scores, self.scale * gumbel_like(scores.logits))
+        marginals = solve_sparsemap(*self._read(scores, self.scale * gumbel_like(scores.logits)))
         return Selection(marginals, marginals)

@@ -6,7 +6,9 @@ from lightning_rationales.errors import require
 from lightning_rationales.records import Selection, UnitScores
 from lightning_rationales.samplers.base import keep_probabilities, straight_through
 from lightning_rationales.samplers.structured import _StructuredSampler
-from lightning_rationales.solvers import gibbs_marginals, sparsemap
+from lightning_rationales.solvers.decoding import solve_map
+from lightning_rationales.solvers.gibbs import solve_gibbs
+from lightning_rationales.solvers.sparse import solve_sparsemap
 
 
 class StraightThroughMAP(_StructuredSampler):
@@ -37,8 +39,10 @@ class StraightThroughMAP(_StructuredSampler):
         return self.surrogate
 
     def sample(self, scores: UnitScores) -> Selection:
+        problem, logits, transition = self._read(scores)
         if self.surrogate == "sigmoid":
             soft = keep_probabilities(scores)
         else:
-            soft = self._solve(gibbs_marginals if self.surrogate == "gibbs" else sparsemap, scores).clamp(0, 1)
-        return Selection(straight_through(self.decode(scores).mask, soft), soft)
+            solve = solve_gibbs if self.surrogate == "gibbs" else solve_sparsemap
+            soft = solve(problem, logits, transition).clamp(0, 1)
+        return Selection(straight_through(solve_map(problem, logits), soft), soft)

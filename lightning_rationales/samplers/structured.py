@@ -1,17 +1,14 @@
 """What the samplers under a budget and a contiguity bonus share."""
 
-from collections.abc import Callable
-
 from torch import Tensor
 
 from lightning_rationales.errors import require
 from lightning_rationales.records import Selection, UnitScores
 from lightning_rationales.samplers.base import MaskSampler, keep_probabilities
-from lightning_rationales.solvers import budget_map
-from lightning_rationales.solvers.decoding import map_threads
+from lightning_rationales.solvers.decoding import map_threads, solve_map
 from lightning_rationales.solvers.gibbs import gibbs_threads
-from lightning_rationales.solvers.problem import Problem
-from lightning_rationales.solvers.sparse import sparsemap_threads
+from lightning_rationales.solvers.mixtures import sparsemap_threads
+from lightning_rationales.solvers.problem import Problem, read_problem
 
 
 class _StructuredSampler(MaskSampler):
@@ -42,13 +39,12 @@ class _StructuredSampler(MaskSampler):
             sparsemap_threads(problem)
 
     def decode(self, scores: UnitScores) -> Selection:
-        return Selection(self._solve(budget_map, scores).detach(), keep_probabilities(scores))
+        problem, logits, _ = self._read(scores)
+        return Selection(solve_map(problem, logits), keep_probabilities(scores))
 
-    def _solve(self, solver: Callable[..., Tensor], scores: UnitScores, noise: Tensor | float = 0) -> Tensor:
-        return solver(
-            (scores.logits.float() + noise) / self.temperature,
-            scores.budget,
-            self.transition / self.temperature,
-            lengths=scores.valid.sum(-1),
-            exact_budget=self.exact_budget,
-        )
+    def _read(self, scores: UnitScores, noise: Tensor | float = 0) -> tuple[Problem, Tensor, float]:
+        """The batch on the host, and the logits and transition that it was read from."""
+        logits = (scores.logits.float() + noise) / self.temperature
+        transition = self.transition / self.temperature
+        problem = read_problem(logits, scores.budget, transition, scores.valid.sum(-1), self.exact_budget)
+        return problem, logits, transition

@@ -4,7 +4,7 @@ from lightning_rationales.errors import require
 from lightning_rationales.records import Selection, UnitScores
 from lightning_rationales.samplers.noise import gumbel_like
 from lightning_rationales.samplers.structured import _StructuredSampler
-from lightning_rationales.solvers import gibbs_marginals
+from lightning_rationales.solvers.gibbs import solve_gibbs
 
 
 class StructuredSoftmax(_StructuredSampler):
@@ -29,5 +29,5 @@ class StructuredSoftmax(_StructuredSampler):
         return "gibbs"
 
     def sample(self, scores: UnitScores) -> Selection:
-        marginals = self._solve(gibbs_marginals, scores, self.scale * gumbel_like(scores.logits)).clamp(0, 1)
+        marginals = solve_gibbs(*self._read(scores, self.scale * gumbel_like(scores.logits))).clamp(0, 1)
         return Selection(marginals, marginals)

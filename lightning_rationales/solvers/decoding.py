@@ -1,11 +1,18 @@
-"""The best single structure, by Viterbi with two bits of memory a cell."""
+"""The best single structure."""
+
+import sys
+from collections.abc import Callable
+from functools import cache
 
 import numpy as np
 from torch import Tensor
 
-from lightning_rationales.solvers.compiled import Array, kernel, take_ticket, unsigned
-from lightning_rationales.solvers.problem import Counts, Problem, read_problem, to_tensor
-from lightning_rationales.solvers.threads import new_tickets, run_rows
+from lightning_rationales.solvers.kernels.best_path import decode_rows
+from lightning_rationales.solvers.problem import Counts, Problem, read_problem
+from lightning_rationales.solvers.threads import run_rows
+from lightning_rationales.solvers.transfer import Array, to_tensor
+
+_cells_to_interpret = 200_000  # Python gets through these in half the time that numba takes to load
 
 
 def budget_map(
@@ -24,55 +31,42 @@ def budget_map(
     Returns:
         [batch, length] of 0 and 1, with the type and device of `scores` and no gradient.
     """
-    problem = read_problem(scores, budget, transition, lengths, exact_budget)
-    threads = map_threads(problem)
-    masks = np.zeros(scores.shape)
-    run_rows(_decode_rows, threads, new_tickets(), *problem[:5], masks)
-    return to_tensor(masks, scores)
+    return solve_map(read_problem(scores, budget, transition, lengths, exact_budget), scores)
+
+
+def solve_map(problem: Problem, scores: Tensor) -> Tensor:
+    return to_tensor(_decode(problem), scores)
 
 
 def map_threads(problem: Problem) -> int:
     return problem.threads(bytes_each=problem.cells // 4 + 32 * (problem.longest + 1))
 
 
-@kernel
-def _decode_rows(
-    tickets: Array, scores: Array, bonus: Array, lengths: Array, budgets: Array, exact: bool, masks: Array
-) -> None:
-    while True:
-        row = take_ticket(tickets)
-        if row >= len(scores):
-            break
-        _decode(scores[row], bonus[row], lengths[row], budgets[row], exact, masks[row])
+def _decode(problem: Problem) -> Array:
+    threads, batch = map_threads(problem), len(problem.lengths)
+    decoder = _decoder(batch * problem.cells)
+    masks = np.zeros(problem.scores.shape)
+
+    def decode_shares() -> None:
+        layers = np.empty((2, problem.longest + 1))
+        choices = np.empty(problem.cells // 32 + problem.longest + 1, np.int64)
+        for first in shares:
+            decoder(first, threads, *problem[:5], layers, choices, masks)
+
+    shares = iter(range(threads))  # the threads draw from it in turn
+    run_rows(decode_shares, threads)
+    return masks
 
 
-@kernel
-def _decode(scores: Array, bonus: Array, length: int, budget: int, exact: bool, mask: Array) -> None:
-    """The recurrence of `viterbi.best_structure`, keeping one layer of values and every cell's choices."""
-    width = length - budget + 1 if exact else length
-    ending, best = np.zeros(width), np.zeros(width)
-    # A cell's low bit says that its unit extends a run; its high bit, that it beats all earlier cells.
-    choices = np.empty((budget, (width + 31) // 32), np.int64)
-    count, top = 0, 0.0
-    for kept in range(budget):
-        cells = width if exact else length - kept
-        running = -np.inf
-        for start in range(0, cells, 32):
-            word = 0
-            for offset in range(min(32, cells - start)):
-                skipped, unit = unsigned(start + offset), unsigned(kept + start + offset)
-                extended = ending[skipped] + bonus[unit] if kept else 0.0
-                value = max(best[skipped], extended) + scores[unit]
-                word |= ((extended > best[skipped]) + 2 * (value > running)) << (2 * offset)
-                running = max(running, value)
-                ending[skipped], best[skipped] = value, running
-            choices[kept, start // 32] = word
-        if exact or running > top:
-            count, top = kept + 1, running
+def _decoder(cells: int) -> Callable[..., None]:
+    """The same loop, interpreted or compiled. A process that explains a few texts never needs numba."""
+    global _cells_to_interpret
+    _cells_to_interpret -= cells
+    return decode_rows if _cells_to_interpret >= 0 and "numba" not in sys.modules else _compiled_decoder()
 
-    cell, in_run = length - count, False
-    for kept in range(count - 1, -1, -1):
-        while not in_run and not (choices[kept, cell // 32] >> (2 * (cell % 32))) & 2:
-            cell -= 1
-        mask[kept + cell] = 1.0
-        in_run = (choices[kept, cell // 32] >> (2 * (cell % 32))) & 1 == 1
+
+@cache
+def _compiled_decoder() -> Callable[..., None]:
+    from lightning_rationales.solvers.kernels.compiler import kernel
+
+    return kernel(decode_rows)

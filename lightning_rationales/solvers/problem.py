@@ -1,6 +1,6 @@
-"""Check a caller's tensors, turn them into the arrays that the kernels read, and turn results back."""
+"""Check a caller's tensors, and turn them into the arrays that the kernels read."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -8,15 +8,14 @@ import torch
 from torch import Tensor
 
 from lightning_rationales.errors import InputError
-from lightning_rationales.solvers.compiled import Array, kernel
+from lightning_rationales.solvers.transfer import Array, to_host
 
 Counts = int | Sequence[int] | Array | Tensor
 
 MEMORY_LIMIT = 4 * 2**30  # bytes that one call may need, in the worst case
 LARGEST_SCORE = 1e100  # sums of these stay far from overflow
+LARGEST_COUNT = 2**62
 CELLS_PER_THREAD = 5_000  # a smaller share of the trellis is done before a thread has woken
-
-_NO_FAULT, _BAD_LENGTH, _NEGATIVE_BUDGET, _IMPOSSIBLE_BUDGET, _BAD_SCORE, _BAD_TRANSITION = range(6)
 
 
 class Problem(NamedTuple):
@@ -58,117 +57,100 @@ def read_problem(
     if scores.ndim != 2 or not scores.is_floating_point():
         raise InputError(f"scores must be a float tensor [batch, length], got {scores.dtype} {list(scores.shape)}")
     batch, length = scores.shape
-    values = to_array(scores)
-    bonus = _read_bonus(transition, batch, length)
-    sizes = _read_counts("lengths", length if lengths is None else lengths, batch)
-    budgets = _read_counts("budget", budget, batch)
-    exact = bool(exact_budget)
+    _check_transition(transition, batch, length)
+    lengths = length if lengths is None else lengths
+    _check_counts("lengths", lengths, batch)
+    _check_counts("budget", budget, batch)
 
-    fault, row, unit, longest, cells = _check_rows(values, bonus, sizes, budgets, exact)
-    if fault == _NO_FAULT:
-        return Problem(values, bonus, sizes, budgets, exact, longest, cells)
-    if fault == _BAD_LENGTH:
-        raise InputError(f"lengths must be in 0..{length}, got {sizes[row]} in row {row}")
-    if fault == _NEGATIVE_BUDGET:
-        raise InputError(f"budget must not be negative, got {budgets[row]} in row {row}")
-    if fault == _IMPOSSIBLE_BUDGET:
-        raise InputError(f"cannot keep exactly {budgets[row]} of the {sizes[row]} units of row {row}")
-    if fault == _BAD_SCORE:
-        raise InputError(
-            f"scores must be finite (within ±{LARGEST_SCORE:g}), got {values[row, unit]} at unit {unit} of row {row}"
-        )
-    raise InputError(f"transition must be finite and not negative, got {bonus[row, unit]} in row {row}")
-
-
-def to_array(tensor: Tensor) -> Array:
-    """A float64 copy on the CPU."""
-    if tensor.dtype is torch.bfloat16:  # numpy has no such type
-        tensor = tensor.detach().float()
-    return tensor.numpy(force=True).astype(np.float64, order="C")
-
-
-def to_tensor(array: Array, like: Tensor) -> Tensor:
-    """The way back, to the type and device of `like`. The cast comes first: some devices have no float64."""
-    if like.dtype is torch.float32:
-        tensor = torch.from_numpy(array.astype(np.float32))
-    else:
-        tensor = torch.from_numpy(array).to(like.dtype)
-    return tensor if like.is_cpu else tensor.to(like.device)
-
-
-def first_order_only(backward: Callable[[Any, Tensor], Any]) -> Callable[[Any, Tensor], Any]:
-    """torch's `once_differentiable`, less its cost in an ordinary backward pass."""
-    guarded = torch.autograd.function.once_differentiable(backward)
-    return lambda ctx, upstream: (guarded if torch.is_grad_enabled() else backward)(ctx, upstream)
-
-
-def transition_gradient(bonus_gradient: Array, transition: Tensor) -> Tensor:
-    """Sum the gradient of `Problem.bonus` over the edges that share an entry of `transition`."""
-    edges = bonus_gradient[:, 1:]
-    summed = edges.sum(axis=((0, 1), (1,), ())[transition.ndim])
-    return to_tensor(np.asarray(summed), transition)
-
-
-def _read_bonus(transition: float | Tensor, batch: int, length: int) -> Array:
+    values, bonuses, lengths, budget = _on_host(scores, transition, lengths, budget)
+    sizes, budgets, longest, cells = _read_counts(lengths, budget, batch, length, bool(exact_budget))
     bonus = np.empty((batch, length))
+    bonus[:, 1:] = bonuses[:, None] if getattr(bonuses, "ndim", 0) == 1 else bonuses
+    bonus[:, :1] = 0.0
+
+    if fault := _first_outside(values, -LARGEST_SCORE, sizes):
+        row, unit = fault
+        raise InputError(
+            f"scores must be finite (within ±{LARGEST_SCORE:g}), got {values[fault]} at unit {unit} of row {row}"
+        )
+    if isinstance(transition, Tensor) and (fault := _first_outside(bonus, 0.0, sizes)):
+        raise InputError(f"transition must be finite and not negative, got {bonus[fault]} in row {fault[0]}")
+    return Problem(values, bonus, sizes, budgets, bool(exact_budget), longest, cells)
+
+
+def _check_transition(transition: float | Tensor, batch: int, length: int) -> None:
     if isinstance(transition, Tensor):
         edges = max(length - 1, 0)
         if transition.shape not in ((), (batch,), (batch, edges)):
             raise InputError(
                 f"a transition tensor must have shape [], [{batch}] or [{batch}, {edges}], got {list(transition.shape)}"
             )
-        values = to_array(transition)
-        bonus[:, 1:] = values[:, None] if values.ndim == 1 else values
-    elif isinstance(transition, (float, int, np.floating, np.integer)):
-        if not 0 <= float(transition) <= LARGEST_SCORE:
-            raise InputError(f"transition must be finite and not negative, got {transition}")
-        bonus.fill(transition)
-    else:
+    elif not isinstance(transition, (float, int, np.floating, np.integer)):
         raise InputError(f"transition must be a number or a tensor, got {type(transition).__name__}")
-    return bonus
+    elif not 0 <= float(transition) <= LARGEST_SCORE:
+        raise InputError(f"transition must be finite and not negative, got {transition}")
 
 
-def _read_counts(name: str, counts: Counts, batch: int) -> Array:
-    """One int64 a row, in a new array."""
-    per_row = np.empty(batch, np.int64)
+def _check_counts(name: str, counts: Counts, batch: int) -> None:
     if type(counts) is int:
-        per_row.fill(max(-(2**62), min(counts, 2**62)))
-        return per_row
+        return
     if isinstance(counts, Tensor):
-        if counts.is_floating_point():
-            raise InputError(f"{name} must be a count of units, in integers, got {counts.dtype}")
-        counts = counts.numpy(force=True)
-    values = np.asarray(counts)
-    if values.size and values.dtype.kind not in "iu":
-        raise InputError(f"{name} must be a count of units, in integers, got {values.dtype}")
-    if values.shape not in ((), (batch,)):
-        raise InputError(f"{name} must be one count, or one a row ({batch}), got shape {list(values.shape)}")
-    per_row[:] = values
-    return per_row
+        are_integers = not (counts.is_floating_point() or counts.is_complex() or counts.dtype is torch.bool)
+    else:
+        counts = np.asarray(counts)
+        are_integers = counts.dtype.kind in "iu" or not counts.size
+    if not are_integers:
+        raise InputError(f"{name} must be a count of units, in integers, got {counts.dtype}")
+    if counts.shape not in ((), (batch,)):
+        raise InputError(f"{name} must be one count, or one a row ({batch}), got shape {list(counts.shape)}")
 
 
-@kernel
-def _check_rows(
-    scores: Array, bonus: Array, lengths: Array, budgets: Array, exact: bool
-) -> tuple[int, int, int, int, int]:
-    """Return (fault, its row, its unit, longest, cells). Caps `budgets` and zeroes `bonus[:, 0]` in place."""
-    longest, cells = 0, 1
-    for row in range(len(scores)):
-        length = lengths[row]
-        if not 0 <= length <= scores.shape[1]:
-            return _BAD_LENGTH, row, 0, 0, 0
-        if budgets[row] < 0:
-            return _NEGATIVE_BUDGET, row, 0, 0, 0
-        if exact and budgets[row] > length:
-            return _IMPOSSIBLE_BUDGET, row, 0, 0, 0
-        budgets[row] = min(budgets[row], length)
-        if length > 0:
-            bonus[row, 0] = 0.0
-        for unit in range(length):
-            if not abs(scores[row, unit]) <= LARGEST_SCORE:
-                return _BAD_SCORE, row, unit, 0, 0
-            if not 0.0 <= bonus[row, unit] <= LARGEST_SCORE:
-                return _BAD_TRANSITION, row, unit, 0, 0
-        longest = max(longest, length)
-        cells = max(cells, (budgets[row] + 1) * (length + 1))
-    return _NO_FAULT, 0, 0, longest, cells
+def _on_host(*arguments: Any) -> list[Any]:
+    """The arguments, with arrays in place of tensors, in one transfer from each device."""
+    places: dict[torch.device, list[int]] = {}
+    for place, argument in enumerate(arguments):
+        if isinstance(argument, Tensor):
+            places.setdefault(argument.device, []).append(place)
+    copies = list(arguments)
+    for together in places.values():
+        arrays = to_host(*(arguments[place] for place in together))
+        for place, array in zip(together, arrays, strict=True):
+            copies[place] = array
+    return copies
+
+
+def _read_counts(lengths: Any, budget: Any, batch: int, length: int, exact: bool) -> tuple[Array, Array, int, int]:
+    """`Problem`'s lengths, budgets, longest and cells. For a batch's few rows, a plain loop is quicker than numpy."""
+    rows = 1 if type(lengths) is int and type(budget) is int and batch else batch
+    sizes, budgets = _as_list(lengths, rows), _as_list(budget, rows)
+    cells = 1
+    for row, (size, count) in enumerate(zip(sizes, budgets, strict=True)):
+        if not 0 <= size <= length:
+            raise InputError(f"lengths must be in 0..{length}, got {size:.0f} in row {row}")
+        if count < 0:
+            raise InputError(f"budget must not be negative, got {count:.0f} in row {row}")
+        if count > size:
+            if exact:
+                raise InputError(f"cannot keep exactly {count:.0f} of the {size:.0f} units of row {row}")
+            count = budgets[row] = size
+        if (count + 1) * (size + 1) > cells:
+            cells = (count + 1) * (size + 1)
+    per_row = np.empty((2, batch), np.int64)
+    per_row[:] = sizes, budgets
+    return per_row[0], per_row[1], int(max(sizes, default=0)), int(cells)
+
+
+def _as_list(counts: Any, rows: int) -> list[Any]:
+    if type(counts) is int:
+        return [max(-LARGEST_COUNT, min(counts, LARGEST_COUNT))] * rows
+    listed = np.asarray(counts).tolist()
+    return listed if isinstance(listed, list) else [listed] * rows
+
+
+def _first_outside(values: Array, least: float, sizes: Array) -> tuple[int, int] | None:
+    """The row and unit of the first real value that is not in `least..LARGEST_SCORE`."""
+    if not values.size or least <= values.flat[values.argmin()] <= values.flat[values.argmax()] <= LARGEST_SCORE:
+        return None
+    real = np.arange(values.shape[1]) < sizes[:, None]
+    faults = np.argwhere(real & ~((least <= values) & (values <= LARGEST_SCORE)))
+    return tuple(faults[0]) if len(faults) else None

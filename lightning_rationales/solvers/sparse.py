@@ -3,27 +3,14 @@
 import warnings
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor
 
 from lightning_rationales.errors import InputError
-from lightning_rationales.solvers import active_set, jacobian, unchained
-from lightning_rationales.solvers.problem import (
-    Counts,
-    Problem,
-    first_order_only,
-    read_problem,
-    to_array,
-    to_tensor,
-    transition_gradient,
-)
-from lightning_rationales.solvers.threads import new_tickets, run_rows
-
-SMALL_BATCH = 100_000  # trellis cells; up to here, a batch of easy rows is done before a thread has woken
-EASY_ROW = 4  # atoms
-BACKWARD_WORK = 30_000  # Gram entries that are worth a second thread
-NO_LIMIT = 2**62
+from lightning_rationales.solvers import jacobian, unchained
+from lightning_rationales.solvers.mixtures import NO_LIMIT, solve_mixtures
+from lightning_rationales.solvers.problem import Counts, Problem, read_problem
+from lightning_rationales.solvers.transfer import first_order_only, to_tensor, transition_gradient
 
 
 class StepLimitWarning(RuntimeWarning):
@@ -61,6 +48,12 @@ def sparsemap(
         InputError: for a bad argument, or a problem too big for memory.
     """
     problem = read_problem(scores, budget, transition, lengths, exact_budget)
+    return solve_sparsemap(problem, scores, transition, max_steps)
+
+
+def solve_sparsemap(
+    problem: Problem, scores: Tensor, transition: float | Tensor, max_steps: int | None = None
+) -> Tensor:
     if max_steps is None:
         max_steps = 1000 + 100 * problem.longest
     elif not isinstance(max_steps, int) or max_steps < 0:
@@ -70,65 +63,37 @@ def sparsemap(
     return _ActiveSet.apply(scores, transition, problem, min(max_steps, NO_LIMIT))
 
 
-def _atom_table(problem: Problem, max_steps: int) -> tuple[int, int]:
-    """How many structures a row's mixture may hold, and the 64-bit words of each."""
-    # At most length + 1 structures are affinely independent; one more place holds a newcomer.
-    return min(problem.longest, max_steps) + 2, (problem.longest + 63) // 64
-
-
-def sparsemap_threads(problem: Problem, max_steps: int = NO_LIMIT) -> int:
-    capacity, words = _atom_table(problem, max_steps)
-    atoms = len(problem.lengths) * (capacity + 1) * words
-    return problem.threads(bytes_each=8 * (problem.cells + capacity**2), bytes_shared=8 * atoms)
-
-
 class _Unchained(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, scores: Tensor, problem: Problem) -> Tensor:
         marginals, binds = unchained.project(problem)
-        ctx.solution = marginals.copy(), binds  # the caller may change a float64 result in place
+        ctx.solution = (marginals > 0) & (marginals < 1), binds
         return to_tensor(marginals, scores)
 
     @staticmethod
     @first_order_only
     def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor, None]:
-        return to_tensor(unchained.backward(to_array(upstream), *ctx.solution), upstream), None
+        return jacobian.project_on_units(upstream, *ctx.solution), None
 
 
 class _ActiveSet(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, scores: Tensor, transition: float | Tensor, problem: Problem, max_steps: int) -> Tensor:
-        batch = len(problem.lengths)
-        capacity, words = _atom_table(problem, max_steps)
-        threads = sparsemap_threads(problem, max_steps)
-        marginals = np.zeros(problem.scores.shape)
-        atoms, sizes = np.empty((batch, capacity + 1, words), np.int64), np.empty(batch, np.int64)
-        tickets, unfinished = new_tickets(), 0
-        arguments = (tickets, *problem, max_steps, marginals, atoms, sizes)
-        if batch * problem.cells <= SMALL_BATCH:
-            unfinished += active_set.solve_rows(*arguments, EASY_ROW * batch)
-        if tickets[0] < batch:
-            unfinished += sum(run_rows(active_set.solve_rows, threads, *arguments, NO_LIMIT))
-            ctx.threads = threads if sizes @ sizes > BACKWARD_WORK else 1
-        else:
-            ctx.threads = 1
+        mixtures = solve_mixtures(problem, max_steps)
+        batch, unfinished = len(problem.lengths), mixtures.unfinished
         if unfinished:
             warnings.warn(
                 f"sparsemap reached its limit of {max_steps} steps in {unfinished} of {batch} rows: their "
                 "answers keep the budget but are not optimal. Raise max_steps.",
                 StepLimitWarning,
-                stacklevel=4,
+                stacklevel=5,
             )
-        ctx.solution, ctx.transition = (atoms, sizes), transition
-        return to_tensor(marginals, scores)
+        ctx.mixtures, ctx.transition = mixtures, transition
+        return to_tensor(mixtures.marginals, scores)
 
     @staticmethod
     @first_order_only
     def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor | None, ...]:
-        learns_transition = ctx.needs_input_grad[1]
-        of_marginals = to_array(upstream)
-        of_scores = np.zeros(of_marginals.shape)
-        of_bonus = np.zeros(of_marginals.shape if learns_transition else (0, 0))
-        run_rows(jacobian.backward_rows, ctx.threads, new_tickets(), of_marginals, *ctx.solution, of_scores, of_bonus)
-        of_transition = transition_gradient(of_bonus, ctx.transition) if learns_transition else None
-        return to_tensor(of_scores, upstream), of_transition, None, None
+        with_edges = ctx.needs_input_grad[1]
+        of_scores, of_edges = jacobian.project_on_structures(upstream, ctx.mixtures, with_edges)
+        return of_scores, None if of_edges is None else transition_gradient(of_edges, ctx.transition), None, None

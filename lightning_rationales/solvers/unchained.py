@@ -6,8 +6,8 @@ spends the budget. Under an at-most budget, τ is not negative.
 
 import numpy as np
 
-from lightning_rationales.solvers.compiled import Array
 from lightning_rationales.solvers.problem import Problem
+from lightning_rationales.solvers.transfer import Array
 
 ROUNDING = 1e-12  # a marginal this near to 0 or 1 is taken to be there
 
@@ -39,11 +39,3 @@ def _threshold(scores: Array, budgets: Array) -> Array:
     end = np.take_along_axis(knots, stretch + 1, 1)
     excess = (scores - end).clip(0, 1).sum(1, keepdims=True) - budgets
     return end + excess / np.maximum(np.take_along_axis(slopes, stretch, 1), 1)
-
-
-def backward(upstream: Array, marginals: Array, binds: Array) -> Array:
-    """Only fractional units move, and where the budget binds they move against each other."""
-    free = (marginals > 0) & (marginals < 1)
-    gradient = np.where(free, upstream, 0)
-    mean = gradient.sum(1, keepdims=True) / np.maximum(free.sum(1, keepdims=True), 1)
-    return np.where(free & binds, gradient - mean, gradient)

@@ -11,8 +11,10 @@ by side, each starting from the greatest value of the stripes before it, which t
 
 import numpy as np
 
-from lightning_rationales.solvers.compiled import Array, inner_kernel, unsigned
-from lightning_rationales.solvers.lanes import LANES, add, load, maximum, pack, store, unpack
+from lightning_rationales.solvers.kernels.compiler import inner_kernel
+from lightning_rationales.solvers.kernels.intrinsics import larger
+from lightning_rationales.solvers.kernels.lanes import LANES, add, load, maximum, pack, store, unpack
+from lightning_rationales.solvers.kernels.pointers import Pointer
 
 
 @inner_kernel
@@ -22,25 +24,25 @@ def stripe_width(length: int, budget: int, exact: bool) -> int:
 
 
 @inner_kernel
-def stripe(padded: Array, budget: int, width: int, striped: Array) -> None:
+def stripe(padded: Pointer, budget: int, width: int, striped: Pointer) -> None:
     """Lay out the first `4 · width + budget` values so that `striped[4 · i + lane]` is unit `lane · width + i`."""
     for i in range(width + budget):
-        first, second = padded[unsigned(i)], padded[unsigned(width + i)]
-        third, fourth = padded[unsigned(2 * width + i)], padded[unsigned(3 * width + i)]
+        first, second = padded[i], padded[width + i]
+        third, fourth = padded[2 * width + i], padded[3 * width + i]
         store(striped, LANES * i, pack(first, second, third, fourth))
 
 
 @inner_kernel
-def pad(values: Array, length: int, end: int, padding: float, padded: Array) -> None:
+def pad(values: Pointer, length: int, end: int, padding: float, padded: Pointer) -> None:
     for unit in range(length):
         padded[unit] = values[unit]
-    for unit in range(unsigned(length), unsigned(end)):
+    for unit in range(length, end):
         padded[unit] = padding
 
 
 @inner_kernel
 def best_structure(
-    scores: Array, bonus: Array, budget: int, width: int, exact: bool, table: Array, bits: Array
+    scores: Pointer, bonus: Pointer, budget: int, width: int, exact: bool, table: Pointer, bits: Pointer
 ) -> None:
     """Flip the bits of the best structure's units in the bit set `bits`.
 
@@ -52,20 +54,21 @@ def best_structure(
     layer = LANES * width
     nothing = pack(-np.inf, -np.inf, -np.inf, -np.inf)
     peaks = nothing
-    for at in range(0, layer, LANES):
-        store(table, at, load(scores, at))
-        peaks = maximum(peaks, load(scores, at))
+    for step in range(width):
+        cell = load(scores, LANES * step)
+        store(table, LANES * step, cell)
+        peaks = maximum(peaks, cell)
 
     count, top = 0, 0.0
     for kept in range(1, budget + 1):
         first, second, third, fourth = unpack(peaks)
-        second = max(first, second)
-        peak = max(second, max(third, fourth))
+        second = larger(first, second)
+        peak = larger(second, larger(third, fourth))
         if exact or peak > top:
             count, top = kept, peak
         if kept == budget:
             break
-        running, peaks = pack(-np.inf, first, second, max(second, third)), nothing
+        running, peaks = pack(-np.inf, first, second, larger(second, third)), nothing
         below_start, unit_start = (kept - 1) * layer, LANES * kept
         for step in range(width):
             at = LANES * step
@@ -80,17 +83,19 @@ def best_structure(
 
 
 @inner_kernel
-def _trace_back(scores: Array, bonus: Array, count: int, top: float, width: int, table: Array, bits: Array) -> None:
+def _trace_back(
+    scores: Pointer, bonus: Pointer, count: int, top: float, width: int, table: Pointer, bits: Pointer
+) -> None:
     """Find each cell's predecessor by repeating the sum that made it, which gives the very same float."""
     lane, step = LANES - 1, width - 1
     wanted, last_score, last_bonus = top, 0.0, 0.0
     for kept in range(count - 1, -1, -1):
         start = kept * LANES * width
-        if table[unsigned(start + LANES * step + lane)] + last_bonus + last_score != wanted:
-            while table[unsigned(start + LANES * step + lane)] + last_score != wanted:
+        if table[start + LANES * step + lane] + last_bonus + last_score != wanted:
+            while table[start + LANES * step + lane] + last_score != wanted:
                 step -= 1
                 if step < 0:
                     lane, step = lane - 1, width - 1
-        unit, at = kept + lane * width + step, unsigned(LANES * (kept + step) + lane)
-        bits[unsigned(unit >> 6)] ^= 1 << (unit & 63)
-        wanted, last_score, last_bonus = table[unsigned(start + LANES * step + lane)], scores[at], bonus[at]
+        unit, at = kept + lane * width + step, LANES * (kept + step) + lane
+        bits[unit >> 6] ^= 1 << (unit & 63)
+        wanted, last_score, last_bonus = table[start + LANES * step + lane], scores[at], bonus[at]

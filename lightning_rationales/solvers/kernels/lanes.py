@@ -9,7 +9,7 @@ import numba
 from llvmlite import ir
 from numba.extending import models, register_model
 
-from lightning_rationales.solvers.compiled import intrinsic
+from lightning_rationales.solvers.kernels.intrinsics import intrinsic
 
 LANES = 4
 _VECTOR = ir.VectorType(ir.DoubleType(), LANES)
@@ -29,29 +29,28 @@ class _LanesModel(models.PrimitiveModel):
 _lanes = _LanesType()
 
 
-def _address(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-    data = context.make_array(signature.args[0])(context, builder, args[0]).data
-    return builder.bitcast(builder.gep(data, [args[1]]), _VECTOR.as_pointer())
+def _address(builder: Any, args: Any) -> Any:
+    return builder.bitcast(builder.gep(args[0], [args[1]]), _VECTOR.as_pointer())
 
 
 @intrinsic
-def load(_typing: Any, array: Any, start: Any) -> Any:
-    """`array[start : start + 4]` of a contiguous float64 array, with no bounds check."""
+def load(_typing: Any, pointer: Any, start: Any) -> Any:
+    """`pointer[start : start + 4]`, for a pointer to float64."""
 
-    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return builder.load(_address(context, builder, signature, args), align=8)
+    def generate(_context: Any, builder: Any, _signature: Any, args: Any) -> Any:
+        return builder.load(_address(builder, args), align=8)
 
-    return _lanes(array, numba.intp), generate
+    return _lanes(pointer, numba.intp), generate
 
 
 @intrinsic
-def store(_typing: Any, array: Any, start: Any, vector: Any) -> Any:
-    """`array[start : start + 4] = vector`, with no bounds check."""
+def store(_typing: Any, pointer: Any, start: Any, vector: Any) -> Any:
+    """`pointer[start : start + 4] = vector`."""
 
-    def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        builder.store(args[2], _address(context, builder, signature, args), align=8)
+    def generate(_context: Any, builder: Any, _signature: Any, args: Any) -> None:
+        builder.store(args[2], _address(builder, args), align=8)
 
-    return numba.void(array, numba.intp, _lanes), generate
+    return numba.void(pointer, numba.intp, _lanes), generate
 
 
 @intrinsic

@@ -1,26 +1,11 @@
-"""How the loops are compiled, and the machine instructions that numba does not expose."""
+"""The machine instructions that numba does not expose."""
 
 from typing import Any
 
 import numba
-import numpy as np
 from numba import extending
 
-Array = np.ndarray
-
-# numba's stubs omit some options, and expect callers to pass an intrinsic its typing context.
-_njit: Any = numba.njit
-intrinsic: Any = extending.intrinsic
-
-# numba keys a cached kernel on its own file alone: after editing a kernel that another file calls,
-# delete this folder's __pycache__.
-kernel = numba.njit(cache=True, nogil=True, error_model="numpy")
-# For kernels that only other kernels call, and that allocate nothing. Without numba's runtime they skip the
-# atomic reference counts of their arrays, and without a Python entry point they compile faster.
-inner_kernel = _njit(error_model="numpy", _nrt=False, no_cpython_wrapper=True, no_cfunc_wrapper=True)
-
-# numba checks every signed index for wrap-around, which keeps a loop from being vectorised.
-unsigned = np.uint64
+intrinsic: Any = extending.intrinsic  # its stub expects callers to pass a typing context
 
 
 @intrinsic
@@ -52,3 +37,15 @@ def take_ticket(_typing: Any, counter: Any) -> Any:
         return builder.atomic_rmw("add", array.data, context.get_constant(numba.int64, 1), "monotonic")
 
     return numba.int64(counter), generate
+
+
+@intrinsic
+def larger(_typing: Any, first: Any, second: Any) -> Any:
+    """`max` of two int64 or two float64, which numba would compile as a function of its own."""
+    kind = numba.types.unliteral(first)
+
+    def generate(_context: Any, builder: Any, _signature: Any, args: Any) -> Any:
+        compare = builder.fcmp_ordered if kind == numba.float64 else builder.icmp_signed
+        return builder.select(compare(">", args[1], args[0]), args[1], args[0])
+
+    return kind(kind, kind), generate
