@@ -1,20 +1,16 @@
 """Time `sparsemap`, forward plus backward, and print Markdown tables.
 
-    python benchmarks/solver.py [grid] [training] [growth]
+    python benchmarks/solver.py [grid] [training]
 
 The grid is timed beside lp-sparsemap's `SequenceBudget` if `lpsmap` can be imported. Otherwise the baseline
 is this solver called one row at a time. Compare figures within one run only.
 """
 
 import argparse
-import math
-import multiprocessing
-import resource
 import statistics
 import sys
 import time
 from collections.abc import Callable
-from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 from itertools import product
 
@@ -116,30 +112,6 @@ def training() -> None:
             print_row(f"{share:.0%}", transition, *(f"{milliseconds:.1f}" for milliseconds in times))
 
 
-def peak_megabytes() -> float:
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10)
-
-
-def grow(length: int) -> list[str]:
-    """Time and added peak memory at one length, easiest regime first, as the peak only rises."""
-    warm_up()
-    before, times = peak_megabytes(), []
-    for deviation, transition in reversed(REGIMES):
-        solver = partial(sparsemap, budget=math.ceil(length / 10), transition=transition)
-        times.insert(0, f"{measure(solver, *draw(2, length, deviation))[0]:.1f}")
-    return [*times, f"{peak_megabytes() - before:.0f}"]
-
-
-def growth() -> None:
-    regimes = [f"({deviation}, {transition}), ms" for deviation, transition in REGIMES]
-    print_header("Batch 2, at-most budget of 10%", "Length", *regimes, "Added peak memory, MB")
-    # A process for each length. A fork server's children start small; spawned ones inherit our peak.
-    context = multiprocessing.get_context("forkserver")
-    with ProcessPoolExecutor(1, context, max_tasks_per_child=1) as processes:
-        for length in 256, 512, 1024, 2048, 4096:
-            print_row(length, *processes.submit(grow, length).result())
-
-
 def warm_up() -> None:
     """Compile or load the kernels, and start the threads."""
     scores, upstream = draw(BATCH, 64, 1)
@@ -147,7 +119,7 @@ def warm_up() -> None:
 
 
 def main() -> None:
-    tables = {"grid": grid, "training": training, "growth": growth}
+    tables = {"grid": grid, "training": training}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("tables", nargs="*", help=f"any of {', '.join(tables)}; by default all")
     names = parser.parse_args().tables or list(tables)

@@ -8,9 +8,12 @@ import numpy as np
 from torch import Tensor
 
 from lightning_rationales.solvers.kernels.best_path import decode_rows
+from lightning_rationales.solvers.narrowing import decode_narrowly
 from lightning_rationales.solvers.problem import Counts, Problem, read_problem
 from lightning_rationales.solvers.threads import run_rows
 from lightning_rationales.solvers.transfer import Array, to_tensor
+
+LONG_ROW = 2_000_000  # trellis cells; a smaller row is decoded whole sooner than it is narrowed
 
 _cells_to_interpret = 200_000  # Python gets through these in half the time that numba takes to load
 
@@ -35,7 +38,14 @@ def budget_map(
 
 
 def solve_map(problem: Problem, scores: Tensor) -> Tensor:
-    return to_tensor(_decode(problem), scores)
+    if problem.cells <= LONG_ROW:
+        return to_tensor(_decode(problem), scores)
+    map_threads(problem)  # ties can leave every unit open, so the whole row must fit
+    long_rows = problem.rows_over(LONG_ROW)
+    masks = _decode(problem.without(long_rows))
+    for index in long_rows:
+        masks[index, : problem.lengths[index]] = decode_narrowly(problem.row(index), _decode)
+    return to_tensor(masks, scores)
 
 
 def map_threads(problem: Problem) -> int:

@@ -9,8 +9,9 @@ from torch import Tensor
 
 from lightning_rationales.solvers import transfer
 from lightning_rationales.solvers.mixtures import Mixtures, mixture_scratch
+from lightning_rationales.solvers.relaxation import Relaxed
 from lightning_rationales.solvers.threads import new_tickets, run_rows
-from lightning_rationales.solvers.transfer import Array, to_host, to_tensor, upload
+from lightning_rationales.solvers.transfer import Array, to_host, to_tensor, upload, widest_float
 
 THREADED_WORK = 30_000  # Gram entries that are worth a second thread
 
@@ -21,6 +22,31 @@ def project_on_units(upstream: Tensor, free: Array, binds: Array) -> Tensor:
     is_free = upload(free, upstream)
     gradient = upstream.to(share.dtype).where(is_free, 0)
     return (gradient - share * gradient.sum(1, keepdim=True)).to(upstream.dtype).where(is_free, 0)
+
+
+def project_on_groups(upstream: Tensor, relaxed: Relaxed, with_edges: bool) -> tuple[Tensor, Tensor | None]:
+    """The same, where the units of a group move as one. An edge follows the less likely of its two units."""
+    _, marginals, groups, binds = relaxed
+    width = groups.max() + 1
+    sizes = np.stack([np.bincount(row, minlength=width) for row in groups])
+    share = upload(binds / np.maximum(sizes[:, 1:].sum(1, keepdims=True), 1), upstream)
+    unit_groups = upload(groups, upstream)
+    totals = _group_totals(upstream, unit_groups, width)
+    of_groups = totals / upload(np.maximum(sizes, 1), upstream) - share * totals.sum(1, keepdim=True)
+    of_groups[:, 0].zero_()
+    of_edges = None
+    if with_edges:
+        lower = np.where(marginals[:, :-1] < marginals[:, 1:], groups[:, :-1], groups[:, 1:])
+        of_edges = of_groups.gather(1, upload(lower, upstream))
+    return of_groups.to(upstream.dtype).gather(1, unit_groups), of_edges
+
+
+def _group_totals(upstream: Tensor, groups: Tensor, width: int) -> Tensor:
+    """[batch, width]. Group 0 never varies, and gets nothing: what reaches padding may be NaN."""
+    totals = upstream.new_zeros((len(upstream), width), dtype=widest_float(upstream))
+    totals.scatter_add_(1, groups, upstream.to(totals.dtype))
+    totals[:, 0].zero_()
+    return totals
 
 
 def project_on_structures(upstream: Tensor, mixtures: Mixtures, with_edges: bool) -> tuple[Tensor, Tensor | None]:
@@ -45,9 +71,7 @@ def _on_host(upstream: Tensor, mixtures: Mixtures, with_edges: bool) -> tuple[Te
 def _on_device(upstream: Tensor, mixtures: Mixtures, with_edges: bool) -> tuple[Tensor, Tensor | None]:
     length = upstream.shape[1]
     groups, basis = (upload(array, upstream) for array in _basis(mixtures, with_edges))
-    totals = basis.new_zeros(basis.shape[:2])
-    totals.scatter_add_(1, groups[:, :length], upstream.to(basis.dtype))
-    totals[:, 0].zero_()  # what reaches padding may be NaN
+    totals = _group_totals(upstream, groups[:, :length], basis.shape[1])
     of_groups = basis @ (basis.mT @ totals[..., None])
     gradient = of_groups[..., 0].gather(1, groups)
     return gradient[:, :length].to(upstream.dtype), gradient[:, length:] if with_edges else None

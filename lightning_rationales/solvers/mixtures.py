@@ -65,4 +65,4 @@ def mixture_scratch(capacity: int) -> tuple[Array, Array]:
 def _atom_table(problem: Problem, max_steps: int) -> tuple[int, int]:
     """How many structures a row's mixture may hold, and the 64-bit words of each."""
     # At most length + 1 structures are affinely independent; one more place holds a newcomer.
-    return min(problem.longest, max_steps, MOST_ATOMS) + 2, (problem.longest + 63) // 64
+    return min(problem.longest, max_steps, MOST_ATOMS) + 2, max((problem.longest + 63) // 64, 1)

@@ -35,6 +35,27 @@ class Problem(NamedTuple):
         empty = np.empty((1, 0))
         return cls(empty, empty, np.array([length]), np.array([budget]), False, length, (budget + 1) * (length + 1))
 
+    @classmethod
+    def of_row(cls, scores: Array, bonus: Array, budget: int, exact: bool) -> "Problem":
+        sized = cls.of_size(len(scores), min(int(budget), len(scores)))
+        return sized._replace(scores=scores[None], bonus=bonus[None], exact=exact)
+
+    def row(self, index: int) -> "Problem":
+        """One row alone, without its padding."""
+        length = self.lengths[index]
+        return self.of_row(self.scores[index, :length], self.bonus[index, :length], self.budgets[index], self.exact)
+
+    def rows_over(self, cells: int) -> list[int]:
+        """The rows whose trellis is larger than that."""
+        return np.flatnonzero((self.budgets + 1) * (self.lengths + 1) > cells).tolist()
+
+    def without(self, rows: Array | list[int]) -> "Problem":
+        """The same batch, with these rows left empty."""
+        lengths, budgets = self.lengths.copy(), self.budgets.copy()
+        lengths[rows] = budgets[rows] = 0
+        cells = int(((budgets + 1) * (lengths + 1)).max())
+        return self._replace(lengths=lengths, budgets=budgets, longest=int(lengths.max()), cells=cells)
+
     def threads(self, bytes_each: int, bytes_shared: int = 0) -> int:
         """How many threads to use, if each needs `bytes_each`. Refuses a problem that fits on none."""
         fitting = (MEMORY_LIMIT - bytes_shared) // bytes_each

@@ -7,9 +7,10 @@ import torch
 from torch import Tensor
 
 from lightning_rationales.errors import InputError
-from lightning_rationales.solvers import jacobian, unchained
-from lightning_rationales.solvers.mixtures import NO_LIMIT, solve_mixtures
+from lightning_rationales.solvers import jacobian, relaxation, unchained
+from lightning_rationales.solvers.mixtures import MOST_ATOMS, NO_LIMIT, solve_mixtures, sparsemap_threads
 from lightning_rationales.solvers.problem import Counts, Problem, read_problem
+from lightning_rationales.solvers.relaxation import Relaxed, solve_relaxed
 from lightning_rationales.solvers.transfer import first_order_only, to_tensor, transition_gradient
 
 
@@ -60,7 +61,13 @@ def solve_sparsemap(
         raise InputError(f"max_steps must be an integer, 0 or more, got {max_steps!r}")
     if not isinstance(transition, Tensor) and transition == 0 and scores.numel():
         return _Unchained.apply(scores, problem)
-    return _ActiveSet.apply(scores, transition, problem, min(max_steps, NO_LIMIT))
+    max_steps = min(max_steps, NO_LIMIT)
+    if problem.cells <= relaxation.LONG_ROW:
+        return _ActiveSet.apply(scores, transition, problem, max_steps)
+    sparsemap_threads(problem, max_steps)  # any row may turn out to need the active set
+    relaxed = solve_relaxed(problem)
+    others = _ActiveSet.apply(scores, transition, problem.without(relaxed.is_solved), max_steps)
+    return others + _Relaxed.apply(scores, transition, relaxed) if relaxed.is_solved.any() else others
 
 
 class _Unchained(torch.autograd.Function):
@@ -76,6 +83,19 @@ class _Unchained(torch.autograd.Function):
         return jacobian.project_on_units(upstream, *ctx.solution), None
 
 
+class _Relaxed(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, scores: Tensor, transition: float | Tensor, relaxed: Relaxed) -> Tensor:
+        ctx.relaxed, ctx.transition = relaxed, transition
+        return to_tensor(relaxed.marginals, scores)
+
+    @staticmethod
+    @first_order_only
+    def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor | None, ...]:
+        of_scores, of_edges = jacobian.project_on_groups(upstream, ctx.relaxed, ctx.needs_input_grad[1])
+        return of_scores, None if of_edges is None else transition_gradient(of_edges, ctx.transition), None
+
+
 class _ActiveSet(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, scores: Tensor, transition: float | Tensor, problem: Problem, max_steps: int) -> Tensor:
@@ -83,8 +103,8 @@ class _ActiveSet(torch.autograd.Function):
         batch, unfinished = len(problem.lengths), mixtures.unfinished
         if unfinished:
             warnings.warn(
-                f"sparsemap reached its limit of {max_steps} steps in {unfinished} of {batch} rows: their "
-                "answers keep the budget but are not optimal. Raise max_steps.",
+                f"sparsemap reached its limit of {max_steps} steps, or of {MOST_ATOMS} structures, in {unfinished} "
+                f"of {batch} rows: their answers keep the budget but are not optimal. Raise max_steps.",
                 StepLimitWarning,
                 stacklevel=5,
             )
