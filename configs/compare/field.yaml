@@ -1,7 +1,8 @@
-# The field's methods on Beer aroma: one GRU, one pass over the data, and two settings each.
+# The field's methods on Beer aroma: one GRU, two passes over the data, and two settings each.
 base: [beer_gru]
-settings: {trainer.max_epochs: 1}
-seeds: [1]
+settings: {trainer.max_epochs: 2}
+seeds: [1, 2]
+tuning_seeds: 1
 rules: untrained
 baseline: Lei et al.
 tune_on: val/token_f1

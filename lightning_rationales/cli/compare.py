@@ -81,16 +81,20 @@ def run(command: str, arguments: Sequence[str]) -> int:
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", SRUN_ADVICE)
         rows = plan.plan(comparison, path, options.config[1:], split_arguments(flags)[1], folder, queue is not None)
-    jobs = [job for row in rows for job in row.jobs]
+    jobs = [job for row in rows for job in row.jobs_due]
     if options.check:
         lines = Submissions(queue, folder, jobs).listing() if queue else [str(job.folder.path) for job in jobs]
         print("\n".join(lines))
         return 0
-    if queue is None:
-        schedule.run_all(jobs, slots)
-    elif not Submissions(queue, folder, jobs).carry_out(options.wait):
-        print("The same command reports on the runs, and writes the tables when all have finished. --wait waits.")
-        return 0
+    while True:  # twice, where tuning decides which further seeds to run
+        if queue is None:
+            schedule.run_all(jobs, slots)
+        elif not Submissions(queue, folder, jobs).carry_out(options.wait):
+            print("The same command reports on the runs, and writes the tables when all have finished. --wait waits.")
+            return 0
+        tried, jobs = jobs, [job for row in rows for job in row.jobs_due]
+        if len(jobs) == len(tried):
+            break
     failed = [job for job in jobs if not job.folder.metrics.exists()]
     results, scores = summary.summarise(comparison, rows)
     console = Console()

@@ -62,6 +62,20 @@ def test_tuning_goes_by_validation_and_finished_runs_are_skipped(compare, cli):
         assert [(row["tuned"], float(row["test/task_f1 mean"])) for row in table()] == [(f"beta={best}", 0)]
 
 
+def test_only_the_chosen_setting_gets_the_seeds_that_do_not_tune(compare, cli):
+    variants = {"IB": {"tune": {"model.sparsity": [1.0, 0.2]}}}
+    command = compare(variants=variants, seeds=[1, 2], tuning_seeds=1, tune_on="val/token_f1")
+    cli(*command)
+    scores = {
+        path.parent.parent: read_json(path)["val/token_f1"] for path in Path("out/runs").glob("*/seed-1/metrics.json")
+    }
+    (further,) = Path("out/runs").glob("*/seed-2")
+    assert len(scores) == 2
+    assert scores[further.parent] == max(scores.values()) > min(scores.values())
+    assert [(row["seeds"], row["failed"]) for row in table()] == [("2", "0")]
+    assert "3 finished, 0 to do" in cli(*command).err
+
+
 def test_a_failed_run_does_not_stop_the_others(compare, cli):
     failing = {"settings": {"model.objective.beta": 1e300}}
     assert "1 of 2 runs failed" in cli(*compare(variants={"bad": failing, "good": None}), status=1).err

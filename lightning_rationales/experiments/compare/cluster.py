@@ -14,7 +14,7 @@ from filelock import FileLock
 
 from lightning_rationales.errors import InputError, TrainingError, require
 from lightning_rationales.experiments.compare.launch import heading, last_error
-from lightning_rationales.experiments.compare.plan import Job
+from lightning_rationales.experiments.compare.rows import Job
 from lightning_rationales.experiments.compare.schedule import prepare
 from lightning_rationales.experiments.folder import RunFolder
 from lightning_rationales.experiments.recorded import same_settings

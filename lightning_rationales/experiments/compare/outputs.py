@@ -9,7 +9,8 @@ from matplotlib.figure import Figure
 
 from lightning_rationales.experiments import tracking
 from lightning_rationales.experiments.compare import wording
-from lightning_rationales.experiments.compare.plan import Comparison, Row
+from lightning_rationales.experiments.compare.plan import Comparison
+from lightning_rationales.experiments.compare.rows import Row
 from lightning_rationales.experiments.compare.summary import Result
 from lightning_rationales.files import atomic, write_text
 from lightning_rationales.reports import figures, tables

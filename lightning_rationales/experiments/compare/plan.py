@@ -14,6 +14,7 @@ import jsonargparse
 from lightning_rationales import parts
 from lightning_rationales.errors import InputError, require
 from lightning_rationales.experiments import configs
+from lightning_rationales.experiments.compare.rows import Job, Row, Settings, describe
 from lightning_rationales.experiments.configs import Config
 from lightning_rationales.experiments.folder import RunFolder
 from lightning_rationales.experiments.parser import shortened
@@ -24,7 +25,6 @@ from lightning_rationales.metrics.scoring import SCORE_NAMES
 
 RULES = ("random", "first", "last", "overlap")
 _OF_THE_METHOD = ("model.sampler", "model.objective", "model.terms", "model.method")  # what a rule has no use for
-Settings = dict[str, Any]
 Grid = dict[str, list[Any]]
 
 
@@ -49,49 +49,8 @@ class Comparison:
     rules: Literal["trained", "untrained", "none"] = "trained"
     baseline: str | None = None
     tune_on: str | None = None
+    tuning_seeds: int | None = None
     scores: list[str] | None = None
-
-
-@dataclass
-class Job:
-    """One run."""
-
-    command: str
-    setup: Setup
-    folder: RunFolder
-    seed: int
-
-    @property
-    def config(self) -> Path:
-        """What its process is given. It is beside the folder, as the log is."""
-        return self.folder.path.with_suffix(".yaml")
-
-    @property
-    def output(self) -> Path:
-        return self.folder.path.with_suffix(".log")
-
-
-@dataclass
-class Row:
-    """One line of the table: a variant at one point of the grid."""
-
-    variant: str
-    point: Settings
-    monitor: str = ""
-    candidates: list[tuple[Settings, list[Job]]] = field(default_factory=list)  # one, unless it is tuned
-    is_trained: bool = True
-
-    @property
-    def name(self) -> str:
-        return f"{self.variant} ({describe(self.point)})" if self.point else self.variant
-
-    @property
-    def jobs(self) -> list[Job]:
-        return [job for _, jobs in self.candidates for job in jobs]
-
-
-def describe(settings: Settings) -> str:
-    return ", ".join(f"{key.rpartition('.')[2]}={value}" for key, value in settings.items())
 
 
 def read_comparison(path: Path) -> Comparison:
@@ -124,6 +83,7 @@ def read_comparison(path: Path) -> Comparison:
         comparison.tune_on is None or comparison.tune_on.startswith("val/"),
         f"{path}: tuning chooses on validation scores only, so tune_on cannot be {comparison.tune_on}.",
     )
+    require(comparison.tuning_seeds is None or comparison.tuning_seeds >= 1, f"{path}: tuning_seeds must be 1 or more.")
     for name in comparison.scores or ():
         split, _, score = name.partition("/")
         require(
@@ -183,7 +143,7 @@ def plan(
         seeds = variant.seeds or comparison.seeds
         require(seeds and len(set(seeds)) == len(seeds), f"The variant {name} needs seeds, all different.")
         for point in _points(grid | variant.grid):
-            row = Row(name, point, is_trained=command == "fit")
+            row = Row(name, point, is_trained=command == "fit", tuning_seeds=comparison.tuning_seeds)
             for tuned in _points(variant.tune):
                 try:
                     own = configs.read_in_order(find(variant.configs))
@@ -191,6 +151,7 @@ def plan(
                     setup = resolve(command, stacked, flags if name in comparison.variants else rule_flags, name)
                     checked = _on_any_machine(setup) if elsewhere else setup
                     row.monitor = _check(checked, command, comparison.tune_on if variant.tune else None)
+                    row.criterion = comparison.tune_on or row.monitor
                 except InputError as error:
                     raise InputError(f"{row.name}: {error}") from None
                 place = folder / "runs" / _folder_name(name, point | tuned)

@@ -13,7 +13,7 @@ import yaml
 
 from lightning_rationales.errors import require
 from lightning_rationales.experiments.compare.launch import Launch, last_error
-from lightning_rationales.experiments.compare.plan import Job
+from lightning_rationales.experiments.compare.rows import Job
 from lightning_rationales.files import write_text
 from lightning_rationales.parts import PACKAGE
 

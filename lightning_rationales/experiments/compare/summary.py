@@ -12,10 +12,11 @@ import numpy as np
 from lightning_rationales.audit.checks import quick_checks
 from lightning_rationales.audit.findings import Finding
 from lightning_rationales.experiments import review
-from lightning_rationales.experiments.compare.plan import Comparison, Job, Row, Settings, describe
+from lightning_rationales.experiments.compare.plan import Comparison
+from lightning_rationales.experiments.compare.rows import Job, Row, Settings, describe
 from lightning_rationales.experiments.results import read_answered
 from lightning_rationales.metrics.bootstrap import difference_intervals, resampled_scores
-from lightning_rationales.metrics.scoring import count, lower_is_better
+from lightning_rationales.metrics.scoring import count
 from lightning_rationales.metrics.selections import Choice, agreement
 from lightning_rationales.reports.passages import Case
 
@@ -82,7 +83,7 @@ class Result:
 
 def summarise(comparison: Comparison, rows: Sequence[Row]) -> tuple[list[Result], list[str]]:
     """A result for each row, and the names of the scores to show."""
-    results = [_tuned(row, comparison.tune_on or row.monitor) for row in rows]
+    results = [_tuned(row) for row in rows]
     for result in results:
         for job in result.jobs:
             stored, findings = _judgement(job) if result.row.is_trained else (job.folder.scores(), [])
@@ -124,16 +125,9 @@ def _judgement(job: Job) -> tuple[dict[str, float], list[Finding]]:
     return evidence.scores | job.folder.scores(), quick_checks(evidence)
 
 
-def _tuned(row: Row, criterion: str) -> Result:
-    """The candidate with the best mean validation score, among those with the most finished runs."""
-    results = [
-        Result(row, tuned, [job for job in jobs if job.folder.metrics.exists()], len(jobs))
-        for tuned, jobs in row.candidates
-    ]
-    if len(results) == 1:
-        return results[0]
-    sign = -1 if lower_is_better(criterion) else 1
-    return max(results, key=lambda r: (len(r.jobs), sign * sum(job.folder.scores()[criterion] for job in r.jobs)))
+def _tuned(row: Row) -> Result:
+    tuned, jobs = row.chosen()
+    return Result(row, tuned, [job for job in jobs if job.folder.metrics.exists()], len(jobs))
 
 
 def _read_examples(result: Result, resampled: Sequence[str]) -> None:

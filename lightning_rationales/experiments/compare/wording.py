@@ -3,7 +3,8 @@
 from collections import defaultdict
 from collections.abc import Sequence
 
-from lightning_rationales.experiments.compare.plan import Comparison, describe
+from lightning_rationales.experiments.compare.plan import Comparison
+from lightning_rationales.experiments.compare.rows import describe
 from lightning_rationales.experiments.compare.summary import Result
 from lightning_rationales.experiments.naming import data_in_words, encoder_in_words
 from lightning_rationales.reports.glossary import finding_title
@@ -41,7 +42,7 @@ def notes(comparison: Comparison, results: Sequence[Result]) -> list[str]:
     ]
     lines += [
         f"{result.row.name}: {describe(result.tuned)} was chosen from {len(result.row.candidates)} settings, "
-        f"on {comparison.tune_on or result.row.monitor}."
+        f"on {result.row.criterion}."
         for result in results
         if result.tuned
     ]
