@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from lightning_rationales.errors import require
+from lightning_rationales.host import fetch, upload
 
 
 @dataclass(kw_only=True)
@@ -33,14 +34,14 @@ class Amount:
         """π and the number of units to keep, for documents of `counts` units."""
         if self.budget is None:
             return torch.full_like(counts, self.sparsity, dtype=torch.float32), budget_for(self.sparsity, counts)
-        budget = counts.clamp(max=self.budget)
+        budget = upload(np.minimum(fetch(counts), self.budget), counts.device)
         return budget / counts.clamp(min=1), budget
 
 
 def budget_for(sparsity: float, counts: Tensor) -> Tensor:
     """`ceil(π · n)` for each count n. In float32, 0.15 · 100 would round up to 16."""
-    budgets = np.ceil(sparsity * counts.cpu().numpy().astype(np.float64) - 1e-9)
-    return torch.from_numpy(budgets).long().to(counts.device)
+    budgets = np.ceil(sparsity * fetch(counts).astype(np.float64) - 1e-9)
+    return upload(budgets.astype(np.int64), counts.device)
 
 
 def rank_order(values: Tensor, valid: Tensor) -> Tensor:
@@ -69,12 +70,12 @@ def fit_to_limit(mask: Tensor, ranking: Tensor, sizes: Tensor, room: Tensor) -> 
     return torch.zeros_like(valid).scatter(-1, order, fits) & valid
 
 
-def pack(kept: Tensor) -> tuple[Tensor, Tensor]:
-    """The places of each row's kept pieces, moved to the front, and which of those slots are filled."""
-    counts = kept.sum(-1)
-    present = torch.arange(int(counts.max()), device=kept.device) < counts[:, None]
-    places = torch.zeros_like(present, dtype=torch.long).masked_scatter(present, kept.nonzero()[:, 1])
-    return places, present
+def pack(kept: Tensor, width: int) -> tuple[Tensor, Tensor]:
+    """The places of each row's kept pieces, moved to the front of `width` slots, and which of those are filled."""
+    slots = (kept.cumsum(-1) * kept).clamp(max=width + 1)  # counted from 1: the first and the last take the rest
+    own_places = torch.arange(kept.shape[1], device=kept.device).expand_as(slots)
+    places = slots.new_zeros(len(kept), width + 2).scatter(1, slots, own_places)[:, 1:-1]
+    return places, torch.arange(width, device=kept.device) < kept.sum(-1, keepdim=True)
 
 
 def weigh(blocks: Sequence[Tensor], weight: Tensor) -> Tensor:
@@ -82,13 +83,12 @@ def weigh(blocks: Sequence[Tensor], weight: Tensor) -> Tensor:
     products = []
     for block, part in zip(blocks, weight.split([block.shape[-1] for block in blocks], dim=1), strict=True):
         if block.is_sparse:
-            batch, units, size = block.shape
+            # Not `sparse.mm`, whose gradient sorts the entries, and on a GPU waits for their number.
+            batch, units, _ = block.shape
             row, unit, column = block.indices()
-            places, values = torch.stack([row * units + unit, column]), block.values().to(part.dtype)
-            flat = torch.sparse_coo_tensor(
-                places, values, (batch * units, size), check_invariants=False, is_coalesced=True
-            )
-            products.append(torch.sparse.mm(flat, part.T).view(batch, units, -1))
+            terms = part.T.index_select(0, column) * block.values().to(part.dtype)[:, None]
+            sums = terms.new_zeros(batch * units, len(part)).index_add(0, row * units + unit, terms)
+            products.append(sums.view(batch, units, -1))
         else:
             products.append(block.to(part.dtype) @ part.T)
     return torch.stack(products).sum(0)

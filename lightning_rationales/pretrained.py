@@ -2,11 +2,23 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Any
 
 from lightning_rationales.errors import InputError, require
 
 DEFAULT_ENCODER = "google-bert/bert-base-uncased"
+skips_random_weights = ContextVar("skips_random_weights", default=False)
+
+
+@contextmanager
+def weights_to_follow() -> Iterator[None]:
+    """Around the building of a stored model. Drawing BERT-base's random weights would take seconds."""
+    token = skips_random_weights.set(True)
+    try:
+        yield
+    finally:
+        skips_random_weights.reset(token)
 
 
 @contextmanager

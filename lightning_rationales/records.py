@@ -192,6 +192,12 @@ class Batch(_Tensors):
     def __len__(self) -> int:
         return len(self.examples)
 
+    def to(self, device: torch.device | str, non_blocking: bool = False) -> Self:
+        """From the host it never blocks, and the host keeps its copy."""
+        from lightning_rationales.host import upload
+
+        return self._apply(lambda tensor: upload(tensor, device) if tensor.is_cpu else tensor.to(device))
+
     def pin_memory(self) -> Self:
         return self._apply(lambda tensor: tensor.pin_memory())
 
@@ -216,11 +222,13 @@ class Batch(_Tensors):
         """Each example `times` times over, the copies next to each other."""
         if times == 1:
             return self
-        copies = self._apply(lambda tensor: tensor.repeat_interleave(times, dim=0))
-        length = self.pieces.shape[1]
-        copy_number = self.chunks.new_tensor(range(times)).repeat(len(self.chunks))[:, None]
-        rows = copies.chunks // length * times + copy_number
-        copies.chunks = (rows * length + copies.chunks % length).where(copies.chunks >= 0, -1)
+        from lightning_rationales.host import fetch, repeat_rows, upload
+
+        copies = self._apply(lambda tensor: repeat_rows(tensor, times))
+        chunks, length = fetch(copies.chunks), self.pieces.shape[1]
+        copy_number = np.arange(len(chunks))[:, None] % times
+        rows = chunks // length * times + copy_number
+        copies.chunks = upload(np.where(chunks >= 0, rows * length + chunks % length, -1), self.chunks.device)
         for name in ("examples", "unit_spans", "indices"):
             setattr(copies, name, [item for item in getattr(self, name) for _ in range(times)])
         return copies

@@ -1,6 +1,6 @@
 """The interface of a backbone."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -121,6 +121,10 @@ class Backbone(Part):
     def word_vectors(self) -> nn.Module | None:
         """The layer that learns at `embedding_lr`, if there is one."""
         return None
+
+    def repeated_layers(self) -> Sequence[nn.Module]:
+        """The layers that `model.compile` compiles. Alike ones share the result."""
+        return ()
 
     def freeze(self, layers: int) -> None:
         """Stop training the word vectors and the lowest `layers` layers."""

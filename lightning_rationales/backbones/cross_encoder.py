@@ -10,6 +10,7 @@ from torch.nn.functional import normalize
 from lightning_rationales.backbones.base import BackboneSettings
 from lightning_rationales.backbones.text_encoder import TextEncoder, Texts
 from lightning_rationales.errors import require
+from lightning_rationales.host import fetch, upload
 from lightning_rationales.lexical import STEM_LETTERS, query_overlap, unit_texts
 from lightning_rationales.records import Batch, Task
 
@@ -31,6 +32,7 @@ class CrossEncoder(TextEncoder):
     """
 
     frozen = True
+    reads_every_layer = True  # a classifier gives its states no other way
     has_mask_gradient = False
     features_are_scores = True
 
@@ -81,12 +83,12 @@ class CrossEncoder(TextEncoder):
             pairs += [self._pair(query, texts[unit]) for unit in closest]
         logits = self.encode(pairs)[:, : self.unit_size]
         features = logits.new_full((*batch.valid.shape, self.unit_size), _OFF_THE_SHORTLIST)
-        features[rows, units] = logits
+        features[tuple(upload(np.array([rows, units]), logits.device))] = logits
         return features
 
     def read(self, batch: Batch, mask: Tensor, needed: Tensor) -> Tensor:
         pairs = []
-        for example, spans, is_open in zip(batch.examples, batch.unit_spans, (mask > 0.5).cpu().numpy(), strict=True):
+        for example, spans, is_open in zip(batch.examples, batch.unit_spans, fetch(mask) > 0.5, strict=True):
             selected = " ".join(unit_texts(example, spans[is_open[: len(spans)]]))
             pairs.append(self._pair(self.template.replace("{}", example.query), selected))
         return self.encode(pairs)

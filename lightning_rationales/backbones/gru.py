@@ -1,12 +1,14 @@
 """A bidirectional GRU over the encoder's word vectors, as most papers on Beer use."""
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
 from lightning_rationales.backbones.base import Backbone, BackboneSettings
+from lightning_rationales.backbones.outline import needed_pieces, outline_of
 from lightning_rationales.backbones.pretrained import encoder_config, load_encoder
 from lightning_rationales.errors import require
-from lightning_rationales.masks import pack
+from lightning_rationales.host import peek, upload
 from lightning_rationales.records import PADDING, Batch, Task
 from lightning_rationales.solvers.gated_scan import gated_scan
 
@@ -47,11 +49,19 @@ class GRU(Backbone):
         return batch.unit_means(self(batch.pieces, batch.unit != PADDING))
 
     def read(self, batch: Batch, mask: Tensor, needed: Tensor) -> Tensor:
-        places, present = pack(batch.gates(needed))
+        outline = outline_of(mask, needed)
+        places, present = needed_pieces(batch, needed, outline)
         gates = batch.gates(mask).gather(1, places) * present
-        states = self(batch.pieces.gather(1, places), gates)
+        tries_opening = mask.requires_grad and outline.has_closed_gates
+        states, *if_opened = self._states(batch.pieces.gather(1, places), gates, tries_opening)
         heights = (states + 1) * gates[..., None]  # a state is above -1, so a closed piece is never the highest
-        return heights.amax(1) - 1
+        reading = heights.amax(1) - 1
+        if not tries_opening:
+            return reading
+        # A maximum has no slope at a piece that is far from winning it, so nothing would ask for a closed word.
+        # This adds zero, and gives each closed gate what opening it would add to the maximum.
+        gains = (if_opened[0] - reading.detach()[:, None]).clamp(min=0)
+        return reading + ((gates * (gates == 0))[..., None] * gains).sum(1)
 
     def attention(self, batch: Batch) -> Tensor:
         """The share of the reading's coordinates whose maximum lies in each unit."""
@@ -63,25 +73,46 @@ class GRU(Backbone):
 
     def forward(self, pieces: Tensor, gates: Tensor) -> Tensor:
         """Each piece's states `[batch, length, 2 · hidden_size]`."""
+        return self._states(pieces, gates, tries_opening=False)[0]
+
+    def _states(self, pieces: Tensor, gates: Tensor, tries_opening: bool) -> list[Tensor]:
+        """The states and, if asked, those that each closed piece would have if it alone were opened."""
         with torch.autocast(pieces.device.type, enabled=False):  # rounding errors would add up along the text
-            distinct, places = pieces.T.unique(return_inverse=True)
-            vectors = self.norm(self.vectors(distinct))
-            if self.training and self.dropout.p:  # each occurrence needs a vector of its own
-                vectors = self.dropout(vectors.index_select(0, places.flatten()))
-                places = torch.arange(len(vectors), device=places.device).view(places.shape)
+            vectors, places = self._embed(pieces)
             gates = gates.T.to(vectors.dtype)
-            from_the_left = _scan(self.rightward, vectors, places, gates)
-            from_the_right = _scan(self.leftward, vectors, places.flip(0), gates.flip(0)).flip(0)
-        return torch.cat([from_the_left.transpose(0, 1), from_the_right.transpose(0, 1)], dim=-1)
+            from_the_left = _scan(self.rightward, vectors, places, gates, tries_opening)
+            from_the_right = _scan(self.leftward, vectors, places.flip(0), gates.flip(0), tries_opening)
+        return [
+            torch.cat([left.transpose(0, 1), right.flip(0).transpose(0, 1)], dim=-1)
+            for left, right in zip(from_the_left, from_the_right, strict=True)
+        ]
+
+    def _embed(self, pieces: Tensor) -> tuple[Tensor, Tensor]:
+        """Vectors, and each piece's place among them `[length, batch]`. Where it can, a repeated piece has one."""
+        known = None if self.training and self.dropout.p else peek(pieces)
+        if known is None:
+            own_places = torch.arange(pieces.numel(), device=pieces.device).view(pieces.T.shape)
+            return self.dropout(self.norm(self.vectors(pieces.T.flatten()))), own_places
+        distinct, places = np.unique(known.T.flatten(), return_inverse=True)
+        vectors = self.norm(self.vectors(upload(distinct, pieces.device)))
+        return vectors, upload(places, pieces.device).view(pieces.T.shape)
 
     def word_vectors(self) -> nn.Module:
         return self.vectors
 
 
-def _scan(cell: nn.GRUCell, vectors: Tensor, places: Tensor, gates: Tensor) -> Tensor:
+def _scan(cell: nn.GRUCell, vectors: Tensor, places: Tensor, gates: Tensor, tries_opening: bool) -> list[Tensor]:
     """The cell's states `[length, batch, size]` over `vectors[places]`."""
     size = cell.hidden_size
     projected = vectors @ cell.weight_ih.view(3, size, -1).mT + cell.bias_ih.view(3, 1, size)
     rows = places + len(vectors) * torch.arange(3, device=places.device)[:, None, None]
     inputs = nn.functional.embedding(rows, projected.flatten(0, 1))
-    return gated_scan(inputs, gates, cell.weight_hh.view(3, size, size).mT, cell.bias_hh.view(3, 1, size))
+    weight, bias = cell.weight_hh.view(3, size, size).mT, cell.bias_hh.view(3, 1, size)
+    states = gated_scan(inputs, gates, weight, bias)
+    if not tries_opening:
+        return [states]
+    with torch.no_grad():  # a closed piece holds the state before it, so one more step of the cell opens it
+        from_state = (states.flatten(0, 1) @ weight + bias).view_as(inputs)
+        reset, update = (inputs[:2] + from_state[:2]).sigmoid()
+        candidate = (inputs[2] + reset * from_state[2]).tanh()
+        return [states, candidate.lerp(states, update)]

@@ -10,6 +10,7 @@ from contextlib import closing, contextmanager
 from pathlib import Path
 
 import numpy as np
+from torch import nn
 
 from lightning_rationales.errors import InputError
 
@@ -42,6 +43,13 @@ class Memory(dict[bytes, np.ndarray]):
 
     def __reduce__(self) -> tuple[type, tuple]:
         return Memory, ()
+
+
+def forget_texts(model: nn.Module) -> None:
+    for module in model.modules():
+        for value in vars(module).values():
+            if isinstance(value, Memory):
+                value.clear()
 
 
 def read_vectors(file: Path, keys: Iterable[bytes]) -> dict[bytes, np.ndarray]:

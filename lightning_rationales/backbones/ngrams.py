@@ -11,6 +11,7 @@ from torch import Tensor
 from lightning_rationales.backbones.base import Backbone, BackboneSettings
 from lightning_rationales.backbones.memory import Memory
 from lightning_rationales.errors import require
+from lightning_rationales.host import upload
 from lightning_rationales.lexical import encodable, tokens, unit_texts
 from lightning_rationales.ranks import gather_items
 from lightning_rationales.records import Batch, Task
@@ -107,7 +108,7 @@ class NGrams(Backbone):
     def _forget(self, *_: object) -> None:
         """Drop what was derived from the vocabulary."""
         self._counted.clear()
-        self._order: np.ndarray | None = None
+        self._sorted: tuple[np.ndarray, np.ndarray] | None = None  # on the host: the hashes, and their places
 
     def units(self, batch: Batch) -> Tensor:
         return self.unit_blocks(batch)[0].to_dense()
@@ -115,8 +116,9 @@ class NGrams(Backbone):
     def unit_blocks(self, batch: Batch) -> list[Tensor]:
         row, unit, column, count = self._entries(map(unit_texts, batch.examples, batch.unit_spans))
         values = count.float().log1p() * self.idf[column]
-        squares = values.new_zeros(batch.valid.shape).index_put((row, unit), values**2, accumulate=True)
-        values = values / squares[row, unit].sqrt()
+        owner = row * batch.valid.shape[1] + unit
+        squares = values.new_zeros(batch.valid.numel()).index_add(0, owner, values**2)
+        values = values / squares[owner].sqrt()
         places, shape = torch.stack([row, unit, column]), (*batch.valid.shape, self.unit_size)
         return [torch.sparse_coo_tensor(places, values, shape, is_coalesced=True, check_invariants=False)]
 
@@ -138,18 +140,19 @@ class NGrams(Backbone):
         """`[4, entries]`, in order: the row, the unit, the n-gram's place in the vocabulary, and its count."""
         counted = [self._count(texts) for texts in documents]
         rows = np.repeat(np.arange(len(counted)), [entries.shape[1] for entries in counted])
-        return torch.from_numpy(np.vstack([rows, np.hstack(counted)])).to(self.idf.device)
+        return upload(np.vstack([rows, np.hstack(counted)]), self.idf.device)
 
     def _count(self, texts: list[str]) -> np.ndarray:
         key = Memory.key(texts)
         if key in self._counted:
             return self._counted[key]
         found = self._hasher.transform(texts).tocoo()
-        known = self.known.cpu().numpy()
-        if self._order is None:
-            self._order = np.argsort(known)
-        columns = self._order[np.searchsorted(known, found.col, sorter=self._order).clip(max=self.size - 1)]
-        entries = np.stack([found.row, columns, found.data])[:, known[columns] == found.col].astype(np.int32)
+        if self._sorted is None:
+            known = self.known.cpu().numpy()
+            self._sorted = np.sort(known), np.argsort(known)
+        hashes, columns = self._sorted
+        ranks = np.searchsorted(hashes, found.col).clip(max=self.size - 1)
+        entries = np.stack([found.row, columns[ranks], found.data])[:, hashes[ranks] == found.col].astype(np.int32)
         entries = entries[:, np.argsort(entries[0] * np.int64(self.size) + entries[1], kind="stable")]
         self._counted.keep(key, entries)
         return entries

@@ -1,19 +1,30 @@
 """A pretrained Hugging Face encoder, from its files or from a stored configuration."""
 
+from contextlib import nullcontext
 from typing import Any
 
 import torch
 from torch import nn
-from transformers import AutoConfig, AutoModel, PretrainedConfig, PreTrainedModel
+from transformers import (
+    AttentionInterface,
+    AttentionMaskInterface,
+    AutoConfig,
+    AutoModel,
+    PretrainedConfig,
+    PreTrainedModel,
+)
+from transformers.initialization import no_init_weights
+from transformers.masking_utils import sdpa_mask
 
 from lightning_rationales.backbones.base import BackboneSettings
 from lightning_rationales.errors import require
-from lightning_rationales.pretrained import fetching
+from lightning_rationales.pretrained import fetching, skips_random_weights
 
 # The names that the encoder families give to their dropout rates.
 _ATTENTION_DROPOUT = ("attention_probs_dropout_prob", "attention_dropout")
 _HIDDEN_DROPOUT = ("hidden_dropout_prob", "dropout", "embedding_dropout", "mlp_dropout")
 _MISSING_SHOWN = 4
+_ALWAYS_MASKED = "rationale_masked"
 
 
 def encoder_config(name: str, stored: dict[str, Any] | None, settings: BackboneSettings) -> PretrainedConfig:
@@ -42,8 +53,10 @@ def load_encoder(name: str | None, config: PretrainedConfig, kind: Any = AutoMod
     """The encoder in training mode. Without a `name` its weights are random, for stored ones to replace."""
     options |= {"dtype": torch.float32, "trust_remote_code": False}
     if name is None:
-        model = kind.from_config(config, **options)
+        with no_init_weights() if skips_random_weights.get() else nullcontext():
+            model = kind.from_config(config, **options)
     else:
+        options["use_kernels"] = False  # or on a GPU, transformers swaps layers for code from the Hub
         with fetching(name):
             model, report = kind.from_pretrained(
                 name, config=config, output_loading_info=True, ignore_mismatched_sizes=True, **options
@@ -58,6 +71,21 @@ def load_encoder(name: str | None, config: PretrainedConfig, kind: Any = AutoMod
     if hasattr(model, "pooler") and kind is AutoModel:
         model.pooler = None  # never used, and DDP objects to unused parameters
     return model.train()  # from_pretrained leaves dropout off, and Lightning does not turn it on
+
+
+def always_mask(model: Any) -> None:
+    """Stop transformers from reading each padding mask back, to learn whether it could do without."""
+    if model._supports_attention_backend and model.config._attn_implementation == "sdpa":
+        model.set_attn_implementation(_ALWAYS_MASKED)
+
+
+def _mask(**arguments: Any) -> Any:
+    arguments.update(allow_is_causal_skip=False, allow_is_bidirectional_skip=False)
+    return sdpa_mask(**arguments)
+
+
+AttentionInterface.register(_ALWAYS_MASKED, AttentionInterface()["sdpa"])
+AttentionMaskInterface.register(_ALWAYS_MASKED, _mask)
 
 
 def layers_of(model: PreTrainedModel) -> nn.ModuleList | None:

@@ -3,19 +3,20 @@
 import hashlib
 import json
 import zlib
-from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
-from tokenizers import Encoding, Tokenizer
+from tokenizers import Tokenizer
 from torch import Tensor
 
 from lightning_rationales.backbones.base import Backbone, BackboneSettings
 from lightning_rationales.backbones.memory import Memory, read_vectors, write_vectors
+from lightning_rationales.backbones.padded import LENGTH_STEP, embedded, padded_groups
 from lightning_rationales.files import cache_root
+from lightning_rationales.host import upload
 from lightning_rationales.lexical import encodable
 from lightning_rationales.pretrained import load_tokenizer
 from lightning_rationales.records import Batch
@@ -23,9 +24,6 @@ from lightning_rationales.records import Batch
 Texts = tuple[str] | tuple[str, str]  # one input of the model: a text, or a pair
 
 _LONGEST = 512
-_LENGTH_STEP = 4  # a text's padding depends on the text alone, so its vector does not depend on its batch
-_GROUP_PIECES = {"cpu": 1024}  # a CPU is fastest on groups that stay in its cache
-_GROUP_PIECES_ELSEWHERE = 32768
 _LEAST_WIDTH_FOR_BFLOAT16 = 256
 
 
@@ -36,13 +34,14 @@ class TextEncoder(Backbone):
     """
 
     reads_pieces = False
+    reads_every_layer = False
     frozen: bool
     vector_size: int
     packed_tokenizer: Tensor  # a buffer, so that it is saved wherever the weights are
 
     def load(self, name: str | None, settings: BackboneSettings, kind: Any) -> None:
         """Build `self.network`, of one of transformers' Auto classes."""
-        from lightning_rationales.backbones.pretrained import encoder_config, load_encoder, without_code
+        from lightning_rationales.backbones.pretrained import always_mask, encoder_config, load_encoder, without_code
 
         config = encoder_config(str(name), self.stored.get("config"), settings)
         self.network: Any = load_encoder(None if self.stored else name, config, kind)
@@ -50,11 +49,13 @@ class TextEncoder(Backbone):
         if not self.stored:
             tokenizer = load_tokenizer(str(name))
             positions = getattr(config, "max_position_embeddings", _LONGEST)
-            tokenizer.enable_truncation(min(positions - _LENGTH_STEP, _LONGEST))  # RoBERTa skips two positions
+            tokenizer.enable_truncation(min(positions - LENGTH_STEP, _LONGEST))  # RoBERTa skips two positions
             packed = torch.frombuffer(bytearray(zlib.compress(tokenizer.to_str().encode())), dtype=torch.uint8)
             self.stored.update(config=without_code(config.to_dict()), tokenizer_bytes=len(packed))
         self.register_buffer("packed_tokenizer", packed)
         self.network.requires_grad_(not self.frozen)
+        if not self.frozen:
+            always_mask(self.network)
         self._writes_to_disk = False
         self._memory = Memory()
         self._forget()
@@ -77,7 +78,7 @@ class TextEncoder(Backbone):
             for key, vector in self._fetch(unknown).items():
                 vectors[key] = vector
                 self._memory.keep(key, vector)
-        return torch.from_numpy(np.stack([vectors[key] for key in keys])).to(device)
+        return upload(np.stack([vectors[key] for key in keys]), device)
 
     def prepare(self, batches: Iterable[Batch]) -> None:
         self._writes_to_disk = True
@@ -127,24 +128,18 @@ class TextEncoder(Backbone):
             self._tokenizer = Tokenizer.from_buffer(zlib.decompress(self.packed_tokenizer.cpu().numpy().tobytes()))
             self._tokenizer.encode_special_tokens = True  # a "[SEP]" in a document is text
         encodings = [self._tokenizer.encode(*map(encodable, texts)) for texts in inputs]
-        of_length = defaultdict(list)
-        for index, encoding in enumerate(encodings):
-            length = max(len(encoding) + -len(encoding) % _LENGTH_STEP, _LENGTH_STEP)
-            encoding.pad(length, pad_id=self.network.config.pad_token_id or 0)
-            of_length[length].append(index)
-        limit = _GROUP_PIECES.get(self.packed_tokenizer.device.type, _GROUP_PIECES_ELSEWHERE)
-        order, vectors = [], []
-        for length, indices in of_length.items():
-            step = max(limit // length, 1)
-            for start in range(0, len(indices), step):
-                vectors.append(self._run_group([encodings[index] for index in indices[start : start + step]]))
-            order += indices
-        return torch.cat(vectors)[np.argsort(order).tolist()]
+        padding, device = self.network.config.pad_token_id or 0, self.packed_tokenizer.device
+        groups, places = padded_groups(encodings, padding, self._tokenizer.truncation["max_length"], device)
+        pieces = [group[0] for group in groups]
+        if torch.is_grad_enabled():
+            words = ({"inputs_embeds": vectors} for vectors in embedded(self.network.get_input_embeddings(), pieces))
+        else:
+            words = ({"input_ids": ids} for ids in pieces)
+        return torch.cat(list(map(self._run_group, words, groups))).index_select(0, upload(places, device))
 
-    def _run_group(self, encodings: Sequence[Encoding]) -> Tensor:
-        rows = [(encoding.ids, encoding.attention_mask, encoding.type_ids) for encoding in encodings]
-        pieces, present, segments = torch.tensor(rows, device=self.packed_tokenizer.device).unbind(1)
-        has_segments = getattr(self.network.config, "type_vocab_size", 1) > 1
-        optional = {"token_type_ids": segments} if has_segments else {}
-        output = self.network(input_ids=pieces, attention_mask=present, output_hidden_states=True, **optional)
+    def _run_group(self, inputs: dict[str, Tensor], group: Tensor) -> Tensor:
+        _, present, segments = group
+        if getattr(self.network.config, "type_vocab_size", 1) > 1:
+            inputs["token_type_ids"] = segments
+        output = self.network(**inputs, attention_mask=present, output_hidden_states=self.reads_every_layer)
         return self.summarise(output, present.bool()).float()

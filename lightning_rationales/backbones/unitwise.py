@@ -1,16 +1,20 @@
 """A sentence encoder on each unit alone."""
 
 import json
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import normalize
 
 from lightning_rationales.backbones.base import BackboneSettings
+from lightning_rationales.backbones.outline import outline_of
 from lightning_rationales.backbones.text_encoder import TextEncoder, Texts
 from lightning_rationales.errors import require
+from lightning_rationales.host import fetch, upload
 from lightning_rationales.lexical import unit_texts
 from lightning_rationales.records import Batch, Task
 
@@ -50,7 +54,7 @@ class Unitwise(TextEncoder):
         if self.pooling == "cls":
             pooled = states[:, 0]
         elif self.pooling == "lasttoken":
-            pooled = states[torch.arange(len(states)), present.sum(-1) - 1]
+            pooled = states[torch.arange(len(states), device=states.device), present.sum(-1) - 1]
         elif self.pooling == "max":
             pooled = states.masked_fill(~present[..., None], -torch.inf).amax(1)
         else:
@@ -58,7 +62,7 @@ class Unitwise(TextEncoder):
         return normalize(pooled, dim=-1) if self.frozen else pooled
 
     def units(self, batch: Batch) -> Tensor:
-        vectors = self._vectors(batch, batch.valid)
+        vectors = self._vectors(batch, fetch(batch.unit_sizes) > 0)
         if not self.frozen:
             self._latest = (batch, vectors)
             if vectors.requires_grad:
@@ -68,19 +72,21 @@ class Unitwise(TextEncoder):
     def read(self, batch: Batch, mask: Tensor, needed: Tensor) -> Tensor:
         vectors = self._reusable(batch)
         if vectors is None:
-            vectors = self._vectors(batch, needed)
+            vectors = self._vectors(batch, outline_of(mask, needed).units)
         mean = (vectors * mask[..., None]).sum(1) / mask.sum(1, keepdim=True).clamp(min=1)
         return self._with_query(batch, mean[:, None])[:, 0]
 
-    def _vectors(self, batch: Batch, wanted: Tensor) -> Tensor:
+    def _vectors(self, batch: Batch, wanted: np.ndarray) -> Tensor:
         """`[batch, units, vector_size]`, zero where not `wanted`."""
         texts = list(map(unit_texts, batch.examples, batch.unit_spans))
         inputs: list[Texts] = [
             (batch.examples[row].query, texts[row][unit]) if self.pairs_query else (texts[row][unit],)
-            for row, unit in wanted.nonzero().tolist()
+            for row, unit in np.argwhere(wanted).tolist()
         ]
         vectors = self.encode(inputs)
-        return vectors.new_zeros(*wanted.shape, self.vector_size).index_put((wanted,), vectors)
+        places = upload(np.flatnonzero(wanted), vectors.device)
+        blank = vectors.new_zeros(wanted.size, self.vector_size)
+        return blank.index_copy(0, places, vectors).unflatten(0, wanted.shape)
 
     def _with_query(self, batch: Batch, vectors: Tensor) -> Tensor:
         if not self.appends_query:
@@ -103,6 +109,11 @@ class Unitwise(TextEncoder):
 
     def word_vectors(self) -> nn.Module:
         return self.network.get_input_embeddings()
+
+    def repeated_layers(self) -> Sequence[nn.Module]:
+        from lightning_rationales.backbones.pretrained import layers_of
+
+        return [] if self.frozen else list(layers_of(self.network) or ())
 
     def freeze(self, layers: int) -> None:
         from lightning_rationales.backbones.pretrained import freeze_lowest

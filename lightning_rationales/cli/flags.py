@@ -1,7 +1,10 @@
 """The flags that `explain` and `evaluate` share. Those for tables are also taken as in `fit`, such as --data.sheet."""
 
 import argparse
+import gc
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -31,11 +34,26 @@ def add_model(parser: argparse.ArgumentParser) -> None:
 
 
 def load_model(options: argparse.Namespace) -> "TrainedModel":
-    from lightning_rationales.inference import load
-
     if options.trust_code:
         sys.path.append(str(Path.cwd()))
-    return load(options.model, options.device, trust_code=options.trust_code)
+    with _never_collected():
+        from lightning_rationales.inference import load
+
+        return load(options.model, options.device, trust_code=options.trust_code)
+
+
+@contextmanager
+def _never_collected() -> Iterator[None]:
+    """Importing torch makes a million objects that live to the end. Searching them for garbage takes a second."""
+    if "torch" in sys.modules:
+        yield
+        return
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 def require_other_than(output: Path | None, given: Path) -> None:

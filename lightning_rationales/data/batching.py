@@ -2,14 +2,17 @@
 
 from collections.abc import Container, Iterator, Sequence
 from itertools import pairwise
+from typing import TYPE_CHECKING
 
 import numpy as np
 import torch
 from torch.utils.data import Dataset, DistributedSampler, SequentialSampler
 
-from lightning_rationales.data.cache import CachedSplit
 from lightning_rationales.data.encoding import Encoded
 from lightning_rationales.records import ALWAYS_READ, PADDING, Batch, Label
+
+if TYPE_CHECKING:
+    from lightning_rationales.data.cache import CachedSplit  # `explain` has no use for pyarrow
 
 _BATCHES_A_POOL = 25  # sorted together; more gives less padding and less randomness
 _MAX_EVALUATION_PIECES = 65536  # so that one very long document is not padded against many others
@@ -155,7 +158,7 @@ class RepeatingPlanner(BatchPlanner, SequentialSampler):  # type: ignore[misc]
 class Batches(Dataset[Batch]):
     """The batch for each of a `BatchPlanner`'s plans."""
 
-    def __init__(self, split: CachedSplit, labels: Sequence[str], hide_gold: Container[int]) -> None:
+    def __init__(self, split: "CachedSplit", labels: Sequence[str], hide_gold: Container[int]) -> None:
         self.split, self.labels, self.hide_gold = split, labels, hide_gold
 
     def __getitem__(self, plan: Plan) -> Batch:

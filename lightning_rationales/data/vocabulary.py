@@ -12,7 +12,7 @@ from lightning_rationales.lexical import encodable
 from lightning_rationales.pretrained import load_tokenizer
 
 MUCH_UNKNOWN = 0.2  # of the pieces. Text in a language that the encoder knows has almost none
-_REMEMBERED_WORDS = 200_000
+_REMEMBERED_WORDS = 50_000
 Pieces = list[int]
 
 

@@ -18,6 +18,7 @@ from lightning_rationales.files import write_json
 from lightning_rationales.inference import TrainedModel
 from lightning_rationales.models.evaluation import Evaluated
 from lightning_rationales.models.export import predicting_copy, write_export
+from lightning_rationales.models.network import Network
 from lightning_rationales.models.rationalizer import Rationalizer
 from lightning_rationales.reports.controls import without_controls
 
@@ -63,7 +64,7 @@ def finish(run: Finished, tracker: Any) -> TrainedModel:
     return TrainedModel(model, run.data.vocabulary, description, run.data.split_record())
 
 
-def _review(run: Finished, model: Rationalizer) -> Review:
+def _review(run: Finished, model: Network) -> Review:
     answered = {split: evaluated.answered for split, evaluated in run.evaluated.items()}
     evidence = gather_evidence(run.data, answered, model.sampler, model)
     evidence.totals = {split: evaluated.totals for split, evaluated in run.evaluated.items()}  # counted already

@@ -19,7 +19,7 @@ from lightning_rationales.experiments.naming import checkpoint_in_words, data_in
 from lightning_rationales.experiments.results import read_answered
 from lightning_rationales.files import read_text, write_json
 from lightning_rationales.inference.explaining import Explaining
-from lightning_rationales.models.rationalizer import Rationalizer
+from lightning_rationales.models.network import Network
 from lightning_rationales.records import Example, Prediction
 from lightning_rationales.reports.data import data_in_brief
 from lightning_rationales.reports.glossary import finding_title
@@ -32,7 +32,7 @@ _VAL_SHARE_OF_TIME = 0.2
 
 
 def gather_evidence(
-    data: RationaleDataModule, answered: Mapping[str, Answered], sampler: MaskSampler, model: Rationalizer | None = None
+    data: RationaleDataModule, answered: Mapping[str, Answered], sampler: MaskSampler, model: Network | None = None
 ) -> Evidence:
     """Without the model, the checks see only its stored answers."""
     task = data.task if model is None else model.task
@@ -50,7 +50,7 @@ def gather_evidence(
     )
 
 
-def _predict(model: Rationalizer, data: RationaleDataModule, examples: Sequence[Example]) -> list[Prediction]:
+def _predict(model: Network, data: RationaleDataModule, examples: Sequence[Example]) -> list[Prediction]:
     rows = [encode(example, data.vocabulary, model.task.reading) for example in examples]
     return Explaining(model, data.vocabulary, batch_size=data.eval_batch_size).predictions(rows)
 

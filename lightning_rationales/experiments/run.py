@@ -24,7 +24,7 @@ from lightning_rationales.experiments.rates import WatchRates
 from lightning_rationales.experiments.splits import say_what_is_scored
 from lightning_rationales.experiments.starting import Start, find_start
 from lightning_rationales.experiments.termination import StopOnSigterm
-from lightning_rationales.experiments.trainers import build_trainer, quiet_lightning
+from lightning_rationales.experiments.trainers import build_trainer, quiet_lightning, tensor_cores
 from lightning_rationales.files import write_json
 from lightning_rationales.inference import TrainedModel
 from lightning_rationales.metrics.scoring import lower_is_better, monitorable_scores
@@ -101,7 +101,8 @@ class Run:
             if self.command == "fit":
                 if self._earlier is not None:  # also under a checkpoint, which then replaces the weights
                     model = self._earlier.start(model, self.data)
-                trainer.fit(model, self.data, ckpt_path=checkpoint, weights_only=True)
+                with tensor_cores(trainer):
+                    trainer.fit(model, self.data, ckpt_path=checkpoint, weights_only=True)
                 checkpoint = _best_checkpoint(trainer) or checkpoint
                 _warn_if_unfinished(model)
             trainer.loggers = []  # the best checkpoint's scores are no part of the curves

@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+import torch
 from pytorch_lightning import Callback, Trainer
 from pytorch_lightning.loggers import Logger
 from pytorch_lightning.plugins import CheckpointIO
@@ -70,6 +71,19 @@ def _as_list(value: Any) -> list[Any]:
     if value is None or isinstance(value, bool):
         return []
     return list(value) if isinstance(value, list | tuple) else [value]
+
+
+@contextmanager
+def tensor_cores(trainer: Trainer) -> Iterator[None]:
+    """Let a GPU multiply float32 matrices in TF32, unless the user has chosen a lower precision."""
+    is_ours_to_set = trainer.strategy.root_device.type == "cuda" and torch.get_float32_matmul_precision() == "highest"
+    if is_ours_to_set:
+        torch.set_float32_matmul_precision("high")
+    try:
+        yield
+    finally:
+        if is_ours_to_set:
+            torch.set_float32_matmul_precision("highest")
 
 
 @contextmanager

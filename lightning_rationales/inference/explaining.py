@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 import torch
 
+from lightning_rationales.backbones.memory import forget_texts
 from lightning_rationales.data.batching import collate, evaluation_batches
 from lightning_rationales.data.documents import Document
 from lightning_rationales.data.encoding import Encoded, encode
@@ -15,7 +16,7 @@ from lightning_rationales.data.vocabulary import MUCH_UNKNOWN, Vocabulary
 from lightning_rationales.errors import InputError, require
 from lightning_rationales.inference.explanations import Explanation, LabelSpan, TextSpan, TextUnit
 from lightning_rationales.masks import Amount
-from lightning_rationales.models.rationalizer import Rationalizer
+from lightning_rationales.models.network import Network
 from lightning_rationales.records import Example, Prediction, Rationale, Task
 from lightning_rationales.reports.passages import Passage
 
@@ -31,7 +32,7 @@ _EMPTY = "The text is empty: there is no prediction."
 class Explaining:
     """A model with the settings of one call."""
 
-    model: Rationalizer
+    model: Network
     vocabulary: Vocabulary
     sparsity: float | None = None
     min_confidence: float | None = None
@@ -58,6 +59,7 @@ class Explaining:
                 if len(pool) >= _POOL_TEXTS or pieces >= _POOL_PIECES:
                     full, pool, pieces = pool, [], 0
                     yield from self._explained(full)
+                    forget_texts(self.model)
         except InputError:
             yield from self._explained(pool)
             raise
@@ -68,7 +70,7 @@ class Explaining:
         for indices in evaluation_batches(np.array([len(row) for row in rows]), self.batch_size):
             batch = collate([rows[index] for index in indices], self.model.task.labels, indices)
             with torch.inference_mode():
-                answers = self.model.predict(batch.to(self.model.device), self.sparsity)
+                answers = self.model.predict(batch.to(self.model.predictor.head.weight.device), self.sparsity)
             predictions.update(zip(indices, answers, strict=True))
         return [predictions[index] for index in range(len(rows))]
 

@@ -14,7 +14,7 @@ from lightning_rationales.files import read_text
 from lightning_rationales.inference import hub
 from lightning_rationales.inference.trained import TrainedModel
 from lightning_rationales.models.export import DESCRIPTION, read_export
-from lightning_rationales.models.rationalizer import Rationalizer
+from lightning_rationales.models.network import Network
 
 
 def load(
@@ -81,7 +81,7 @@ def _of_run(model_folder: Path, name: str) -> dict[str, Any]:
     return found
 
 
-def moved_to(model: Rationalizer, device: str | torch.device) -> Rationalizer:
+def moved_to(model: Network, device: str | torch.device) -> Network:
     try:
         return model.to(device)
     except (RuntimeError, AssertionError) as error:

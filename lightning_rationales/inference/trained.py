@@ -19,7 +19,7 @@ from lightning_rationales.inference.explaining import Explaining
 from lightning_rationales.inference.explanations import Explanation, Explanations
 from lightning_rationales.models.description import Description
 from lightning_rationales.models.export import CARD, DESCRIPTION, TOKENIZER, WEIGHTS, read_export, write_export
-from lightning_rationales.models.rationalizer import Rationalizer
+from lightning_rationales.models.network import Network
 
 Texts = Any  # a text; an iterable of them; or a table: a DataFrame, a data set, a dict of columns or a Path
 Queries = str | Iterable[str | None] | None
@@ -30,7 +30,7 @@ class TrainedModel:
 
     def __init__(
         self,
-        model: Rationalizer,
+        model: Network,
         vocabulary: Vocabulary,
         description: Description | None = None,
         split_record: Mapping[str, Any] | None = None,

@@ -1,6 +1,6 @@
 """The interface of a method."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, Literal, Protocol
@@ -94,7 +94,7 @@ class Method(Part):
         """The updates on the next batch, in order. They may depend on `self.step` and `self.epoch`."""
         raise NotImplementedError(f"{type(self).__name__} must define phases(model).")
 
-    def rate_factors(self, model: Players) -> dict[nn.Module, float]:
+    def rate_factors(self, model: Players) -> Mapping[nn.Module, float | Tensor]:
         """What multiplies some players' learning rates in the coming update. Name the same players every time."""
         return {}
 

@@ -1,10 +1,12 @@
 """Decoupled rationalization (Liu et al. 2023)."""
 
-from torch import nn
+import torch
+from torch import Tensor, nn
 
 from lightning_rationales.errors import require
+from lightning_rationales.host import peek
 from lightning_rationales.methods.base import Losses, Method, Phase, Players, require_separate_players, task_loss
-from lightning_rationales.ranks import gather_objects
+from lightning_rationales.ranks import sum_over_ranks
 from lightning_rationales.records import Step
 
 
@@ -21,24 +23,29 @@ class DR(Method):
         super().__init__()
         require(0 < least_factor <= 1, f"DR's least_factor must be above 0 and at most 1, got {least_factor}.")
         self.least_factor = least_factor
-        self._kept = self._units = 0.0
+        self._seen: Tensor | None = None  # the units that were kept, and all of them
 
     def setup(self, model: Players) -> None:
         require_separate_players(self, model)
 
     def on_progress(self, step: int, epoch: int) -> None:
         if step != self.step:  # a step may gather several batches
-            self._kept = self._units = 0.0
+            self._seen = None
         super().on_progress(step, epoch)
 
     def phases(self, model: Players) -> list[Phase]:
         return [Phase([model.explainer, model.predictor], self.losses)]
 
     def losses(self, step: Step) -> Losses:
-        self._kept += step.selection.mask.sum().item()
-        self._units += step.scores.valid.sum().item()
+        seen = torch.stack([step.selection.mask.detach().float().sum(), step.scores.valid.float().sum()])
+        self._seen = seen if self._seen is None else self._seen + seen
         return task_loss(step)
 
-    def rate_factors(self, model: Players) -> dict[nn.Module, float]:
-        kept, units = zip(*gather_objects((self._kept, self._units)), strict=True)
-        return {model.predictor: max(sum(kept) / max(sum(units), 1), self.least_factor)}
+    def rate_factors(self, model: Players) -> dict[nn.Module, float | Tensor]:
+        if self._seen is None:
+            return {model.predictor: self.least_factor}
+        seen = sum_over_ranks(self._seen)
+        if (known := peek(seen)) is None:  # AdamW also takes a rate that is on the device
+            return {model.predictor: (seen[0] / seen[1]).clamp(min=self.least_factor)}
+        kept, units = known.tolist()
+        return {model.predictor: max(kept / units, self.least_factor)}

@@ -2,10 +2,12 @@
 
 import copy
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
 from lightning_rationales.errors import require
+from lightning_rationales.host import fetch
 from lightning_rationales.methods.base import Method, Phase, Players, Splits, evaluating, require_one_rationale
 from lightning_rationales.ranks import gather_objects
 from lightning_rationales.records import Step
@@ -30,6 +32,11 @@ class Taught(Method):
         self.teacher = model.new_predictor()
         self.best_teacher = copy.deepcopy(self.teacher).requires_grad_(False)
         self.register_buffer("best_loss", torch.tensor(torch.inf))
+        self._forget()
+        self.register_load_state_dict_post_hook(Taught._forget)
+
+    def _forget(self, *_: object) -> None:
+        self._has_best: bool | None = None  # read from `best_loss` once, and not at every step
 
     def phases(self, model: Players) -> list[Phase]:
         if self.epoch < self.teacher_epochs:
@@ -50,10 +57,13 @@ class Taught(Method):
         loss = sum(gather_objects(loss))
         if loss < self.best_loss:
             self.best_loss.fill_(loss)
+            self._forget()
             self.best_teacher.load_state_dict(self.teacher.state_dict())
 
     def teachers_output(self, step: Step, mask: Tensor) -> Tensor:
         """Without dropout. With no validation, the teacher is that of its last epoch."""
-        teacher: nn.Module = self.best_teacher if self.best_loss.isfinite() else self.teacher
+        if self._has_best is None:
+            self._has_best = bool(np.isfinite(fetch(self.best_loss)))
+        teacher: nn.Module = self.best_teacher if self._has_best else self.teacher
         with evaluating(teacher):
             return step.predict(mask, teacher)

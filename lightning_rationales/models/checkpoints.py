@@ -9,7 +9,6 @@ import torch
 
 from lightning_rationales.errors import InputError, require
 from lightning_rationales.models.description import migrated
-from lightning_rationales.models.health import require_finite
 from lightning_rationales.records import Task
 
 if TYPE_CHECKING:
@@ -34,7 +33,7 @@ def read_checkpoint(path: str | Path, weights_only: bool = True) -> Checkpoint:
 
 
 def add_description(model: "Rationalizer", checkpoint: Checkpoint) -> None:
-    require_finite({f"the weights {name}": weights for name, weights in model.named_parameters()}, model)
+    model.finite.require({f"the weights {name}": weights for name, weights in model.named_parameters()}, model)
     checkpoint[CHECKPOINT_KEY] = model.description()
 
 

@@ -15,14 +15,14 @@ from lightning_rationales.records import Task
 from lightning_rationales.samplers import MaskSampler
 
 if TYPE_CHECKING:
-    from lightning_rationales.models.rationalizer import Rationalizer
+    from lightning_rationales.models.network import Network
 
 FORMAT_VERSION = 2
 ROLES = ("sampler", "objective", "terms", "method", "backbone", "predictor_backbone")  # the arguments that are parts
 Description = dict[str, Any]
 
 
-def describe(model: "Rationalizer") -> Description:
+def describe(model: "Network") -> Description:
     described = {
         "format_version": FORMAT_VERSION,
         "task": asdict(model.task),
@@ -35,7 +35,7 @@ def describe(model: "Rationalizer") -> Description:
     return json.loads(json.dumps(described))
 
 
-def describe_parts(model: "Rationalizer", with_stored: bool = True) -> Description:
+def describe_parts(model: "Network", with_stored: bool = True) -> Description:
     def of_backbone(backbone: Backbone | None) -> Any:
         if isinstance(backbone, Joined):
             return [of_backbone(member) for member in backbone.members]

@@ -10,7 +10,7 @@ from torch import Tensor
 from lightning_rationales.metrics.counts import Counts, total
 from lightning_rationales.metrics.scoring import count, run_scores
 from lightning_rationales.models import probes
-from lightning_rationales.models.health import CollapseWatch, require_finite
+from lightning_rationales.models.health import CollapseWatch
 from lightning_rationales.models.predictions import to_predictions
 from lightning_rationales.models.targets import Answer
 from lightning_rationales.ranks import gather_objects
@@ -44,7 +44,7 @@ class Evaluation:
         if batch.is_filler:
             return []
         scores, selection, output = model(batch)
-        require_finite({"the predictor's output": output}, model)
+        model.finite.require({"the predictor's output": output}, model)
         predictions = to_predictions(batch, selection, model.target.answers(output), model.task.reading.unit)
 
         def answer_under(mask: Tensor) -> list[Answer]:

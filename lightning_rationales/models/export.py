@@ -5,6 +5,7 @@ import json
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from safetensors import SafetensorError, safe_open
 from safetensors.torch import load_file, load_model, save_model
@@ -16,14 +17,18 @@ from lightning_rationales.errors import InputError, require
 from lightning_rationales.files import atomic, file_sha256, read_text, write_json, write_text
 from lightning_rationales.methods.joint import Joint
 from lightning_rationales.models.description import Description, for_prediction, migrated, named_parts
-from lightning_rationales.models.rationalizer import Rationalizer
+from lightning_rationales.models.network import Network
+from lightning_rationales.pretrained import weights_to_follow
 from lightning_rationales.records import Task
+
+if TYPE_CHECKING:
+    from lightning_rationales.models.rationalizer import Rationalizer
 
 DESCRIPTION, WEIGHTS, TOKENIZER = "rationalizer.json", "model.safetensors", "tokenizer.json"
 CARD = "README.md"
 
 
-def predicting_copy(model: Rationalizer) -> Rationalizer:
+def predicting_copy(model: "Rationalizer") -> Network:
     """A float32 copy on the CPU, without the players and losses that only training needs."""
     stand_ins = [(model.method, Joint()), (model.objective, None), (model.terms, nn.ModuleList())]
     stand_ins += [(model.evaluation.latest, None)]
@@ -32,7 +37,7 @@ def predicting_copy(model: Rationalizer) -> Rationalizer:
 
 
 def write_export(
-    model: Rationalizer, tokenizer: Tokenizer, description: Description, folder: Path, card: str | None = None
+    model: Network, tokenizer: Tokenizer, description: Description, folder: Path, card: str | None = None
 ) -> None:
     """`model` is a `predicting_copy`, and `description` that of the model that it was made from."""
     with atomic(folder) as scratch:
@@ -46,13 +51,14 @@ def write_export(
         (scratch / WEIGHTS).chmod((scratch / DESCRIPTION).stat().st_mode)  # safetensors makes it private
 
 
-def read_export(folder: Path, trust_code: bool) -> tuple[Rationalizer, Tokenizer, Description]:
+def read_export(folder: Path, trust_code: bool) -> tuple[Network, Tokenizer, Description]:
     with _refusing_damage(folder):
         description = _read_description(folder)
         needed = for_prediction(description)
         if not trust_code:
             _require_built_in(folder, needed)
-        model = Rationalizer.from_description(needed)
+        with weights_to_follow():
+            model = Network.from_description(needed)
     model.method = Joint()  # it has set the players up, and its own are not in the file
     _load_weights(model, folder / WEIGHTS)
     return model.eval(), _read_tokenizer(folder), description
@@ -112,11 +118,11 @@ def _require_built_in(folder: Path, description: Description) -> None:
         )
 
 
-def _load_weights(model: Rationalizer, path: Path) -> None:
+def _load_weights(model: Network, path: Path) -> None:
     try:
         missing, _ = load_model(model, path, strict=False)
     except (SafetensorError, RuntimeError) as error:
         raise InputError(f"{path} is damaged, or is of another model: {str(error)[:200]}") from None
     require(not missing, f"{path} lacks the weights {sorted(missing)[:3]}.")
     for name, weights in model.named_parameters():  # format 1 has no checksums
-        require(weights.isfinite().all(), f"{path} is damaged: the weights {name} are not finite.")
+        require(weights.sum().isfinite(), f"{path} is damaged: the weights {name} are not finite.")

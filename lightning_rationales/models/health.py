@@ -7,20 +7,38 @@ import torch
 from torch import Tensor
 
 from lightning_rationales.errors import TrainingError
+from lightning_rationales.host import fetch, may_read
 from lightning_rationales.metrics.counts import Counts, mean, one_observation, total
 from lightning_rationales.metrics.task import confusion
 from lightning_rationales.ranks import gather_objects
 from lightning_rationales.records import UnitScores
 
+_MOST_UNREAD = 1000
 _REMEDIES = "See docs/methods.md, under Collapse."
 
 
-def require_finite(values: dict[str, Tensor], model: Any) -> None:
-    """Stop at the first of the named tensors that is not finite. List causes before their effects."""
-    finite = torch.stack([tensor.isfinite().all() for tensor in values.values()]).tolist()
-    for name, is_finite in zip(values, finite, strict=True):
-        if not is_finite:
-            moment = f"at epoch {model.current_epoch}, step {model.global_step}" if model._trainer else "the model"
+class FiniteWatch:
+    """Stops at the first NaN or infinity. In a training step on a GPU it only notes them, until `check`."""
+
+    def __init__(self) -> None:
+        self._unread: list[tuple[Tensor, list[str], str]] = []
+
+    def require(self, values: dict[str, Tensor], model: Any) -> None:
+        """List causes before their effects."""
+        is_finite = torch.stack([tensor.isfinite().all() for tensor in values.values()])
+        has_trainer = getattr(model, "_trainer", None) is not None
+        moment = f"at epoch {model.current_epoch}, step {model.global_step}" if has_trainer else "the model"
+        self._unread.append((is_finite, list(values), moment))
+        if may_read(is_finite) or len(self._unread) >= _MOST_UNREAD:
+            self.check()
+
+    def check(self) -> None:
+        unread, self._unread = self._unread, []
+        if not unread:
+            return
+        is_finite = fetch(torch.cat([flags for flags, _, _ in unread]))
+        if not is_finite.all():
+            name, moment = [(name, moment) for _, names, moment in unread for name in names][is_finite.argmin()]
             raise TrainingError(
                 f"Stopped {moment}: NaN or infinity in {name}. The usual causes are a learning rate that "
                 "is too high, and 16-bit precision. Checkpoints of earlier epochs are left as they were."
@@ -32,9 +50,10 @@ class CollapseWatch:
 
     def __init__(self) -> None:
         self.counts: Counts = {}
+        self._shares: list[Tensor] = []  # left on the device until the report
 
-    def see_training(self, kept: float, target: float) -> None:
-        self.counts = total([self.counts, one_observation("kept", kept), one_observation("target", target)])
+    def see_training(self, kept: Tensor, target: Tensor) -> None:
+        self._shares.append(torch.stack([kept, target]))
 
     def see_validation(self, scores: UnitScores, output: Tensor) -> None:
         spread = scores.mean((scores.logits - scores.mean(scores.logits)[:, None]).abs())
@@ -47,7 +66,10 @@ class CollapseWatch:
 
     def report(self, validation: Counts, has_explainer: bool) -> list[str]:
         """The warnings for this epoch. Every process must call it."""
-        seen, self.counts = total(gather_objects(self.counts)), {}
+        shares = torch.stack(self._shares).tolist() if self._shares else []
+        of_training = (one_observation("kept", kept) | one_observation("target", target) for kept, target in shares)
+        seen = total(gather_objects(total([self.counts, *of_training])))
+        self.counts, self._shares = {}, []
         found = [*_predictor_faults(seen, validation), *(_explainer_faults(seen, validation) if has_explainer else ())]
         return [f"{fault} {_REMEDIES}" for fault in found]
 

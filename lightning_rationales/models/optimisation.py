@@ -52,10 +52,9 @@ class Rates:
 
 def optimizer_for(model: "Rationalizer") -> Any:
     """What `configure_optimizers` returns: one AdamW for all the players, with its schedule if it has one."""
-    # Lightning cannot clip gradients for a fused optimiser under mixed precision.
-    is_mixed = model._trainer is not None and "mixed" in model.trainer.precision
-    fused = model.device.type in ("cpu", "cuda") and not is_mixed
+    fused = model.device.type in ("cpu", "cuda")
     optimizer = torch.optim.AdamW(parameter_groups(model), weight_decay=model.settings.weight_decay, fused=fused)
+    optimizer.register_load_state_dict_pre_hook(_with_own_kernel)
     if model.settings.lr_schedule == "constant":
         return optimizer
     schedule: dict[str, Any] = {"scheduler": _linear_schedule(optimizer, model)}
@@ -64,16 +63,39 @@ def optimizer_for(model: "Rationalizer") -> Any:
     return {"optimizer": optimizer, "lr_scheduler": schedule}
 
 
+def _with_own_kernel(optimizer: torch.optim.Optimizer, saved: dict[str, Any]) -> dict[str, Any]:
+    """A checkpoint also records whether its optimiser was fused, but a loss scaler asks this one."""
+    groups = [group | {"fused": optimizer.defaults["fused"]} for group in saved["param_groups"]]
+    return saved | {"param_groups": groups}
+
+
+def clip_gradients(trainer: Any, optimizer: Any, limit: float | None, algorithm: str | None) -> None:
+    """Lightning leaves float16's gradients scaled for a fused optimiser, which can unscale them itself."""
+    limit = trainer.gradient_clip_val if limit is None else limit
+    scaler = getattr(trainer.precision_plugin, "scaler", None)
+    if limit and scaler is not None and optimizer.defaults.get("fused"):
+        scaler.unscale_(optimizer)
+    clip_unscaled(trainer.precision_plugin, optimizer, limit, algorithm or trainer.gradient_clip_algorithm)
+
+
+def clip_unscaled(plugin: Any, optimizer: Any, limit: float | None, algorithm: str | None) -> None:
+    """Clip as Lightning does. Under mixed precision it refuses to, for a fused optimiser."""
+    if limit:
+        clip = plugin.clip_grad_by_value if algorithm == "value" else plugin.clip_grad_by_norm
+        clip(optimizer, limit)
+
+
 @contextmanager
 def scaled_rates(model: "Rationalizer") -> Iterator[None]:
     """The method's `rate_factors`, for one update. Scaling a loss instead would change nothing under Adam."""
     groups = model.trainer.optimizers[0].param_groups
     unscaled = [group["lr"] for group in groups]
     for player, factor in model.method.rate_factors(model).items():
+        factor = factor if groups[0].get("fused") else float(factor)  # only that kind takes a rate on the device
         weights = set(player.parameters())
         for group in groups:
             if group["params"][0] in weights:
-                group["lr"] *= factor
+                group["lr"] = group["lr"] * factor
     try:
         yield
     finally:

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from lightning_rationales.errors import require
+from lightning_rationales.host import detached, without_waiting
 from lightning_rationales.methods.base import Losses, Phase, evaluating
 from lightning_rationales.models.scores import blank_scores, unit_scores
 from lightning_rationales.records import Batch, Selection, Step, UnitScores
@@ -26,6 +27,7 @@ def learning_weights(model: "Rationalizer", phase: Phase) -> list[nn.Parameter]:
     return [weights for weights in learners.parameters() if weights.requires_grad]
 
 
+@without_waiting()
 def phase_losses(model: "Rationalizer", batch: Batch, phase: Phase) -> tuple[Losses, Step]:
     """The phase's own losses and, if the explainer learns, those that the other parts put on its selection."""
     scores, selection = _select(model, batch, phase)
@@ -43,7 +45,7 @@ def phase_losses(model: "Rationalizer", batch: Batch, phase: Phase) -> tuple[Los
     def task_loss(output: Tensor) -> Tensor:
         return model.target.loss(output, targets)
 
-    as_read = replace(selection, mask=selection.mask.detach()) if phase.mask == "detached" else selection
+    as_read = replace(selection, mask=detached(selection.mask)) if phase.mask == "detached" else selection
     output = predict(as_read.mask, phase.reader)
     step = Step(scores, as_read, rows.gold, rows.has_gold, output, predict, task_loss, rows)
     losses = dict(phase.losses(step))

@@ -4,6 +4,7 @@ import torch
 from torch import Tensor, nn
 
 from lightning_rationales.backbones.base import Backbone
+from lightning_rationales.backbones.outline import needed_units
 from lightning_rationales.records import Batch
 
 
@@ -39,8 +40,7 @@ class Predictor(nn.Module):
     def _output(self, batch: Batch, mask: Tensor, ranking: Tensor, gradient_at_zero: bool) -> Tensor:
         batch = batch.repeat(len(mask) // len(batch))
         readable = self.encoder.readable(batch, mask, ranking)
-        keeps_closed = gradient_at_zero and mask.requires_grad
-        needed = readable if keeps_closed else readable & (mask > 0)
+        needed = needed_units(batch, mask, readable, keeps_closed=gradient_at_zero and mask.requires_grad)
         reading = self.encoder.read(batch, mask * needed, needed)
         with torch.autocast(reading.device.type, enabled=False):
             output = self.head(reading.to(self.head.weight.dtype))

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import pad
 
+from lightning_rationales.host import upload
 from lightning_rationales.lexical import STEM_LETTERS, query_overlap, unit_texts
 from lightning_rationales.records import Batch
 
@@ -16,7 +17,7 @@ def overlap(batch: Batch, letters: int | None = STEM_LETTERS) -> Tensor:
     cosines = np.zeros(batch.valid.shape, np.float32)
     for row, example, spans in zip(cosines, batch.examples, batch.unit_spans, strict=True):
         row[: len(spans)] = query_overlap(example.query, unit_texts(example, spans), letters)
-    return torch.from_numpy(cosines).to(batch.valid.device)
+    return upload(cosines, batch.valid.device)
 
 
 def _neighbours(batch: Batch) -> Tensor:
@@ -35,7 +36,7 @@ def _length(batch: Batch) -> Tensor:
     words = np.ones(batch.valid.shape, np.float32)
     for row, spans in zip(words, batch.unit_spans, strict=True):
         row[: len(spans)] = spans[:, 1] - spans[:, 0]
-    return torch.from_numpy(words).log().to(batch.valid.device)
+    return upload(words, batch.valid.device).log()
 
 
 PRIORS: dict[str, Callable[[Batch], Tensor]] = {

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 import torch
 
 from lightning_rationales.errors import require
+from lightning_rationales.host import fetch
 from lightning_rationales.masks import Amount
 from lightning_rationales.methods.base import Method
 from lightning_rationales.objectives import LossTerm
@@ -56,7 +57,7 @@ def warn_if_unteachable(model: "Rationalizer") -> None:
 
 def check_size(sampler: MaskSampler, amount: Amount, units: int, sampling: bool) -> None:
     _, budget = amount.share_and_budget(torch.tensor([units]))
-    sampler.check_size(units, int(budget), sampling)
+    sampler.check_size(units, int(fetch(budget)[0]), sampling)
 
 
 def check_trainer(model: "Rationalizer", stage: str) -> None:

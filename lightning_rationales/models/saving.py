@@ -7,7 +7,7 @@ import torch
 from pytorch_lightning import LightningModule
 
 from lightning_rationales.models import checkpoints
-from lightning_rationales.models.description import arguments_from, describe, temperature_in
+from lightning_rationales.models.description import temperature_in
 from lightning_rationales.models.targets import Target, target_for
 
 
@@ -15,6 +15,7 @@ class SavedModule(LightningModule):
     """The part of `Rationalizer` that stores it as a description and weights, in place of Lightning's pickles."""
 
     target: Target
+    from_description: Any
 
     def on_save_checkpoint(self: Any, checkpoint: dict[str, Any]) -> None:
         checkpoints.add_description(self, checkpoint)
@@ -23,17 +24,6 @@ class SavedModule(LightningModule):
         self.task = checkpoints.task_as_trained(self, checkpoint)
         self.target = target_for(self.task, self.settings).to(self.device)
         self.target.temperature = temperature_in(checkpoint[checkpoints.CHECKPOINT_KEY])
-
-    def description(self: Any) -> dict[str, Any]:
-        """Everything but the weights, as plain data."""
-        return describe(self)
-
-    @classmethod
-    def from_description(cls, description: dict[str, Any], **overrides: Any) -> Self:
-        """A model with untrained weights. It imports the modules that the description names."""
-        model = cls(**arguments_from(description) | overrides)
-        model.target.temperature = temperature_in(description)
-        return model
 
     @classmethod
     def load_from_checkpoint(  # type: ignore[override]

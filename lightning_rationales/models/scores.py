@@ -6,17 +6,17 @@ from typing import TYPE_CHECKING
 import torch
 from torch import nn
 
+from lightning_rationales.host import fetch, upload
 from lightning_rationales.masks import Amount
-from lightning_rationales.models.health import require_finite
 from lightning_rationales.models.priors import overlap
 from lightning_rationales.models.requirements import check_size
 from lightning_rationales.records import Batch, UnitScores
 
 if TYPE_CHECKING:
-    from lightning_rationales.models.rationalizer import Rationalizer
+    from lightning_rationales.models.network import Network
 
 
-def unit_scores(model: "Rationalizer", explainer: nn.Module | None, batch: Batch, amount: Amount) -> UnitScores:
+def unit_scores(model: "Network", explainer: nn.Module | None, batch: Batch, amount: Amount) -> UnitScores:
     """A row for each rationale of each example."""
     check_size(model.sampler, amount, batch.unit_sizes.shape[1], model.training)
     scores = blank_scores(batch, amount)
@@ -27,7 +27,8 @@ def unit_scores(model: "Rationalizer", explainer: nn.Module | None, batch: Batch
             scores = replace(scores, logits=overlap(batch, letters=None))
         return scores.repeat(model.target.rationales)
     logits, features = explainer(batch)
-    require_finite({"the explainer's scores": logits}, model)
+    model.finite.require({"the explainer's scores": logits}, model)
+    logits = logits.nan_to_num(0.0, 0.0, 0.0)  # that check may come later, and until then a sampler must not crash
     opinions = len(logits) // len(batch)  # a method's own explainer may have one for all the rationales
     scores = replace(scores.repeat(opinions), logits=logits, features=features)
     return scores.repeat(model.target.rationales // opinions)
@@ -36,5 +37,6 @@ def unit_scores(model: "Rationalizer", explainer: nn.Module | None, batch: Batch
 def blank_scores(batch: Batch, amount: Amount) -> UnitScores:
     """No opinion of any unit, with the budget of this amount."""
     logits = torch.zeros_like(batch.valid, dtype=torch.float32)
-    share, budget = amount.share_and_budget(batch.valid.sum(-1))
+    counts = upload((fetch(batch.unit_sizes) > 0).sum(-1), logits.device)
+    share, budget = amount.share_and_budget(counts)
     return UnitScores(logits, batch.valid, logits.new_zeros(*logits.shape, 0), share, budget, batch.seeds)

@@ -27,6 +27,7 @@ class Settings(TargetSettings, Rates, ExplainerSettings, BackboneSettings, Amoun
         frozen_predictor_layers: The same for the predictor.
         aopc_thresholds: The shares of top-ranked units for AOPC. Each costs two predictor passes at test.
         faithfulness: False skips those passes, and the one for comprehensiveness. A cross-encoder makes them slow.
+        compile: Train the encoders' layers under `torch.compile`. The first steps then take a minute or more.
     """
 
     shared_encoder: bool = False
@@ -34,6 +35,7 @@ class Settings(TargetSettings, Rates, ExplainerSettings, BackboneSettings, Amoun
     frozen_predictor_layers: int | None = None
     aopc_thresholds: Sequence[float] = AOPC_THRESHOLDS
     faithfulness: bool = True
+    compile: bool = False
 
     __eq__ = Mapping.__eq__
 

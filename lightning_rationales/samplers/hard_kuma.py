@@ -1,5 +1,7 @@
 """Stretched and rectified Kumaraswamy gates (Bastings et al. 2019)."""
 
+import math
+
 import torch
 from torch import Tensor
 
@@ -36,7 +38,7 @@ class HardKuma(MaskSampler):
         width = 1 + 2 * self.stretch
         draw = torch.exp(_log_one_minus_exp(uniform_like(a).log() / b) / a)
         gates = (draw * width - self.stretch).clamp(0, 1)
-        log_threshold = torch.tensor(self.stretch / width).log().item()
+        log_threshold = math.log(self.stretch / width)
         is_open = torch.exp(b * _log_one_minus_exp(a * log_threshold))
         return Selection(gates * scores.valid, is_open * scores.valid)
 

@@ -7,6 +7,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from lightning_rationales import host
+
 Array = np.ndarray
 
 
@@ -39,7 +41,7 @@ def upload(array: Array, beside: Tensor) -> Tensor:
     tensor = torch.from_numpy(array)
     if beside.is_cpu:
         return tensor
-    return _send(tensor.to(widest_float(beside)) if tensor.is_floating_point() else tensor, beside)
+    return host.upload(tensor.to(widest_float(beside)) if tensor.is_floating_point() else tensor, beside.device)
 
 
 def to_tensor(array: Array, like: Tensor) -> Tensor:
@@ -48,13 +50,7 @@ def to_tensor(array: Array, like: Tensor) -> Tensor:
         tensor = torch.from_numpy(array.astype(np.float32))
     else:
         tensor = torch.from_numpy(array).to(like.dtype)
-    return tensor if like.is_cpu else _send(tensor, like)
-
-
-def _send(tensor: Tensor, beside: Tensor) -> Tensor:
-    if beside.is_cuda:
-        return tensor.pin_memory().to(beside.device, non_blocking=True)
-    return tensor.to(beside.device)
+    return tensor if like.is_cpu else host.upload(tensor, like.device)
 
 
 def first_order_only(backward: Callable[[Any, Tensor], Any]) -> Callable[[Any, Tensor], Any]:

@@ -95,6 +95,24 @@ def test_the_gru_starts_from_the_encoders_vectors_and_is_torchs_gru_on_the_selec
     torch.testing.assert_close(gru.read(batch, mask, batch.valid), torch.stack(expected))
 
 
+def test_a_closed_gate_of_the_gru_has_the_gradient_of_opening_it(encoder, reviews):
+    """Exactly so for a word of one piece, in a GRU with no memory. The slope of the maximum alone would be zero."""
+    data = lr.MoviesDataModule(reviews, encoder=encoder, unit="word", max_length=16, batch_size=1)
+    gru = lr.Rationalizer(data.task, encoder, backbone=lr.GRU(8)).eval().predictor.encoder
+    for cell in (gru.rightward, gru.leftward):
+        cell.weight_hh.data.zero_()
+        cell.bias_ih.data[8:16] = -50  # the update gate keeps nothing
+    batch = next(iter(data.train_dataloader()))
+    mask = (torch.arange(batch.valid.shape[1]) % 4 == 0).float()[None].requires_grad_()
+    reading = gru.read(batch, mask, batch.valid).sum()
+    (slopes,) = torch.autograd.grad(reading, mask)
+    closed = ((mask == 0) & (batch.unit_sizes == 1)).nonzero()[:, 1]
+    opened = [mask.detach().index_fill(1, unit, 1.0) for unit in closed]
+    gains = torch.stack([gru.read(batch, one_more, batch.valid).sum() - reading for one_more in opened])
+    assert gains.max() > 0.1
+    torch.testing.assert_close(slopes[0, closed], gains, atol=1e-4, rtol=0)
+
+
 def test_the_grus_attention_is_the_share_of_its_maxima(data):
     gru = lr.Rationalizer(data.task, data.encoder, backbone=lr.GRU(8)).eval().predictor.encoder
     batch = next(iter(data.test_dataloader()))

@@ -1,13 +1,16 @@
 """The backbone itself: units from chunks, and a reading of the selected pieces."""
 
 import inspect
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
 from lightning_rationales.backbones.base import Backbone, BackboneSettings
+from lightning_rationales.backbones.outline import needed_pieces, outline_of
+from lightning_rationales.backbones.padded import embedded
 from lightning_rationales.backbones.pretrained import (
     encoder_config,
     freeze_lowest,
@@ -20,7 +23,8 @@ from lightning_rationales.backbones.transformer.attention import GATED_ATTENTION
 from lightning_rationales.backbones.transformer.chunks import ChunkGroup, chunk_groups, pool_runs
 from lightning_rationales.backbones.transformer.narrowing import can_narrow, narrowed
 from lightning_rationales.errors import require
-from lightning_rationales.masks import fit_to_limit, pack
+from lightning_rationales.host import upload
+from lightning_rationales.masks import fit_to_limit
 from lightning_rationales.pretrained import have_one_vocabulary
 from lightning_rationales.records import ALWAYS_READ, Batch, Task
 
@@ -70,13 +74,14 @@ class Transformer(Backbone):
 
     def units(self, batch: Batch) -> Tensor:
         groups = list(chunk_groups(batch))
-        embedded = self._embed([group.pieces for group in groups])
-        owners, vectors = zip(*map(self._units_in, groups, embedded), strict=True)
+        words = embedded(self.word_vectors(), [group.pieces for group in groups])
+        owners, vectors = zip(*map(self._units_in, groups, words), strict=True)
         pooled = torch.cat(vectors)
         blank = pooled.new_zeros(batch.unit_sizes.numel(), self.unit_size)
-        return blank.index_copy(0, torch.cat(owners), pooled).unflatten(0, batch.unit_sizes.shape)
+        places = upload(np.concatenate(owners), pooled.device)
+        return blank.index_copy(0, places, pooled).unflatten(0, batch.unit_sizes.shape)
 
-    def _units_in(self, group: ChunkGroup, words: Tensor) -> tuple[Tensor, Tensor]:
+    def _units_in(self, group: ChunkGroup, words: Tensor) -> tuple[np.ndarray, Tensor]:
         """The group's units, as places in the flat batch, and their features."""
         visibility = Visibility(group.present, group.positions)
         if self.pooling == "mean":
@@ -84,10 +89,14 @@ class Transformer(Backbone):
             states = self(words, group.segments, visibility)
         else:
             pooled = group.at_unit_edge
-            wanted, filled = pack(pooled)
-            states = self(words, group.segments, visibility, wanted)
-        owners, sizes = group.owner[pooled].unique_consecutive(return_counts=True)  # no unit straddles two chunks
-        return owners, pool_runs(states, filled, sizes, self.pooling)
+            counts = pooled.sum(-1, keepdims=True)
+            filled = np.arange(counts.max()) < counts
+            wanted = np.zeros(filled.shape, np.int64)
+            wanted[filled] = pooled.nonzero()[1]
+            states = self(words, group.segments, visibility, upload(wanted, words.device))
+        owners = group.owner[pooled]
+        starts = np.flatnonzero(np.diff(owners, prepend=-1))  # no unit straddles two chunks
+        return owners[starts], pool_runs(states, filled, starts, self.pooling)
 
     def readable(self, batch: Batch, mask: Tensor, ranking: Tensor) -> Tensor:
         if batch.pieces.shape[1] <= self.max_length:
@@ -97,13 +106,14 @@ class Transformer(Backbone):
 
     def read(self, batch: Batch, mask: Tensor, needed: Tensor) -> Tensor:
         """Only the query and the needed units reach the encoder, packed in order."""
-        places, present = pack(batch.gates(needed))
+        outline = outline_of(mask, needed)
+        places, present = needed_pieces(batch, needed, outline, self.max_length)
         gates = batch.gates(mask).gather(1, places) * present
         positions = (gates > 0).cumsum(-1) - 1 if self.close_gaps else places
-        has_zero_gates = mask.requires_grad and bool((needed & (mask == 0)).any())
-        needs_no_gates = not mask.requires_grad and bool(((gates == 1) == present).all())
+        has_zero_gates = mask.requires_grad and outline.has_closed_gates
+        needs_no_gates = not mask.requires_grad and outline.has_only_ones
         visibility = Visibility(present, positions, None if needs_no_gates else gates, has_zero_gates)
-        (words,) = self._embed([batch.pieces.gather(1, places)])
+        words = self.word_vectors()(batch.pieces.gather(1, places))
         segments = batch.segments.gather(1, places)
         if self.predictor_pooling == "cls":
             return self(words, segments, visibility, wanted=torch.zeros_like(places[:, :1]))[:, 0]
@@ -119,7 +129,8 @@ class Transformer(Backbone):
             weights = attention_weights(**last_layer).mean(1)
             readers = group.positions == 0 if self.predictor_pooling == "cls" else group.present
             received = (weights * readers[..., None]).sum(1) / readers.sum(1, keepdim=True)
-            shares.index_add_(0, group.owner[group.in_unit], received[group.in_unit].float())
+            in_units = received.take(upload(np.flatnonzero(group.in_unit), shares.device))
+            shares.index_add_(0, upload(group.owner[group.in_unit], shares.device), in_units.float())
         return shares.view(batch.unit_sizes.shape)
 
     def forward(self, words: Tensor, segments: Tensor, visibility: Visibility, wanted: Tensor | None = None) -> Tensor:
@@ -133,18 +144,12 @@ class Transformer(Backbone):
         states = self.model(**inputs).last_hidden_state
         return states if wanted is None else take(states, wanted)
 
-    def _embed(self, groups: Sequence[Tensor]) -> Iterable[Tensor]:
-        """The word vectors of each group of pieces `[batch, length]`."""
-        table = self.word_vectors()
-        if not torch.is_grad_enabled():
-            return map(table, groups)  # lazily, or a long document would fill the memory
-        # In one lookup, because the backward pass of each fills a gradient as big as the vocabulary.
-        flat = table(torch.cat([group.flatten() for group in groups]))
-        parts = flat.split([group.numel() for group in groups])
-        return [part.unflatten(0, group.shape) for part, group in zip(parts, groups, strict=True)]
-
     def word_vectors(self) -> nn.Module:
         return self.model.get_input_embeddings()
+
+    def repeated_layers(self) -> Sequence[nn.Module]:
+        layers = list(layers_of(self.model) or ())
+        return layers[:-1] if layers and can_narrow(layers[-1]) else layers  # its hooks differ from call to call
 
     def freeze(self, layers: int) -> None:
         freeze_lowest(self.model, layers)

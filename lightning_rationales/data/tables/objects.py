@@ -50,7 +50,7 @@ def parquet_records(path: Path, name_classes: bool) -> Iterator[Record]:
     from pyarrow.parquet import ParquetFile
 
     try:
-        file = ParquetFile(path)
+        file = ParquetFile(path, buffer_size=2**20, pre_buffer=False)  # or it holds a whole group of rows
         described = json.loads((file.schema_arrow.metadata or {}).get(b"huggingface", "{}"))
         rows = (row for block in file.iter_batches(batch_size=256) for row in block.to_pylist())
         yield from _with_classes(rows, described.get("info", {}).get("features") or {}, str(path), name_classes)

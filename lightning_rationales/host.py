@@ -1,0 +1,85 @@
+"""What the host knows of a device's tensors, so that a training step never waits for the device.
+
+Reading a tensor back stalls a GPU until its queue is empty. So a tensor that came from the host keeps
+its copy there, and shapes and indices are worked out from that copy, in numpy.
+"""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.utils.weak import WeakTensorKeyDictionary
+
+_copies = WeakTensorKeyDictionary()  # for each tensor: its values, and how often it had been changed by then
+_is_in_step = ContextVar("is_in_step", default=False)
+
+
+@contextmanager
+def without_waiting() -> Iterator[None]:
+    token = _is_in_step.set(True)
+    try:
+        yield
+    finally:
+        _is_in_step.reset(token)
+
+
+def may_read(tensor: Tensor) -> bool:
+    """On a CPU it costs nothing, and evaluation reads its answers back anyway."""
+    return tensor.is_cpu or not _is_in_step.get()
+
+
+def upload(values: np.ndarray | Tensor, device: torch.device | str) -> Tensor:
+    """The host's values on the device, without waiting for the copy. Do not change them afterwards."""
+    on_host = torch.as_tensor(values)
+    if torch.device(device).type == "cpu":
+        return on_host
+    is_cuda = torch.device(device).type == "cuda"
+    tensor = (on_host.pin_memory() if is_cuda else on_host).to(device, non_blocking=is_cuda)
+    return with_copy(tensor, _read(on_host))
+
+
+def with_copy(tensor: Tensor, values: np.ndarray | None) -> Tensor:
+    """Note that the tensor holds these values, if they are known."""
+    if values is not None and not tensor.is_cpu:
+        _copies[tensor] = (values, _changes(tensor))
+    return tensor
+
+
+def peek(tensor: Tensor) -> np.ndarray | None:
+    """The tensor's values, or None if a training step would have to wait for them."""
+    values = _copy_of(tensor)
+    return _read(tensor) if values is None and may_read(tensor) else values
+
+
+def fetch(tensor: Tensor) -> np.ndarray:
+    """The tensor's values, waiting for them if it must."""
+    values = peek(tensor)
+    return _read(tensor) if values is None else values
+
+
+def detached(tensor: Tensor) -> Tensor:
+    return with_copy(tensor.detach(), _copy_of(tensor))
+
+
+def repeat_rows(tensor: Tensor, times: int) -> Tensor:
+    """Each row `times` times over, the copies next to each other."""
+    values = _copy_of(tensor)
+    return with_copy(tensor.repeat_interleave(times, dim=0), None if values is None else values.repeat(times, axis=0))
+
+
+def _copy_of(tensor: Tensor) -> np.ndarray | None:
+    if tensor.is_cpu or tensor not in _copies:
+        return None
+    values, changes = _copies[tensor]
+    return values if changes == _changes(tensor) else None
+
+
+def _read(tensor: Tensor) -> np.ndarray:
+    return (tensor.float() if tensor.dtype == torch.bfloat16 else tensor).detach().cpu().numpy()
+
+
+def _changes(tensor: Tensor) -> int:
+    return 0 if tensor.is_inference() else tensor._version
