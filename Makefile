@@ -3,7 +3,7 @@ BIN := .venv/bin
 # One thread in each of two test processes: the test models are too small to gain from more.
 PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest -q -n 2 --dist worksteal
 
-.PHONY: install demo test test-real test-slow lint
+.PHONY: install demo test test-real test-slow lint gpu
 
 install: .venv/installed
 
@@ -23,6 +23,14 @@ test-real: install
 
 test-slow: install
 	$(PYTEST) -m slow
+
+# Everything that needs a GPU. With DATA=FOLDER, which holds movies.tar.gz, nothing is downloaded but BERT-base.
+gpu: install
+	$(BIN)/python -c "import sys, torch; sys.exit(None if torch.cuda.is_available() else 'torch sees no CUDA device.')"
+	$(BIN)/pytest -q -m gpu
+	$(BIN)/python benchmarks/backbones.py --device cuda --precision bf16 --encoder google-bert/bert-base-uncased \
+		--download $(if $(DATA),--data $(DATA))
+	$(BIN)/lr-cli compare --config results_movies_gpu $(if $(DATA),--data.source $(DATA)/movies.tar.gz)
 
 lint: install
 	$(BIN)/ruff check .

@@ -30,7 +30,8 @@ BATCHES = 6
 
 def load(given: argparse.Namespace, recipe: str, *flags: str) -> tuple[lr.Rationalizer, list[Batch]]:
     task = recipe.partition("_")[0]
-    source = ["--data.source", str(given.data / f"{task}.tar.gz")]
+    archive = given.data / f"{task}.tar.gz"
+    source = [] if given.download and not archive.exists() else ["--data.source", str(archive)]
     if task == "beer":
         source = ["--data.source", str(given.data / "beer"), "--data.aspect", "aroma"]
     setup = parse("fit", ["-c", recipe, "-c", "cpu", *source, "--model.encoder", given.encoder, *flags])
@@ -180,7 +181,7 @@ def _against_peer(ours: lr.Rationalizer, batches: list[Batch], build: Any) -> li
 if __name__ == "__main__":
     tables = {table.__name__: table for table in (classifier, padding, solver, peer)}
     arguments = options(__doc__, list(tables))
-    skip_without(arguments.data)
+    skip_without(arguments)
     torch.set_flush_denormal(True)  # as the command line does
     logging.disable(logging.INFO)  # Lightning would announce its seed in the middle of a table
     print(f"{arguments.encoder}, {torch.get_num_threads()} thread(s), no attention dropout on any side.")

@@ -34,7 +34,7 @@ def task_f1(model: Pipeline, held_out: Rows) -> float:
 
 def main() -> None:
     given = options(__doc__, list(TASKS))
-    skip_without(given.data)
+    skip_without(given)
     print_header("Only the query", "Task", "Validation", "Test")
     for name in given.tables:
         data = TASKS[name](str(given.data / f"{name}.tar.gz"), encoder=None, window="whole")

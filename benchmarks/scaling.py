@@ -1,11 +1,13 @@
 """How time and memory grow with the input, on synthetic text. Each measurement has a process of its own.
 
-python benchmarks/scaling.py [document] [table]
+python benchmarks/scaling.py [document] [table] [memory]
 """
 
 import csv
 import multiprocessing
 import os
+import resource
+import sys
 import tempfile
 import time
 from collections.abc import Callable
@@ -18,7 +20,12 @@ from timing import options, print_header, print_row
 import lightning_rationales as lr
 from lightning_rationales.cli.main import main
 from lightning_rationales.data.synthetic import reviews
-from lightning_rationales.experiments.environment import peak_memory_gb
+
+STREAMED_ROWS = (10_000, 100_000)
+
+
+def peak_memory_gb() -> float:
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (2**30 if sys.platform == "darwin" else 2**20)
 
 
 def write_table(folder: Path, rows: int) -> Path:
@@ -37,13 +44,6 @@ def prepare(folder: Path, encoder: str, rows: int) -> float:
     return time.perf_counter() - start
 
 
-def explain_table(folder: Path, encoder: str, rows: int) -> float:
-    lr.load(folder / "model").explain("Warm up.")
-    table, start = write_table(folder, rows), time.perf_counter()
-    assert main(["explain", str(folder / "model"), str(table), "--output", str(folder / "out.jsonl")]) == 0
-    return time.perf_counter() - start
-
-
 def explain_document(folder: Path, encoder: str, words: int) -> float:
     model = lr.load(folder / "model")
     model.explain("Warm up.")
@@ -53,6 +53,28 @@ def explain_document(folder: Path, encoder: str, words: int) -> float:
     return time.perf_counter() - start
 
 
+def explain_table(model: Path, table: Path) -> tuple[float, float]:
+    """Seconds, and peak GB."""
+    start = time.perf_counter()
+    assert main(["explain", str(model), str(table), "--output", str(table.with_suffix(".jsonl"))]) == 0
+    return time.perf_counter() - start, peak_memory_gb()
+
+
+def streaming(folder: Path, encoder: str, processes: ProcessPoolExecutor) -> None:
+    """Every row is different, and has a word of its own, so that a cache would show."""
+    tables = [folder / f"short-{rows}.csv" for rows in STREAMED_ROWS]
+    for table, rows in zip(tables, STREAMED_ROWS, strict=True):
+        table.write_text("text\n" + "".join(f"Review r{n} is long. It was {n} times better.\n" for n in range(rows)))
+    data = lr.DemoDataModule(encoder=encoder)
+    columns = [f"{rows:,} rows: {what}" for rows in STREAMED_ROWS for what in ("seconds", "peak GB")]
+    print_header("Explaining a table", "Backbones", *columns, "Ratio of the peaks")
+    for name, backbone in {"Transformer": None, "NGrams and Unitwise": [lr.NGrams(), lr.Unitwise()]}.items():
+        model = lr.Rationalizer(data.task, encoder, backbone=backbone, shared_encoder=True)
+        lr.TrainedModel(model, data.vocabulary).save(folder / name)
+        few, many = (processes.submit(explain_table, folder / name, table).result() for table in tables)
+        print_row(name, *(f"{value:.2f}" for value in (*few, *many, many[1] / few[1])))
+
+
 def measured(work: Callable[[Path, str, int], float], folder: Path, encoder: str, size: int) -> list[str]:
     return [f"{work(folder, encoder, size):.2f}", f"{peak_memory_gb():.2f}"]
 
@@ -60,7 +82,8 @@ def measured(work: Callable[[Path, str, int], float], folder: Path, encoder: str
 if __name__ == "__main__":
     plans = {
         "document": [(explain_document, (10_000, 100_000, 400_000))],
-        "table": [(prepare, (5_000, 50_000)), (explain_table, (2_000, 20_000))],
+        "table": [(prepare, (5_000, 50_000))],
+        "memory": [],
     }
     given = options(__doc__, list(plans))
     # A spawned process would start with this one's peak memory as its own.
@@ -69,6 +92,8 @@ if __name__ == "__main__":
         os.environ["LIGHTNING_RATIONALES_CACHE"], folder = scratch, Path(scratch)
         small = lr.TableDataModule(str(write_table(folder, 100)), encoder=given.encoder)
         lr.TrainedModel(lr.Rationalizer(small.task, given.encoder), small.vocabulary).save(folder / "model")
+        if "memory" in given.tables:
+            streaming(folder, given.encoder, processes)
         print_header("GumbelBernoulli on sentences, the whole window", "Work", "Words or rows", "Seconds", "Peak GB")
         for work, sizes in (plan for name in given.tables for plan in plans[name]):
             for size in sizes:

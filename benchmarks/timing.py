@@ -1,7 +1,10 @@
 """What the benchmarks share: interleaved timing, a training step, and Markdown tables."""
 
 import argparse
+import os
 import statistics
+import subprocess
+import sys
 import time
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
@@ -14,22 +17,39 @@ import lightning_rationales as lr
 ENCODER = "google/bert_uncased_L-2_H-128_A-2"
 
 
-def options(description: str | None, tables: Sequence[str]) -> argparse.Namespace:
-    parser = argparse.ArgumentParser(description=description, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("tables", nargs="*", help=f"any of {', '.join(tables)}; by default all")
+def options(description: str | None, tables: Sequence[str], *more: argparse.ArgumentParser) -> argparse.Namespace:
+    parser = argparse.ArgumentParser(
+        description=description, parents=more, formatter_class=argparse.RawTextHelpFormatter
+    )
+    if tables:
+        parser.add_argument("tables", nargs="*", help=f"any of {', '.join(tables)}; by default all")
+    parser.set_defaults(tables=[])
     parser.add_argument("--data", type=Path, default=Path("../shared/data"), help="holds <task>.tar.gz and beer/")
+    parser.add_argument("--download", action="store_true", help="fetch an ERASER task that --data does not hold")
     parser.add_argument("--encoder", default=ENCODER)
+    parser.add_argument("--before", type=Path, help="a checkout of another commit, to measure first")
     given = parser.parse_args()
     if unknown := set(given.tables) - set(tables):
         parser.error(f"no table named {', '.join(sorted(unknown))}")
     given.tables = given.tables or list(tables)
+    if given.before and "MEASURING_BEFORE" not in os.environ:
+        print(f"Before, in {given.before}:", flush=True)
+        other = {"PYTHONPATH": str(given.before.resolve()), "MEASURING_BEFORE": "1"}
+        subprocess.run([sys.executable, *sys.argv], env=os.environ | other, check=True)
+        print("\nToday:")
     return given
 
 
-def skip_without(data: Path) -> None:
-    if not data.is_dir():
-        print(f"Skipped: there is no data in {data}. Pass --data.")
+def skip_without(given: argparse.Namespace) -> None:
+    if not (given.data.is_dir() or given.download):
+        print(f"Skipped: there is no data in {given.data}. Pass --data, or --download.")
         raise SystemExit(0)
+
+
+def now() -> float:
+    if torch.cuda.is_initialized():
+        torch.cuda.synchronize()
+    return time.perf_counter()
 
 
 def interleaved(work: Mapping[str, Callable[[int], Any]], batches: int, rounds: int = 3) -> dict[str, float]:
@@ -40,9 +60,9 @@ def interleaved(work: Mapping[str, Callable[[int], Any]], batches: int, rounds: 
     for _ in range(rounds):
         for batch in range(batches):
             for name, call in work.items():
-                start = time.perf_counter()
+                start = now()
                 call(batch)
-                times[name][batch].append(time.perf_counter() - start)
+                times[name][batch].append(now() - start)
     return {name: sum(map(statistics.median, each)) for name, each in times.items()}
 
 
@@ -59,8 +79,12 @@ def stepper(model: torch.nn.Module, loss: Callable[[int], torch.Tensor]) -> Call
     return step
 
 
+def our_loss(model: lr.Rationalizer, batch: Any) -> torch.Tensor:
+    return torch.stack([loss.mean() for loss in model.losses(batch)[0].values()]).sum()
+
+
 def our_stepper(model: lr.Rationalizer, batches: Sequence[Any]) -> Callable[[int], None]:
-    return stepper(model, lambda n: torch.stack([loss.mean() for loss in model.losses(batches[n])[0].values()]).sum())
+    return stepper(model, lambda n: our_loss(model, batches[n]))
 
 
 def print_header(title: str, *columns: str) -> None:
