@@ -1,9 +1,10 @@
 PYTHON ?= python3
 BIN := .venv/bin
+OLDEST ?= .venv-oldest
 # One thread in each of two test processes: the test models are too small to gain from more.
-PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest -q -n 2 --dist worksteal
+PYTEST = OMP_NUM_THREADS=1 $(BIN)/pytest -q -n 2 --dist worksteal
 
-.PHONY: install demo test test-real test-slow lint gpu
+.PHONY: install demo test test-real test-slow test-oldest lint gpu
 
 install: .venv/installed
 
@@ -31,6 +32,14 @@ gpu: install
 	$(BIN)/python benchmarks/backbones.py --device cuda --precision bf16 --encoder google-bert/bert-base-uncased \
 		--download $(if $(DATA),--data $(DATA))
 	$(BIN)/lr-cli compare --config results_movies_gpu $(if $(DATA),--data.source $(DATA)/movies.tar.gz)
+
+# In an environment of its own, where each ">=" of pyproject.toml is read as "==".
+test-oldest: BIN := $(OLDEST)/bin
+test-oldest:
+	test -x $(BIN)/uv || { $(PYTHON) -m venv $(OLDEST) && $(BIN)/python -m pip install --quiet uv; }
+	sed -n 's/^    "\([^"]*\)>=\([0-9.]*\).*/\1==\2/p' pyproject.toml > $(OLDEST)/floors.txt
+	$(BIN)/uv pip install --quiet --python $(BIN)/python --requirement $(OLDEST)/floors.txt --editable ".[dev]"
+	HF_HUB_OFFLINE=1 NUMBA_CACHE_DIR=$(abspath $(OLDEST))/numba $(PYTEST)
 
 lint: install
 	$(BIN)/ruff check .

@@ -178,6 +178,8 @@ def encoder_like(encoder, config):
     ],
 )
 def test_an_encoder_whose_gating_is_not_proved_serves_only_other_backbones(family, settings, data):
+    if family not in transformers.CONFIG_MAPPING:
+        pytest.skip(f"this release of transformers has no {family}")
     marks = {"pad_token_id": 1, "bos_token_id": 0, "eos_token_id": 2}
     name = encoder_like(data.encoder, transformers.AutoConfig.for_model(family, **TINY | marks | settings))
     with pytest.raises(lr.InputError, match="cannot be gated"):

@@ -50,7 +50,8 @@ class _Handler(BaseHTTPRequestHandler):
             name = f"{asked['organization']}/{asked['name']}"
             status = 409 if name in hub.files else 200
             hub.files.setdefault(name, {})
-            hub.visibility.setdefault(name, asked.get("visibility"))
+            older_spelling = "private" if asked.get("private") else None
+            hub.visibility.setdefault(name, asked.get("visibility", older_spelling))
             return self._reply({"url": f"{hub.url}/{name}"}, status)
         name, action = re.fullmatch(r"/api/models/(.+)/(preupload|commit)/main", self.path).groups()
         if action == "preupload":

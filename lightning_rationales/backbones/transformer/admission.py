@@ -37,9 +37,10 @@ def prove_gating(name: str, model: Any) -> None:
     positions = torch.arange(_PROBE_LENGTH)[None]
     is_open = positions != 2
     visibility = Visibility(torch.ones_like(is_open), positions, is_open.float(), has_zero_gates=True)
-    model.eval().set_attn_implementation("eager")
+    model.eval()
+    model.config._attn_implementation = "eager"  # in transformers 5.5, set_attn_implementation refuses ModernBERT
     expected = model(input_ids=pieces, attention_mask=is_open.long()).last_hidden_state[is_open]
-    model.set_attn_implementation(GATED_ATTENTION)
+    model.config._attn_implementation = GATED_ATTENTION
     try:
         other_where_closed = pieces + ~is_open
         found = model(input_ids=other_where_closed, visibility=visibility).last_hidden_state[is_open]
