@@ -2,14 +2,14 @@
 
     python benchmarks/solver_long.py [--against CHECKOUT]
 
-The other checkout's figures follow a slash. It is spared the longest rows of SparseMAP, which could take it hours.
+The other checkout's figures follow a slash. It is spared the longest rows of SparseMAP, which could take it very long.
 """
 
 from solver_process import checkouts, measure_in
 from timing import print_header, print_row
 
 REGIMES = [(1, 0.5), (0.3, 2), (2, 2), (10, 10), (20, 0.02)]  # score deviation, transition
-WORK = [("SparseMAP", "sparsemap", length) for length in (2048, 4096, 16384, 32768)]
+WORK = [("SparseMAP", "sparsemap", length) for length in (2048, 4096, 16384)]
 WORK += [("Decoding", "budget_map", 100_000)]
 LONGEST_FOR_THE_OTHER = 4096
 

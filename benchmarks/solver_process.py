@@ -3,7 +3,6 @@
 import argparse
 import json
 import os
-import resource
 import statistics
 import subprocess
 import sys
@@ -50,19 +49,20 @@ def step(operator: str, length: int, deviation: float = 1.0, transition: float =
 def long_rows(operator: str, length: int, regimes: list[tuple[float, float]]) -> tuple[list[float], float]:
     """Each regime's median seconds a row over up to five batches, and the megabytes that they add to the peak."""
     step(operator, 64)
-    step(operator, 4000, deviation=1000.0)  # loads the loops for long rows, where there are any
-    before, medians = _resident_megabytes(), []
+    step(operator, 4000, deviation=10.0)  # loads the loops for long rows, where there are any
+    Path("/proc/self/clear_refs").write_text("5")  # forgets the peak so far
+    before, medians = _peak_megabytes(), []
     for regime in regimes:
         times: list[float] = []
-        while len(times) < 5 and sum(times) < 1:
+        while len(times) < 5 and sum(times) < 0.3:
             times.append(step(operator, length, *regime, seed=len(times)))
         medians.append(statistics.median(times) / ROWS)
-    return medians, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**10 - before
+    return medians, _peak_megabytes() - before
 
 
-def _resident_megabytes() -> float:
+def _peak_megabytes() -> float:
     """On Linux."""
-    return int(Path("/proc/self/statm").read_text().split()[1]) * resource.getpagesize() / 2**20
+    return int(Path("/proc/self/status").read_text().partition("VmHWM:")[2].split()[0]) / 2**10
 
 
 if __name__ == "__main__":

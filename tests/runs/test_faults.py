@@ -157,7 +157,7 @@ def test_slurms_tasks_must_match_the_devices(tasks, tiny, refusal, monkeypatch):
 
 @pytest.mark.parametrize("sampler", ["sparsemap", "structured_softmax"])
 def test_a_document_too_long_for_the_solver_is_refused_before_the_model_loads(sampler, encoder, refusal, monkeypatch):
-    rows = [{"text": f"seat {n}. " + "we sat. " * 12000 * (n == 0), "label": "ab"[n % 2]} for n in range(12)]
+    rows = [{"text": f"seat {n}. " + "we sat. " * 30000 * (n == 0), "label": "ab"[n % 2]} for n in range(12)]
     monkeypatch.setattr(lr.Transformer, "setup", raising(AssertionError("the model was loaded")))
     flags = ["--data.source", write_csv(Path("long.csv"), rows), "--data.unit=word", "--model.encoder", encoder]
     assert "the solver's limit" in refusal("fit", "-c", "table", "-c", sampler, *flags)

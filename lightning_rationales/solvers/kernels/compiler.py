@@ -91,6 +91,7 @@ def _translate(function: Callable[..., Any], types: tuple[Any, ...]) -> Any:
     flags: Any = compiler.Flags()
     flags.no_compile = flags.no_cpython_wrapper = flags.no_cfunc_wrapper = True
     flags.nrt = False  # skips the atomic reference counts of arrays
+    flags.no_rewrites = True  # they serve array expressions, which need to allocate
     flags.error_model = "numpy"
     typing, target = registry.cpu_target.typing_context, registry.cpu_target.target_context
     library = _Unfinished(target.codegen(), function.__qualname__)

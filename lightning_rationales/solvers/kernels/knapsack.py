@@ -18,7 +18,7 @@ def best_structure(scores: Pointer, rules: Pointer, length: int, budget: int, ta
     score of the first n items for each weight, given that the last has the value z.
     """
     cells = budget + 1
-    for cell in range(2 * (length + 1) * cells):
+    for cell in range(2 * cells):
         table[cell] = -np.inf
     table[0] = 0.0
     for layer in range(2, 2 * (length + 1)):
@@ -26,6 +26,8 @@ def best_structure(scores: Pointer, rules: Pointer, length: int, budget: int, ta
         weight, score, forbidden = kept * rules[2 * item], kept * scores[item], rules[2 * item + 1]
         first = advance(table, (2 * item + (forbidden == kept)) * cells)
         second = advance(table, (2 * item + (forbidden != 2 + kept)) * cells)  # the same, if only one is allowed
+        for cell in range(cells if weight > cells else weight):
+            table[layer * cells + cell] = -np.inf
         reached = advance(table, layer * cells + weight)
         for cell in range(cells - weight):
             reached[cell] = larger(first[cell], second[cell]) + score
