@@ -43,8 +43,9 @@ def upload(values: np.ndarray | Tensor, device: torch.device | str) -> Tensor:
 
 def with_copy(tensor: Tensor, values: np.ndarray | None) -> Tensor:
     """Note that the tensor holds these values, if they are known."""
-    if values is not None and not tensor.is_cpu:
-        _copies[tensor] = (values, _changes(tensor))
+    could_change_unnoticed = tensor.is_inference()
+    if values is not None and not (tensor.is_cpu or could_change_unnoticed):
+        _copies[tensor] = (values, tensor._version)
     return tensor
 
 
@@ -74,12 +75,8 @@ def _copy_of(tensor: Tensor) -> np.ndarray | None:
     if tensor.is_cpu or tensor not in _copies:
         return None
     values, changes = _copies[tensor]
-    return values if changes == _changes(tensor) else None
+    return values if changes == tensor._version else None
 
 
 def _read(tensor: Tensor) -> np.ndarray:
     return (tensor.float() if tensor.dtype == torch.bfloat16 else tensor).detach().cpu().numpy()
-
-
-def _changes(tensor: Tensor) -> int:
-    return 0 if tensor.is_inference() else tensor._version

@@ -55,6 +55,7 @@ def load_encoder(name: str | None, config: PretrainedConfig, kind: Any = AutoMod
     if name is None:
         with no_init_weights() if skips_random_weights.get() else nullcontext():
             model = kind.from_config(config, **options)
+        model.tie_weights()  # skipped along with the random weights
     else:
         options["use_kernels"] = False  # or on a GPU, transformers swaps layers for code from the Hub
         with fetching(name):

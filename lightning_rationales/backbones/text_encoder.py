@@ -103,7 +103,8 @@ class TextEncoder(Backbone):
 
     def _fingerprint(self) -> str:
         settings = {name: value for name, value in self.stored.items() if name != "config"}
-        digest = hashlib.sha256(json.dumps([type(self).__name__, settings, self._uses_bfloat16()]).encode())
+        rounding = self._uses_bfloat16() if self.packed_tokenizer.is_cpu else "perhaps TF32"
+        digest = hashlib.sha256(json.dumps([type(self).__name__, settings, rounding]).encode())
         for weights in self.state_dict().values():
             digest.update(weights.cpu().contiguous().flatten().view(torch.uint8).numpy())
         return digest.hexdigest()[:24]
@@ -111,7 +112,7 @@ class TextEncoder(Backbone):
     def _uses_bfloat16(self) -> bool:
         """Where the CPU has instructions for it, it is three times as fast. Elsewhere it is far slower."""
         is_worth_it = self.packed_tokenizer.is_cpu and self.network.config.hidden_size >= _LEAST_WIDTH_FOR_BFLOAT16
-        return is_worth_it and bool(torch.cpu.get_capabilities().get("avx512_bf16"))
+        return is_worth_it and torch.cpu._is_avx512_bf16_supported()  # older torch has no public test
 
     def _run_frozen(self, inputs: dict[bytes, Texts]) -> dict[bytes, np.ndarray]:
         if not inputs:
@@ -131,7 +132,7 @@ class TextEncoder(Backbone):
         padding, device = self.network.config.pad_token_id or 0, self.packed_tokenizer.device
         groups, places = padded_groups(encodings, padding, self._tokenizer.truncation["max_length"], device)
         pieces = [group[0] for group in groups]
-        if torch.is_grad_enabled():
+        if torch.is_grad_enabled() and not self.network.config.is_encoder_decoder:  # a decoder needs the ids
             words = ({"inputs_embeds": vectors} for vectors in embedded(self.network.get_input_embeddings(), pieces))
         else:
             words = ({"input_ids": ids} for ids in pieces)

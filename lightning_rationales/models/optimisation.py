@@ -54,35 +54,14 @@ def optimizer_for(model: "Rationalizer") -> Any:
     """What `configure_optimizers` returns: one AdamW for all the players, with its schedule if it has one."""
     fused = model.device.type in ("cpu", "cuda")
     optimizer = torch.optim.AdamW(parameter_groups(model), weight_decay=model.settings.weight_decay, fused=fused)
-    optimizer.register_load_state_dict_pre_hook(_with_own_kernel)
+    # Or Lightning would refuse to clip under mixed precision, and show float16's gradients to hooks still scaled.
+    optimizer._step_supports_amp_scaling = False
     if model.settings.lr_schedule == "constant":
         return optimizer
     schedule: dict[str, Any] = {"scheduler": _linear_schedule(optimizer, model)}
     if model.automatic_optimization:
         schedule["interval"] = "step"
     return {"optimizer": optimizer, "lr_scheduler": schedule}
-
-
-def _with_own_kernel(optimizer: torch.optim.Optimizer, saved: dict[str, Any]) -> dict[str, Any]:
-    """A checkpoint also records whether its optimiser was fused, but a loss scaler asks this one."""
-    groups = [group | {"fused": optimizer.defaults["fused"]} for group in saved["param_groups"]]
-    return saved | {"param_groups": groups}
-
-
-def clip_gradients(trainer: Any, optimizer: Any, limit: float | None, algorithm: str | None) -> None:
-    """Lightning leaves float16's gradients scaled for a fused optimiser, which can unscale them itself."""
-    limit = trainer.gradient_clip_val if limit is None else limit
-    scaler = getattr(trainer.precision_plugin, "scaler", None)
-    if limit and scaler is not None and optimizer.defaults.get("fused"):
-        scaler.unscale_(optimizer)
-    clip_unscaled(trainer.precision_plugin, optimizer, limit, algorithm or trainer.gradient_clip_algorithm)
-
-
-def clip_unscaled(plugin: Any, optimizer: Any, limit: float | None, algorithm: str | None) -> None:
-    """Clip as Lightning does. Under mixed precision it refuses to, for a fused optimiser."""
-    if limit:
-        clip = plugin.clip_grad_by_value if algorithm == "value" else plugin.clip_grad_by_norm
-        clip(optimizer, limit)
 
 
 @contextmanager

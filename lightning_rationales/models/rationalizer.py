@@ -9,7 +9,7 @@ from lightning_rationales.methods.base import Losses
 from lightning_rationales.models import requirements, splits
 from lightning_rationales.models.evaluation import Evaluation
 from lightning_rationales.models.network import Network
-from lightning_rationales.models.optimisation import clip_gradients, optimizer_for
+from lightning_rationales.models.optimisation import optimizer_for
 from lightning_rationales.models.phases import phase_losses
 from lightning_rationales.models.saving import SavedModule
 from lightning_rationales.models.training import Training
@@ -51,11 +51,6 @@ class Rationalizer(Network, SavedModule):
 
     def configure_optimizers(self) -> Any:
         return optimizer_for(self)
-
-    def clip_gradients(
-        self, optimizer: Any, gradient_clip_val: float | None = None, gradient_clip_algorithm: str | None = None
-    ) -> None:
-        clip_gradients(self.trainer, optimizer, gradient_clip_val, gradient_clip_algorithm)
 
     def on_train_start(self) -> None:
         requirements.warn_if_unteachable(self)

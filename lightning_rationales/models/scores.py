@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 import torch
 from torch import nn
 
-from lightning_rationales.host import fetch, upload
+from lightning_rationales.host import fetch, may_read, upload
 from lightning_rationales.masks import Amount
 from lightning_rationales.models.priors import overlap
 from lightning_rationales.models.requirements import check_size
@@ -28,7 +28,8 @@ def unit_scores(model: "Network", explainer: nn.Module | None, batch: Batch, amo
         return scores.repeat(model.target.rationales)
     logits, features = explainer(batch)
     model.finite.require({"the explainer's scores": logits}, model)
-    logits = logits.nan_to_num(0.0, 0.0, 0.0)  # that check may come later, and until then a sampler must not crash
+    if not may_read(logits):  # that check comes later, and until then a sampler must not crash
+        logits, features = logits.nan_to_num(0.0, 0.0, 0.0), features.nan_to_num(0.0, 0.0, 0.0)
     opinions = len(logits) // len(batch)  # a method's own explainer may have one for all the rationales
     scores = replace(scores.repeat(opinions), logits=logits, features=features)
     return scores.repeat(model.target.rationales // opinions)

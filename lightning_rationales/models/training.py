@@ -77,6 +77,9 @@ class Training:
         try:
             with self._compiled.in_use(model):
                 losses, step = model.losses(batch)
+        except (ValueError, RuntimeError):
+            model.finite.check()  # a NaN that has not been read yet would be the cause
+            raise
         finally:
             self.phase = None
         causes = {"the sampler's mask": step.selection.mask, "the predictor's output": step.output}

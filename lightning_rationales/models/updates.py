@@ -12,7 +12,7 @@ import torch
 from pytorch_lightning import LightningModule, Trainer
 from torch import Tensor, nn
 
-from lightning_rationales.models.optimisation import clip_unscaled, scaled_rates
+from lightning_rationales.models.optimisation import scaled_rates
 
 if TYPE_CHECKING:
     from lightning_rationales.models.rationalizer import Rationalizer
@@ -76,7 +76,7 @@ def _clip(model: LightningModule, optimizer: Any, gradients: Gradients) -> None:
     scaled = [weights.grad for weights in gradients if weights.grad is not None] if torch.is_tensor(scale) else []
     for gradient in scaled:
         gradient.masked_fill_(gradient.isinf(), torch.nan)  # or clipping by value would hide the overflow
-    clip_unscaled(trainer.precision_plugin, optimizer, trainer.gradient_clip_val, trainer.gradient_clip_algorithm)
+    model.clip_gradients(optimizer, trainer.gradient_clip_val, trainer.gradient_clip_algorithm)
     for gradient in scaled:
         gradient.mul_(scale)
 

@@ -4,6 +4,7 @@ from types import SimpleNamespace
 
 import pytest
 import torch
+from pytorch_lightning.callbacks import LambdaCallback
 from pytorch_lightning.plugins import MixedPrecision
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
@@ -43,6 +44,18 @@ def test_the_fused_optimiser_gets_true_gradients_clipped(limit, data):
     true_norm, found_norm = (10 * first_moments(trainer).norm().item() for trainer in (plain, scaled))  # 1 - β₁
     assert 0.01 < true_norm < 1000
     assert found_norm == pytest.approx(min(true_norm, limit), rel=0.02)
+
+
+def test_a_hook_sees_true_gradients_under_a_loss_scaler(data):
+    norms = []
+
+    def note(trainer, model, optimizer):
+        norms.append(torch.nn.utils.clip_grad_norm_(model.parameters(), torch.inf).item())
+
+    hooks = [LambdaCallback(on_before_optimizer_step=note)]
+    plain_trainer(limit_train_batches=1, limit_val_batches=0, callbacks=hooks).fit(new_model(data), data)
+    with_a_loss_scaler(callbacks=hooks).fit(new_model(data), data)
+    assert norms[1] == pytest.approx(norms[0], rel=0.02)
 
 
 def test_a_checkpoint_of_an_unfused_optimiser_resumes_under_a_loss_scaler(data):

@@ -9,6 +9,7 @@ from pytorch_lightning.strategies import SingleDeviceStrategy
 
 import lightning_rationales as lr
 from lightning_rationales.errors import TrainingError
+from lightning_rationales.host import peek, upload, without_waiting
 from lightning_rationales.progress import announce_progress
 from tests.device import DEVICE, device
 from tests.encoders import FAMILIES
@@ -141,6 +142,20 @@ def test_a_nan_is_reported_later_with_its_own_step(step, data):
 
     with device(), pytest.raises(TrainingError, match=f"step {step}: NaN or infinity in the explainer's scores"):
         fit_on_the_device(model_for(data, sampler=lr.Reinforce()), data, spoil)
+
+
+def test_a_nan_that_reaches_the_solver_is_blamed_on_its_cause(data):
+    def spoil(trainer, model, batch, index):
+        model.explainer.encoder.word_vectors().weight.data.fill_(torch.nan)
+
+    with device(), pytest.raises(TrainingError, match="step 0: NaN or infinity in the explainer's scores"):
+        fit_on_the_device(model_for(data, sampler=lr.GaussianSparseMAP(learn_sigma=True)), data, spoil)
+
+
+@pytest.mark.parametrize("mode", [torch.no_grad, torch.inference_mode])
+def test_the_host_forgets_its_copy_of_a_changed_tensor(mode):
+    with mode(), without_waiting():
+        assert peek(upload(torch.zeros(2), DEVICE).fill_(3)) is None
 
 
 @pytest.mark.gpu

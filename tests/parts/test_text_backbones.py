@@ -151,9 +151,29 @@ def test_a_query_that_varies_is_read(make, data, batch):
     assert not torch.allclose(*readings)
 
 
+def test_an_encoder_with_a_decoder_and_tied_weights_learns_and_reloads(data, batch):
+    sizes = {"layers": 1, "attention_heads": 2, "ffn_dim": 16}
+    halves = {f"{half}_{name}": size for half in ("encoder", "decoder") for name, size in sizes.items()}
+    words = data.vocabulary.tokenizer.get_vocab_size()
+    name = encoder_like(data.encoder, transformers.BartConfig(vocab_size=words, d_model=16, **halves))
+    model = lr.Rationalizer(data.task, name, backbone=lr.Unitwise(frozen=False), shared_encoder=True)
+    model.losses(batch)[0]["task"].sum().backward()
+    assert model.predictor.encoder.network.shared.weight.grad.any()
+    trained = lr.TrainedModel(model.eval(), data.vocabulary)
+    trained.save("exported")
+    assert lr.load("exported").explain("we sat . it was superb .") == trained.explain("we sat . it was superb .")
+
+
+def test_a_wide_encoder_keeps_its_vectors_whatever_precision_the_cpu_chooses(data, batch):
+    name = encoder_like(data.encoder, transformers.BertConfig(**TINY | {"hidden_size": 256}))
+    exact, quick = (built(lr.Unitwise(frozen=frozen), data.task, name) for frozen in (False, True))
+    inputs = [(text,) for text in texts_of(batch)[0]]
+    torch.testing.assert_close(quick.encode(inputs), normalize(exact.encode(inputs)), atol=0.01, rtol=0)
+
+
 def test_a_cross_encoders_features_are_its_own_logits(data, batch):
     shutil.copytree(data.encoder, "pairs")
-    stock = transformers.AutoModelForSequenceClassification.from_pretrained("pairs", num_labels=3)
+    stock = transformers.AutoModelForSequenceClassification.from_pretrained(data.encoder, num_labels=3)
     stock.save_pretrained("pairs")
     tokenizer = transformers.AutoTokenizer.from_pretrained("pairs")
 
