@@ -94,7 +94,7 @@ def _stack():
 
 @contextmanager
 def device():
-    autocast, tensor = torch.autocast, torch.tensor
+    autocast, tensor, is_enabled = torch.autocast, torch.tensor, torch.is_autocast_enabled
 
     def on_the_host(device_type, *args, **kwargs):
         return autocast("cpu", *args, **kwargs)
@@ -102,5 +102,9 @@ def device():
     def made_on_the_host(values, device=None, **kwargs):  # otherwise it goes round the dispatcher
         return tensor(values, **kwargs).to(device)
 
-    with Device() as entered, mock.patch("torch.autocast", on_the_host), mock.patch("torch.tensor", made_on_the_host):
+    def enabled_on_the_host(*_):  # older transformers ask about the stand-in, which autocast does not know
+        return is_enabled("cpu")
+
+    stand_ins = {"autocast": on_the_host, "tensor": made_on_the_host, "is_autocast_enabled": enabled_on_the_host}
+    with Device() as entered, mock.patch.multiple(torch, **stand_ins):
         yield entered

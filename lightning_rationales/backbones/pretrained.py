@@ -77,7 +77,7 @@ def load_encoder(name: str | None, config: PretrainedConfig, kind: Any = AutoMod
 def always_mask(model: Any) -> None:
     """Stop transformers from reading each padding mask back, to learn whether it could do without."""
     if model._supports_attention_backend and model.config._attn_implementation == "sdpa":
-        model.set_attn_implementation(_ALWAYS_MASKED)
+        model.config._attn_implementation = _ALWAYS_MASKED  # older versions of the setter refuse ModernBERT
 
 
 def _mask(**arguments: Any) -> Any:
