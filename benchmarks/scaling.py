@@ -94,8 +94,11 @@ if __name__ == "__main__":
         lr.TrainedModel(lr.Rationalizer(small.task, given.encoder), small.vocabulary).save(folder / "model")
         if "memory" in given.tables:
             streaming(folder, given.encoder, processes)
-        print_header("GumbelBernoulli on sentences, the whole window", "Work", "Words or rows", "Seconds", "Peak GB")
-        for work, sizes in (plan for name in given.tables for plan in plans[name]):
+        chosen = [plan for name in given.tables for plan in plans[name]]
+        if chosen:
+            title = "GumbelBernoulli on sentences, the whole window"
+            print_header(title, "Work", "Words or rows", "Seconds", "Peak GB")
+        for work, sizes in chosen:
             for size in sizes:
                 print_row(
                     work.__name__, f"{size:,}", *processes.submit(measured, work, folder, given.encoder, size).result()
