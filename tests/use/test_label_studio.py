@@ -1,12 +1,14 @@
 """The tasks and their labelling config, as Label Studio's own SDK judges them."""
 
 import json
+from importlib.metadata import version
 from pathlib import Path
 
 import pandas as pd
 import pytest
 from label_studio_sdk.converter import Converter
 from label_studio_sdk.label_interface import LabelInterface
+from packaging.version import Version
 
 import lightning_rationales as lr
 from tests.corpora import table_rows, write_csv
@@ -84,7 +86,11 @@ def test_offsets_count_in_the_joined_text(table_run, encoder):
     assert read_back("export.json", encoder, text_column=["title", "text"]) == expected
 
 
-def test_numbers_queries_and_empty_texts(finished_run, cli, refusal):
+@pytest.mark.skipif(
+    Version(version("label-studio-sdk")) < Version("2.0.11"),
+    reason="This SDK takes only whole numbers, and the next that takes ours needs NumPy 2.",
+)
+def test_numbers_and_empty_texts(refusal):
     regressor = ROOT / "tests/released/format_1/regressor"
     results = lr.load(regressor).explain(["", "The film was superb."])
     results.to_label_studio("numbers.json")
@@ -92,6 +98,8 @@ def test_numbers_queries_and_empty_texts(finished_run, cli, refusal):
     assert (empty, full[0]["value"]) == ([], {"number": results[1].label})
     assert "needs classes" in refusal("explain", regressor, "--text", "Seat.", "--sort", "uncertain")
 
+
+def test_a_query_is_shown(finished_run, cli):
     shown = cli("explain", finished_run, "--text", "Seat.", "--query", "<b> & why?", "--format", "label-studio")
     Path("asked.json").write_text(shown.out)
     Path("asked.xml").write_text(shown.err[shown.err.index("<View>") :])
