@@ -4,15 +4,12 @@ Each run is interrupted after its first epoch, and that `last.ckpt` is the one t
 comes from resuming it to the end. The encoder is random, and the texts are synthetic.
 """
 
-import inspect
 import json
 import os
-import re
 import shutil
 import sys
-from contextlib import redirect_stdout, suppress
+from contextlib import suppress
 from dataclasses import asdict
-from io import StringIO
 from pathlib import Path
 from unittest.mock import patch
 
@@ -20,9 +17,8 @@ import torch
 import transformers
 
 import lightning_rationales as lr
-from lightning_rationales import inference
 from lightning_rationales.cli.main import main
-from lightning_rationales.experiments import callbacks, configs
+from lightning_rationales.experiments import callbacks
 from tests import corpora, encoders
 
 TEXTS = ["We went by train. The film was superb. We sat in town.", "The film was awful. We went on Friday."]
@@ -80,55 +76,11 @@ def write_run(name, flags):
     (run / "explained.json").write_text(json.dumps([asdict(item) for item in lr.load(run).explain(TEXTS)]) + "\n")
 
 
-def parameters(function):
-    described = []
-    for item in inspect.signature(function).parameters.values():
-        default = "" if item.default is item.empty else f"={item.default!r}"
-        stars = {item.VAR_POSITIONAL: "*", item.VAR_KEYWORD: "**", item.KEYWORD_ONLY: "keyword "}.get(item.kind, "")
-        described.append(f"{stars}{item.name}{default}")
-    return described
-
-
-def signatures():
-    offered = {name: getattr(lr, name) for name in lr.__all__ if name not in ("testing", "InputError")}
-    offered |= {f"testing.{name}": getattr(lr.testing, name) for name in lr.testing.__all__}
-    offered |= {"TrainedModel": inference.TrainedModel, "Explanation": inference.Explanation}
-    found = {}
-    for name, value in offered.items():
-        found[name] = parameters(value)
-        for method, function in inspect.getmembers(value, inspect.isroutine) if inspect.isclass(value) else ():
-            is_ours = (getattr(function, "__module__", "") or "").startswith("lightning_rationales")
-            if is_ours and not method.startswith("_"):
-                found[f"{name}.{method}"] = parameters(function)
-    return found
-
-
-def flags_of(*arguments):
-    with redirect_stdout(StringIO()) as shown, suppress(SystemExit):
-        main(list(arguments))
-    declared = re.findall(r"^  (-\S.*?)(?:  |$)", shown.getvalue(), re.M)
-    return sorted({flag for line in declared for flag in re.findall(r"(?<!\S)--?[\w.+]+", line)})
-
-
-def write_interface():
-    commands = ("fit", "validate", "test", "predict", "inspect", "explain", "compare", "score", "configs")
-    flags = {command: flags_of(command, "--help") for command in commands}
-    for command in commands[1:5]:
-        assert flags.pop(command) == flags["fit"]
-    interface = {"signatures": signatures(), "flags": flags, "configs": list(configs.shipped())}
-    lines = []
-    for section, content in interface.items():
-        entries = content.items() if isinstance(content, dict) else [("names", content)]
-        lines.append(f'"{section}": {{\n' + ",\n".join(f'  "{k}": {json.dumps(v)}' for k, v in entries) + "\n}")
-    Path("interface.json").write_text("{\n" + ",\n".join(lines) + "\n}\n")
-
-
 if __name__ == "__main__":
     shutil.rmtree(sys.argv[1], ignore_errors=True)
     Path(sys.argv[1]).mkdir()
     os.chdir(sys.argv[1])
     write_inputs()
-    write_interface()
     # Paths stay relative, so that the files name no folder of the machine that wrote them.
     with patch.object(Path, "resolve", lambda path: path), patch("os.path.realpath", lambda path, **_: str(path)):
         for name, flags in RUNS.items():
