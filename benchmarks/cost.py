@@ -20,9 +20,9 @@ from torch.nn import functional
 from transformers import AutoModel, AutoModelForSequenceClassification
 
 import lightning_rationales as lr
-from lightning_rationales.experiments.setup import parse
 from lightning_rationales.pretrained import fetching
 from lightning_rationales.records import PADDING, Batch
+from lightning_rationales.runs.setup import parse
 from lightning_rationales.solvers import sparse
 
 BATCHES = 6

@@ -22,7 +22,6 @@ from .data.text import segment as segment
 from .errors import InputError as InputError
 from .estimators import RationaleClassifier as RationaleClassifier
 from .estimators import RationaleRegressor as RationaleRegressor
-from .experiments.fitting import fit as fit
 from .inference import Explanation as Explanation
 from .inference import TrainedModel as TrainedModel
 from .inference import load as load
@@ -42,8 +41,6 @@ from .methods.mgr import MGR as MGR
 from .methods.mrd import MRD as MRD
 from .methods.noise_injection import NoiseInjection as NoiseInjection
 from .methods.three_player import ThreePlayer as ThreePlayer
-from .models.rationalizer import Rationalizer as Rationalizer
-from .models.targets import Target as Target
 from .objectives import L0 as L0
 from .objectives import Agreement as Agreement
 from .objectives import Continuity as Continuity
@@ -53,11 +50,13 @@ from .objectives import LossTerm as LossTerm
 from .objectives import SparsityContinuity as SparsityContinuity
 from .objectives import SparsityObjective as SparsityObjective
 from .objectives import Supervision as Supervision
+from .players.targets import Target as Target
 from .records import Example as Example
 from .records import Selection as Selection
 from .records import Step as Step
 from .records import Task as Task
 from .records import UnitScores as UnitScores
+from .runs.fitting import fit as fit
 from .samplers import FirstUnits as FirstUnits
 from .samplers import FullText as FullText
 from .samplers import GaussianSparseMAP as GaussianSparseMAP
@@ -77,6 +76,7 @@ from .samplers import StructuredSoftmax as StructuredSoftmax
 from .solvers import budget_map as budget_map
 from .solvers import gibbs_marginals as gibbs_marginals
 from .solvers import sparsemap as sparsemap
+from .training.rationalizer import Rationalizer as Rationalizer
 
 __version__: str
 __all__: list[str]

@@ -17,8 +17,8 @@ from sklearn.utils.validation import check_is_fitted, column_or_1d
 from lightning_rationales.data.classes import class_key
 from lightning_rationales.data.tables.cells import cell_text
 from lightning_rationales.errors import InputError, require
-from lightning_rationales.experiments.recipes import fit_recipe, unobtrusively
 from lightning_rationales.inference import Explanations, TrainedModel
+from lightning_rationales.runs.recipes import fit_recipe, unobtrusively
 
 _SEEDS = 2**31 - 1
 

@@ -20,8 +20,8 @@ def run(command: str, arguments: Sequence[str]) -> int:
     parser.add_argument("--device", default="cpu", help="such as cuda (default: cpu)")
     options = parser.parse_args(arguments)
 
-    from lightning_rationales.experiments.auditing import audit_run
-    from lightning_rationales.experiments.review import REPORT, titled
+    from lightning_rationales.runs.auditing import audit_run
+    from lightning_rationales.runs.review import REPORT, titled
 
     review = audit_run(options.run.expanduser(), options.device)
     console = Console()

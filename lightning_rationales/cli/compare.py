@@ -9,13 +9,13 @@ from typing import TYPE_CHECKING
 
 from rich.console import Console
 
+from lightning_rationales.compare.launch import SRUN_ADVICE
+from lightning_rationales.config import stacking
 from lightning_rationales.errors import TrainingError, require
-from lightning_rationales.experiments import configs
-from lightning_rationales.experiments.compare.launch import SRUN_ADVICE
 from lightning_rationales.reports import terminal
 
 if TYPE_CHECKING:
-    from lightning_rationales.experiments.compare.queues import Queue
+    from lightning_rationales.compare.queues import Queue
 
 log = logging.getLogger(__name__)
 
@@ -60,7 +60,7 @@ def _queue(options: argparse.Namespace) -> "Queue | None":
         return None
     require(options.gpus is None, "--gpus names this machine's GPUs. On a cluster, give --sbatch gpus-per-node=1.")
 
-    from lightning_rationales.experiments.compare import queues, sbatch
+    from lightning_rationales.compare import queues, sbatch
 
     kind = queues.Slurm if options.cluster == "slurm" else queues.Local
     return kind(sbatch.read_request(options.sbatch), options.jobs)
@@ -70,11 +70,11 @@ def run(command: str, arguments: Sequence[str]) -> int:
     options, flags = _parser().parse_known_args(arguments)
     queue = _queue(options)
 
-    from lightning_rationales.experiments.compare import outputs, plan, schedule, summary, wording
-    from lightning_rationales.experiments.compare.cluster import Submissions
-    from lightning_rationales.experiments.setup import split_arguments
+    from lightning_rationales.compare import outputs, plan, schedule, summary, wording
+    from lightning_rationales.compare.cluster import Submissions
+    from lightning_rationales.runs.setup import split_arguments
 
-    path = configs.find(options.config[0])
+    path = stacking.find(options.config[0])
     folder = options.run_dir or Path("runs") / path.stem
     comparison, slots = plan.read_comparison(path), schedule.slots(options.jobs, options.gpus)
     log.info("Checking every variant.")

@@ -5,10 +5,10 @@ from collections.abc import Sequence
 
 from rich.console import Console
 
-from lightning_rationales.experiments.setup import parse
 from lightning_rationales.reports import terminal
 from lightning_rationales.reports.data import data_in_brief, data_table
 from lightning_rationales.reports.passages import Passage, label_text
+from lightning_rationales.runs.setup import parse
 
 _EXAMPLES_SHOWN, _LONGEST_GAP = 3, 240
 

@@ -6,9 +6,9 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from lightning_rationales.errors import require
-from lightning_rationales.experiments.results import score_file
 from lightning_rationales.files import write_text
 from lightning_rationales.metrics.scoring import AOPC_THRESHOLDS
+from lightning_rationales.runs.score import score_file
 
 
 def run(command: str, arguments: Sequence[str]) -> int:

@@ -7,16 +7,16 @@ import torch
 from rich.console import Console
 
 from lightning_rationales.data.modules.base import RationaleDataModule
-from lightning_rationales.experiments.fitting import fit
-from lightning_rationales.experiments.folder import RunFolder
-from lightning_rationales.experiments.results import read_answered
-from lightning_rationales.experiments.review import stored_findings, titled
-from lightning_rationales.experiments.run import Run
-from lightning_rationales.experiments.setup import parse
-from lightning_rationales.experiments.starting import choose_folder
-from lightning_rationales.experiments.trainers import is_first_process
 from lightning_rationales.reports import terminal
 from lightning_rationales.reports.passages import Case, label_text
+from lightning_rationales.runs.fitting import fit
+from lightning_rationales.runs.folder import RunFolder
+from lightning_rationales.runs.resuming import choose_folder
+from lightning_rationales.runs.review import stored_findings, titled
+from lightning_rationales.runs.run import Run
+from lightning_rationales.runs.score import read_answered
+from lightning_rationales.runs.setup import parse
+from lightning_rationales.runs.trainers import is_first_process
 
 _EXAMPLES_SHOWN, _LONGEST_GAP = 3, 160
 _SHORT_ENOUGH = 1500  # characters; a longer text is for the report

@@ -10,11 +10,11 @@ import yaml
 
 from lightning_rationales import __version__, parts
 from lightning_rationales.inference.explanations import Explanation
-from lightning_rationales.models.description import Description, for_prediction, named_parts
 from lightning_rationales.records import Task
 from lightning_rationales.reports.glossary import finding_title, in_words
 from lightning_rationales.reports.passages import label_text
 from lightning_rationales.reports.tables import markdown, markdown_text, score_table
+from lightning_rationales.storage.description import Description, for_prediction, named_parts
 
 _NGRAMS = (
     "**It has an n-gram vocabulary**: hashes of words, word pairs or runs of letters that occur in two or more "

@@ -16,7 +16,7 @@ from lightning_rationales.data.vocabulary import MUCH_UNKNOWN, Vocabulary
 from lightning_rationales.errors import InputError, require
 from lightning_rationales.inference.explanations import Explanation, LabelSpan, TextSpan, TextUnit
 from lightning_rationales.masks import Amount
-from lightning_rationales.models.network import Network
+from lightning_rationales.network.network import Network
 from lightning_rationales.records import Example, Prediction, Rationale, Task
 from lightning_rationales.reports.passages import Passage
 

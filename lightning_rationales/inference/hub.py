@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from lightning_rationales.errors import InputError
-from lightning_rationales.models.export import DESCRIPTION, TOKENIZER, WEIGHTS
+from lightning_rationales.storage.export import DESCRIPTION, TOKENIZER, WEIGHTS
 
 PREFIX = "hf://"
 _NAME = re.compile(r"\w[\w.-]*/\w[\w.-]*")

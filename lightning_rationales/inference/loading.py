@@ -13,8 +13,8 @@ from lightning_rationales.errors import InputError, require
 from lightning_rationales.files import read_text
 from lightning_rationales.inference import hub
 from lightning_rationales.inference.trained import TrainedModel
-from lightning_rationales.models.export import DESCRIPTION, read_export
-from lightning_rationales.models.network import Network
+from lightning_rationales.network.network import Network
+from lightning_rationales.storage.export import DESCRIPTION, read_export
 
 
 def load(

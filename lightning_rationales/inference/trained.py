@@ -17,9 +17,9 @@ from lightning_rationales.inference import card, hub
 from lightning_rationales.inference.evaluating import score_table
 from lightning_rationales.inference.explaining import Explaining
 from lightning_rationales.inference.explanations import Explanation, Explanations
-from lightning_rationales.models.description import Description
-from lightning_rationales.models.export import CARD, DESCRIPTION, TOKENIZER, WEIGHTS, read_export, write_export
-from lightning_rationales.models.network import Network
+from lightning_rationales.network.network import Network
+from lightning_rationales.storage.description import Description
+from lightning_rationales.storage.export import CARD, DESCRIPTION, TOKENIZER, WEIGHTS, read_export, write_export
 
 Texts = Any  # a text; an iterable of them; or a table: a DataFrame, a data set, a dict of columns or a Path
 Queries = str | Iterable[str | None] | None

@@ -10,10 +10,10 @@ from lightning_rationales.backbones.joined import joined
 from lightning_rationales.data.batching import collate
 from lightning_rationales.data.encoding import encode
 from lightning_rationales.data.text import segment
-from lightning_rationales.models.rationalizer import Rationalizer
 from lightning_rationales.records import Batch, Example
 from lightning_rationales.testing.bench import Bench, bench
 from lightning_rationales.testing.rules import expect, rule, same
+from lightning_rationales.training.rationalizer import Rationalizer
 
 _OTHER_SENTENCE = "The music was terrible, and the story was boring from start to finish."
 

@@ -19,13 +19,13 @@ from tokenizers import Tokenizer, models, normalizers, pre_tokenizers, processor
 from lightning_rationales.data import synthetic
 from lightning_rationales.data.corpus import Corpus
 from lightning_rationales.data.modules.demo import DemoDataModule
-from lightning_rationales.models.export import predicting_copy, read_export, write_export
-from lightning_rationales.models.rationalizer import Rationalizer
 from lightning_rationales.objectives import KLPrior
 from lightning_rationales.pretrained import fetching
 from lightning_rationales.progress import Part
 from lightning_rationales.records import Batch
+from lightning_rationales.storage.export import predicting_copy, read_export, write_export
 from lightning_rationales.testing.rules import expect, same
+from lightning_rationales.training.rationalizer import Rationalizer
 
 _SPECIAL = ("[PAD]", "[CLS]", "[SEP]", "[UNK]")
 

@@ -6,11 +6,11 @@ from typing import Any
 import torch
 
 from lightning_rationales.methods.base import Method
-from lightning_rationales.models.phases import learning_weights, phase_losses
-from lightning_rationales.models.rationalizer import Rationalizer
 from lightning_rationales.progress import announce_progress
 from lightning_rationales.testing.bench import Bench, bench
 from lightning_rationales.testing.rules import expect, rule
+from lightning_rationales.training.phases import learning_weights, phase_losses
+from lightning_rationales.training.rationalizer import Rationalizer
 
 
 def check_method(method: Method, **arguments: Any) -> None:

@@ -5,7 +5,7 @@ import pytest
 import yaml
 
 from lightning_rationales.cli.main import main
-from lightning_rationales.experiments.compare import schedule
+from lightning_rationales.compare import schedule
 from tests.support import read_json
 
 ESCAPE = "\x1b[2J"

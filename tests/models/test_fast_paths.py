@@ -9,7 +9,7 @@ from pytorch_lightning.plugins import MixedPrecision
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
 import lightning_rationales as lr
-from lightning_rationales.experiments.trainers import tensor_cores
+from lightning_rationales.runs.trainers import tensor_cores
 from tests.support import plain_trainer
 
 ON_A_GPU = pytest.param("cuda", marks=pytest.mark.gpu)

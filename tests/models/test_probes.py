@@ -9,9 +9,9 @@ import torch
 import lightning_rationales as lr
 from lightning_rationales.metrics.counts import total
 from lightning_rationales.metrics.scoring import count, run_scores
-from lightning_rationales.models import probes
-from lightning_rationales.models.explainer import PositionBias
+from lightning_rationales.players.explainer import PositionBias
 from lightning_rationales.records import Annotation, Prediction
+from lightning_rationales.training import probes
 from tests.support import unit_scores
 
 

@@ -11,8 +11,8 @@ from safetensors import safe_open
 from transformers import AutoModel
 
 import lightning_rationales as lr
-from lightning_rationales.models.phases import phase_losses
 from lightning_rationales.testing import check_method
+from lightning_rationales.training.phases import phase_losses
 from tests.corpora import write_beer
 from tests.support import METHODS, plain_trainer
 

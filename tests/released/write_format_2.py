@@ -16,10 +16,10 @@ from unittest.mock import patch
 
 import torch
 import transformers
+from lightning_rationales.experiments import callbacks
 
 import lightning_rationales as lr
 from lightning_rationales.cli.main import main
-from lightning_rationales.experiments import callbacks
 from tests import corpora
 from tests.released.write_format_1 import KEPT, TEXTS, write_inputs
 

@@ -6,9 +6,9 @@ import pytest
 import yaml
 
 from lightning_rationales.cli.main import main
-from lightning_rationales.experiments.compare import queues, schedule, worker
-from lightning_rationales.experiments.compare.launch import Launch
-from lightning_rationales.experiments.compare.sbatch import read_request
+from lightning_rationales.compare import queues, schedule, worker
+from lightning_rationales.compare.launch import Launch
+from lightning_rationales.compare.sbatch import read_request
 from tests.support import ROOT, read_json
 
 SBATCH = """#!/bin/sh
@@ -106,7 +106,7 @@ def test_waiting_outlasts_a_silent_controller_and_tabulates_what_finished(slurm,
 
     events = iter([lambda: None, end_the_jobs])
     clock = type("Clock", (), {"sleep": lambda _: next(events)()})
-    monkeypatch.setattr("lightning_rationales.experiments.compare.cluster.time", clock)
+    monkeypatch.setattr("lightning_rationales.compare.cluster.time", clock)
     said = cli(*slurm, "--trainer.max_epochs", 1, "--wait", status=1).err
     assert "SLURM does not say" in said
     assert "failed (job 1_1: OUT_OF_MEMORY" in said

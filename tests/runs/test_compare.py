@@ -7,7 +7,7 @@ import pytest
 import yaml
 
 from lightning_rationales.cli.main import main
-from lightning_rationales.experiments.compare import schedule
+from lightning_rationales.compare import schedule
 from tests.runs.wandb_files import read_offline_runs
 from tests.support import read_json
 

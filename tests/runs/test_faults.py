@@ -13,7 +13,7 @@ from pytorch_lightning import Callback
 
 import lightning_rationales as lr
 from lightning_rationales.cli.main import main
-from lightning_rationales.experiments import folder
+from lightning_rationales.runs import folder
 from tests.corpora import write_csv, write_reviews
 
 

@@ -6,10 +6,10 @@ import pandas as pd
 import pytest
 import torch
 from safetensors.torch import load_file
+from tests.released.test_format_1 import restored
 
 import lightning_rationales as lr
 from tests.corpora import table_rows, write_csv
-from tests.released.test_format_1 import restored
 from tests.support import read_json
 
 FROZEN = [f"--model.{name}_lr=0" for name in ("explainer", "predictor", "head", "embedding")]

@@ -1,0 +1,1 @@
+"""Finding and stacking configs, and laying flags over them."""

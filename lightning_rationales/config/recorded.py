@@ -1,0 +1,63 @@
+"""The config that a run records: made from objects, and compared with another."""
+
+import inspect
+import json
+import os
+from collections.abc import Mapping
+from typing import Any
+
+from lightning_rationales import parts
+from lightning_rationales.config.stacking import Config
+from lightning_rationales.data.modules.base import RationaleDataModule
+from lightning_rationales.storage.description import describe_parts
+from lightning_rationales.training.rationalizer import Rationalizer
+
+_LEFT_OUT = object()
+
+
+def config_of(model: Rationalizer, data: RationaleDataModule, others: Mapping[str, Any], trainer: Config) -> Config:
+    """The config that repeats a run made in Python. Settings that are objects, such as callbacks, are left out."""
+    names = [name for name in inspect.signature(type(data)).parameters if name != "encoder" and hasattr(data, name)]
+    data_arguments = _plain({name: getattr(data, name) for name in names})
+    seed = os.environ.get("PL_GLOBAL_SEED")
+    return {
+        "seed_everything": False if seed is None else int(seed),
+        **_plain(others),
+        "data": {"class_path": parts.class_path_of(type(data)), "init_args": data_arguments},
+        "model": _plain(model.settings) | describe_parts(model, with_stored=False),
+        "trainer": _plain(trainer),
+    }
+
+
+def _plain(settings: Mapping[str, Any]) -> Config:
+    def as_data(value: Any) -> Any:
+        try:
+            return json.loads(json.dumps(value, default=os.fspath))
+        except TypeError:
+            return _LEFT_OUT
+
+    converted = {name: as_data(value) for name, value in settings.items()}
+    return {name: value for name, value in converted.items() if value is not _LEFT_OUT}
+
+
+def same_settings(saved: Config, current: Config) -> bool:
+    """Equal, where a setting that did not exist when `saved` was written must be at its default."""
+    saved = saved | {"model": _defaults(Rationalizer, current["model"]) | (saved.get("model") or {})}
+    return _same(saved, current)
+
+
+def _same(saved: Any, current: Any) -> bool:
+    if isinstance(saved, list) and isinstance(current, list):
+        return len(saved) == len(current) and all(map(_same, saved, current))
+    if not (isinstance(saved, dict) and isinstance(current, dict)):
+        return bool(saved == current)
+    if "init_args" in current and saved.get("class_path") == current["class_path"]:
+        added = {name: value for name, value in current["init_args"].items() if name not in saved.get("init_args", {})}
+        defaults = _defaults(parts.class_of(current["class_path"], object), added) if added else {}
+        saved = saved | {"init_args": defaults | saved.get("init_args", {})}
+    return all(key in current and _same(value, current[key]) for key, value in saved.items())
+
+
+def _defaults(kind: type, wanted: Mapping[str, Any]) -> Config:
+    parameters = inspect.signature(kind).parameters
+    return _plain({name: parameter.default for name, parameter in parameters.items() if name in wanted})

@@ -1,1 +1,0 @@
-"""Runs and comparisons: configs, the run folder, callbacks and logging."""

@@ -1,1 +1,0 @@
-"""The explainer, the predictor, and the LightningModule that joins them."""

@@ -1,0 +1,1 @@
+"""The `nn.Module` that joins the parts."""

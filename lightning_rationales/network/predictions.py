@@ -1,0 +1,68 @@
+"""From a batch's tensors back to the words of the original documents."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from lightning_rationales.players.targets import Answer
+from lightning_rationales.records import Batch, Example, Prediction, Rationale, Selection, Span, Unit
+
+
+def to_predictions(batch: Batch, selection: Selection, answers: Sequence[Answer], unit: Unit) -> list[Prediction]:
+    """`selection` has a row for each rationale of each example."""
+    shape = (len(batch), -1, selection.mask.shape[1])
+    chosen = (selection.mask > 0).cpu().numpy().reshape(shape)
+    ranking = selection.probs.detach().float().cpu().numpy().astype(np.float64).reshape(shape)
+    ranking = ranking.round(8)  # short in a results file
+    rows = zip(batch.examples, batch.unit_spans, chosen, ranking, answers, strict=True)
+    return [_prediction(*row, unit) for row in rows]
+
+
+def _prediction(
+    example: Example, units: np.ndarray, chosen: np.ndarray, ranking: np.ndarray, answer: Answer, unit: Unit
+) -> Prediction:
+    """With several labels, `rationales` joins those of the labels that are given."""
+    label, scores = answer
+    if not isinstance(label, tuple):
+        return Prediction(example.id, _rationales(example, units, chosen[0], ranking[0], unit), label, scores)
+    rows = [list(scores or ()).index(name) for name in label]
+    highest = (ranking[rows] if rows else ranking).max(0)
+    joined = _rationales(example, units, np.logical_or.reduce(chosen[rows]), highest, unit)
+    own = {
+        name: _rationale(example, units, chosen[row], ranking[row], unit) for name, row in zip(label, rows, strict=True)
+    }
+    return Prediction(example.id, joined, label, scores, by_label=own)
+
+
+def _rationale(example: Example, units: np.ndarray, chosen: np.ndarray, ranking: np.ndarray, unit: Unit) -> Rationale:
+    """Over the example's whole text."""
+    selected = units[chosen[: len(units)]]
+    spans = _runs(selected) if unit == "word" else [(start, end) for start, end in selected.tolist()]
+    window = (int(units[0, 0]), int(units[-1, 1])) if len(units) else (0, 0)
+    word_scores = np.zeros(len(example.words))
+    word_scores[window[0] : window[1]] = np.repeat(ranking[: len(units)], units[:, 1] - units[:, 0])
+    return Rationale(spans, word_scores, None, window, len(example.words))
+
+
+def _rationales(
+    example: Example, units: np.ndarray, chosen: np.ndarray, ranking: np.ndarray, unit: Unit
+) -> dict[str, Rationale]:
+    """For each of the documents that the example joins."""
+    whole = _rationale(example, units, chosen, ranking, unit)
+    assert whole.word_scores is not None
+    spans, windows = example.by_document(whole.spans or ()), example.by_document([whole.window or (0, 0)])
+    return {
+        docid: Rationale(
+            spans[docid], whole.word_scores[first:last], None, next(iter(windows[docid]), None), last - first
+        )
+        for docid, (first, last) in example.documents.items()
+    }
+
+
+def _runs(words: np.ndarray) -> list[Span]:
+    """Adjacent spans merged."""
+    if not len(words):
+        return []
+    breaks = words[1:, 0] != words[:-1, 1]
+    starts, ends = words[np.append(True, breaks), 0], words[np.append(breaks, True), 1]
+    return list(zip(starts.tolist(), ends.tolist(), strict=True))

@@ -1,0 +1,74 @@
+"""The model's flat arguments, as the typed settings of the parts that read them."""
+
+import inspect
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, fields
+from typing import Any, TypeVar
+
+from lightning_rationales.backbones.base import BackboneSettings
+from lightning_rationales.errors import require
+from lightning_rationales.masks import Amount
+from lightning_rationales.metrics.scoring import AOPC_THRESHOLDS
+from lightning_rationales.players.explainer import ExplainerSettings
+from lightning_rationales.players.targets import TargetSettings
+from lightning_rationales.training.optimisation import Rates
+
+_Model = TypeVar("_Model", bound=type)
+_GROUPS = (Amount, BackboneSettings, ExplainerSettings, Rates, TargetSettings)
+
+
+@dataclass(kw_only=True, eq=False)
+class Settings(TargetSettings, Rates, ExplainerSettings, BackboneSettings, Amount, Mapping[str, Any]):
+    """Every group of settings in one, so that each part can be handed its own. It also reads as a dict.
+
+    Args:
+        shared_encoder: Use one backbone for both halves, trained at `explainer_lr`.
+        frozen_explainer_layers: Freeze the explainer's embeddings and this many of its lowest layers.
+        frozen_predictor_layers: The same for the predictor.
+        aopc_thresholds: The shares of top-ranked units for AOPC. Each costs two predictor passes at test.
+        faithfulness: False skips those passes, and the one for comprehensiveness. A cross-encoder makes them slow.
+        compile: Train the encoders' layers under `torch.compile`. The first steps then take a minute or more.
+    """
+
+    shared_encoder: bool = False
+    frozen_explainer_layers: int | None = None
+    frozen_predictor_layers: int | None = None
+    aopc_thresholds: Sequence[float] = AOPC_THRESHOLDS
+    faithfulness: bool = True
+    compile: bool = False
+
+    __eq__ = Mapping.__eq__
+
+    def __post_init__(self) -> None:
+        for group in _GROUPS:
+            group.__post_init__(self)
+        require(all(0 < share <= 1 for share in self.aopc_thresholds), "aopc_thresholds must be shares in 0..1.")
+        require(
+            self.predictor_slowdown == 1 or not self.shared_encoder,
+            "A shared encoder has one learning rate, so predictor_slowdown cannot be used with it.",
+        )
+
+    def __getitem__(self, name: str) -> Any:
+        return vars(self)[name]
+
+    def __setitem__(self, name: str, value: Any) -> None:
+        setattr(self, name, value)
+
+    def __iter__(self) -> Iterator[str]:
+        return (field.name for field in fields(self))
+
+    def __len__(self) -> int:
+        return len(fields(self))
+
+
+def takes_settings(model: _Model) -> _Model:
+    """Spell out a constructor's `**settings` in its signature and its docstring, for `help` and `--help`."""
+    constructor: Any = vars(model)["__init__"]
+    signature = inspect.signature(constructor)
+    *own, _ = signature.parameters.values()
+    settings = inspect.signature(Settings).parameters
+    added = [parameter for name, parameter in settings.items() if name not in signature.parameters]
+    constructor.__signature__ = signature.replace(parameters=[*own, *added])
+    described = [(inspect.getdoc(group) or "").partition("Args:\n")[2] for group in (*_GROUPS, Settings)]
+    model.__doc__ = "\n".join([inspect.getdoc(model) or "", *described])
+    return model

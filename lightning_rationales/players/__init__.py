@@ -1,0 +1,1 @@
+"""The explainer, the predictor, and what is predicted."""

@@ -1,0 +1,100 @@
+"""The half of the model that scores units."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor, nn
+
+from lightning_rationales.backbones.base import Backbone
+from lightning_rationales.errors import require
+from lightning_rationales.masks import as_rows, weigh
+from lightning_rationales.players.priors import PRIORS, Priors
+from lightning_rationales.records import Batch
+
+
+@dataclass(kw_only=True)
+class ExplainerSettings:
+    """What the explainer adds to its backbone's opinion.
+
+    Args:
+        position_bias: Add to each logit a learned function of the unit's place in the window.
+        priors: Starting weights, in each logit, for a unit's `overlap` with the query, that of its `neighbours`,
+            its nearness to the `opening`, and its `length`. The explainer goes on to learn them.
+        sentence_weight: With word units, how far each logit is pulled to its sentence's mean, from 0 to 1.
+    """
+
+    position_bias: bool = False
+    priors: dict[str, float] | None = None
+    sentence_weight: float = 0.0
+
+    def __post_init__(self) -> None:
+        require(0 <= self.sentence_weight <= 1, "sentence_weight must be in 0..1.")
+        for name in self.priors or ():
+            require(name in PRIORS, f"There is no prior called {name!r}. Choose from {', '.join(PRIORS)}.")
+
+
+class PositionBias(nn.Module):
+    """A learned, piecewise linear function of how far through the window a unit lies.
+
+    An encoder that reads in chunks cannot tell a document's opening from its conclusion.
+    """
+
+    KNOTS = 6
+    GAIN = 8.0  # Adam moves each weight at one pace, and a logit sums far fewer of these than of the head's
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.heights = nn.Parameter(torch.zeros(self.KNOTS))
+
+    def forward(self, valid: Tensor) -> Tensor:
+        return self.GAIN * (self.nearness(valid) * self.heights.float()).sum(-1)
+
+    def nearness(self, valid: Tensor) -> Tensor:
+        """Each unit's weight on each knot `[batch, units, KNOTS]`."""
+        progress = (valid.cumsum(-1) - 0.5) / valid.sum(-1, keepdim=True)
+        knots = torch.arange(self.KNOTS, device=valid.device)
+        distances = (progress[..., None] * (self.KNOTS - 1) - knots).abs()
+        return (1 - distances).clamp(min=0)
+
+
+class Explainer(nn.Module):
+    """Gives each unit a logit, from its backbone's features."""
+
+    def __init__(self, encoder: Backbone, settings: ExplainerSettings, rationales: int) -> None:
+        super().__init__()
+        self.encoder = encoder
+        self.sentence_weight = settings.sentence_weight
+        self.feature_size = encoder.dense_size or 1
+        self.head = nn.Linear(encoder.unit_size, rationales)
+        if encoder.features_are_scores:
+            nn.init.ones_(self.head.weight)
+        self.position_bias = PositionBias() if settings.position_bias else None
+        self.priors = Priors(settings.priors) if settings.priors else None
+
+    def forward(self, batch: Batch, blocks: Sequence[Tensor] | None = None) -> tuple[Tensor, Tensor]:
+        """Logits `[rows, units]`, zero on padding, and features `[rows, units, feature_size]`: a row a rationale."""
+        blocks = blocks or self.encoder.unit_blocks(batch)
+        dense = [block for block in blocks if not block.is_sparse] or [batch.valid[..., None]]
+        features = torch.cat(dense, dim=-1).to(self.head.weight.dtype)
+        with torch.autocast(features.device.type, enabled=False):  # half precision would tie the ranking
+            logits = (weigh(blocks, self.head.weight) + self.head.bias).float()  # [batch, units, rationales]
+        if self.position_bias is not None:
+            logits = logits + self.position_bias(batch.valid)[..., None]
+        if self.priors is not None:
+            logits = logits + self.priors(batch)[..., None]
+        if self.sentence_weight:
+            logits = logits.lerp(_sentence_means(logits, batch), self.sentence_weight)
+        if self.head.out_features > 1:
+            features = features.repeat_interleave(self.head.out_features, dim=0)
+        return as_rows(logits * batch.valid[..., None]), features
+
+
+def _sentence_means(values: Tensor, batch: Batch) -> Tensor:
+    """For each unit, the mean of `values` `[batch, units, rationales]` over the real units of its sentence."""
+    sentence = batch.sentence[..., None].expand_as(values)
+    is_real = batch.valid[..., None].expand_as(values).float()
+    sums = torch.zeros_like(values).scatter_add(1, sentence, values * is_real)
+    sizes = torch.zeros_like(values).scatter_add(1, sentence, is_real)
+    means = sums / sizes.clamp(min=1)
+    return means.gather(1, sentence)

@@ -1,0 +1,1 @@
+"""One run: `fit`, its folder, resuming, `init_from`, callbacks and W&B."""

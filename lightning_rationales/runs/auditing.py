@@ -1,0 +1,58 @@
+"""The slower checks, on a finished run's folder."""
+
+import json
+import logging
+from dataclasses import asdict
+from pathlib import Path
+
+from filelock import Timeout
+
+from lightning_rationales.audit.checks import quick_checks, slow_checks
+from lightning_rationales.errors import InputError, require
+from lightning_rationales.files import read_text, write_json
+from lightning_rationales.inference import moved_to
+from lightning_rationales.runs import tracking
+from lightning_rationales.runs.folder import RunFolder
+from lightning_rationales.runs.review import Review, gather_evidence, stored_answers
+from lightning_rationales.runs.setup import parse
+from lightning_rationales.runs.splits import keep_split_of
+from lightning_rationales.storage.export import DESCRIPTION, read_export
+
+log = logging.getLogger(__name__)
+
+
+def audit_run(path: Path, device: str) -> Review:
+    """Nothing is written until every check has ended."""
+    folder = RunFolder(path)
+    require(folder.config.is_file(), f"{path} is not a run's folder: it has no config.yaml.")
+    require(folder.metrics.is_file(), f"The run in {path} has not finished.")
+    require(folder.model.is_dir(), f"The run in {path} trained no model. Audit the folder that `fit` wrote.")
+    try:
+        with folder.lock.acquire(timeout=0):
+            return _audit(folder, device)
+    except Timeout:
+        raise InputError(f"Another process is using the run folder {path}.") from None
+
+
+def _audit(folder: RunFolder, device: str) -> Review:
+    setup = parse("test", ["--config", str(folder.config)])
+    data = setup.data()
+    require(
+        folder.data_hash in (None, data.data_hash),
+        f"The data has changed since the run in {folder.path}, whose stored answers the audit reads. "
+        "Put the data back as it was.",
+    )
+    keep_split_of(folder, data)
+    model, _, _ = read_export(folder.model, trust_code=True)  # its config has imported the same parts
+    evidence = gather_evidence(data, stored_answers(folder, data), model.sampler, moved_to(model, device))
+    log.info("Training an independent reader, and inserting sentences.")
+    audit_scores, found = slow_checks(evidence)
+    review = Review(evidence, evidence.scores | folder.scores(), [*quick_checks(evidence), *found], audit_scores)
+
+    review.write(folder, setup.config, data, folder.read_facts())
+    description = json.loads(read_text(folder.model / DESCRIPTION))
+    write_json(folder.model / DESCRIPTION, description | review.for_export())
+    if setup.options.wandb.project:
+        with tracking.wandb_run(asdict(setup.options.wandb), folder.path, "fit", setup.config) as tracker:
+            tracking.log_review(tracker, review.scores | audit_scores, review.findings)
+    return review

@@ -1,0 +1,149 @@
+"""Checkpoints, early stopping, and the lines that a run produces as it goes."""
+
+import logging
+import time
+from pathlib import Path
+from typing import Any
+
+import torch
+from pytorch_lightning import Callback, LightningModule, Trainer
+from pytorch_lightning.callbacks import EarlyStopping, ModelCheckpoint
+from pytorch_lightning.plugins.io import TorchCheckpointIO
+
+from lightning_rationales.files import atomic
+from lightning_rationales.records import Batch
+from lightning_rationales.runs.folder import RunFolder
+
+log = logging.getLogger(__name__)
+
+_FEW_STEPS = 150
+
+
+class WholeCheckpoints(TorchCheckpointIO):
+    """Renames a checkpoint into place. Lightning's copies it, if the temporary folder is on another disk."""
+
+    def save_checkpoint(self, checkpoint: dict[str, Any], path: Any, storage_options: Any = None) -> None:
+        with atomic(Path(path)) as scratch, scratch.open("wb") as stream:  # given a path, torch hides a full disk
+            torch.save(checkpoint, stream)
+
+
+class _Checkpoint(ModelCheckpoint):
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        # Lightning forgets the best score if the run's folder has moved. What counts is that the file is here.
+        path = Path(str(self.dirpath)) / f"{self.filename}.ckpt"
+        if self.monitor and path.is_file() and state_dict["best_model_score"] is not None:
+            self.best_model_score = self.kth_value = state_dict["best_model_score"]
+            self.best_model_path = self.kth_best_model_path = str(path)
+            self.best_k_models = {str(path): state_dict["best_model_score"]}
+
+
+class BestCheckpoint(_Checkpoint):
+    def __init__(self, folder: RunFolder, monitor: str, mode: str) -> None:
+        super().__init__(folder.best.parent, folder.best.stem, monitor, mode=mode, enable_version_counter=False)
+
+    def _should_skip_saving_checkpoint(self, trainer: Any) -> bool:
+        has_score = self.monitor in trainer.callback_metrics  # the trainer may be told not to validate
+        counts = has_score and not trainer.lightning_module.in_preliminary_stage
+        return not counts or super()._should_skip_saving_checkpoint(trainer)
+
+
+class LastCheckpoint(_Checkpoint):
+    """Apart from the best one, because `save_last` goes stale under a monitor."""
+
+    def __init__(self, folder: RunFolder) -> None:
+        super().__init__(
+            folder.last.parent, folder.last.stem, save_on_train_epoch_end=True, enable_version_counter=False
+        )
+
+
+class StopEarly(EarlyStopping):
+    """Also stops a resumed run that had already run out of patience, as the unbroken run did."""
+
+    def __init__(self, monitor: str, patience: int, mode: str) -> None:
+        super().__init__(monitor, patience=patience, mode=mode, strict=False)  # there may be no validation
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        super().load_state_dict(state_dict | {"patience": self.patience})
+
+    def _should_skip_check(self, trainer: Any) -> bool:
+        return trainer.lightning_module.in_preliminary_stage or super()._should_skip_check(trainer)
+
+    def on_train_start(self, trainer: Trainer, module: LightningModule) -> None:
+        trainer.should_stop = self.wait_count >= self.patience
+
+
+class ValidateAtMaxSteps(Callback):
+    """Lightning validates in mid-epoch only when asked to stop. Unvalidated steps could never be the best."""
+
+    def on_train_batch_end(self, trainer: Trainer, module: LightningModule, *_: Any) -> None:
+        if trainer.global_step == trainer.max_steps:
+            trainer.should_stop = True
+
+
+class Calibrate(Callback):
+    """Fits the temperature at each validation in training, so that every checkpoint carries its own."""
+
+    def on_validation_start(self, trainer: Trainer, module: Any) -> None:
+        if trainer.state.fn == "fit" and not trainer.sanity_checking:
+            module.target.forget_calibration()  # an earlier epoch's could round probabilities to 0
+
+    def on_validation_end(self, trainer: Trainer, module: Any) -> None:
+        if trainer.state.fn == "fit" and not trainer.sanity_checking and module.evaluation.latest.answered:
+            module.target.calibrate(module.evaluation.latest.answered)
+
+
+class EpochLog(Callback):
+    """A line for each epoch, and the training time over all the sittings of a run."""
+
+    def __init__(self, monitor: str) -> None:
+        self.monitor = monitor
+        self.seconds = 0.0
+        self._score: torch.Tensor | None = None
+
+    def on_train_start(self, trainer: Trainer, module: Any) -> None:
+        steps = trainer.estimated_stepping_batches if trainer.is_global_zero else 0
+        if module.method.needs_many_steps and 0 < steps < _FEW_STEPS:
+            log.warning("Training takes only %d steps, which may be too few. Raise --trainer.max_epochs.", steps)
+        self._started = time.monotonic()  # so that what a method solves before its first step counts
+        self.on_train_epoch_start(trainer, module)  # a run that resumes in mid-epoch has none
+
+    def on_train_epoch_start(self, trainer: Trainer, module: LightningModule) -> None:
+        self._steps: list[torch.Tensor] = []
+        self._score = None
+
+    def on_validation_end(self, trainer: Trainer, module: Any) -> None:
+        self._score = None if module.in_preliminary_stage else trainer.callback_metrics.get(self.monitor)
+
+    def on_train_batch_end(self, trainer: Trainer, module: LightningModule, *_: Any) -> None:
+        names = ("train/task_loss", "train/sparsity_loss", "train/kept")
+        self._steps.append(torch.stack([trainer.callback_metrics[name] for name in names]))
+
+    def on_train_epoch_end(self, trainer: Trainer, module: Any) -> None:
+        if not self._steps:
+            return
+        seconds = time.monotonic() - self._started
+        self._started += seconds
+        self.seconds += seconds
+        task, sparsity, kept = torch.stack(self._steps).mean(0).tolist()
+        if trainer.is_global_zero:
+            checked = "" if self._score is None else f", {self.monitor} {self._score:.4f}"
+            stage = " (a preliminary stage)" * module.in_preliminary_stage
+            line = "Epoch %d%s: task loss %.4f, sparsity loss %.4f, kept %.2f%s (%.0f s)"
+            log.info(line, trainer.current_epoch, stage, task, sparsity, kept, checked, seconds)
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"seconds": self.seconds}
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        self.seconds = state_dict["seconds"]
+
+
+class KeepPredictions(Callback):
+    """Scores the predictions of `Trainer.predict`, which the model only hands back."""
+
+    def on_predict_batch_end(self, trainer: Trainer, module: Any, outputs: Any, batch: Batch, *_: Any) -> None:
+        if not batch.is_filler:
+            module.evaluation.keep(batch, outputs)
+
+    def on_predict_end(self, trainer: Trainer, module: Any) -> None:
+        module.evaluation.finish(module)

@@ -1,0 +1,72 @@
+"""The end of a run: everything that follows from its predictions."""
+
+import logging
+import time
+from dataclasses import dataclass
+from typing import Any
+
+from lightning_rationales.audit.checks import quick_checks
+from lightning_rationales.config.stacking import Config
+from lightning_rationales.data.modules.base import RationaleDataModule
+from lightning_rationales.data.results import write_results
+from lightning_rationales.data.tables.layout import Layout
+from lightning_rationales.files import write_json
+from lightning_rationales.inference import TrainedModel
+from lightning_rationales.network.network import Network
+from lightning_rationales.reports.controls import without_controls
+from lightning_rationales.runs import tracking
+from lightning_rationales.runs.environment import peak_memory_gb
+from lightning_rationales.runs.folder import RunFolder
+from lightning_rationales.runs.review import Review, gather_evidence, titled
+from lightning_rationales.storage.export import predicting_copy, write_export
+from lightning_rationales.training.evaluation import Evaluated
+from lightning_rationales.training.rationalizer import Rationalizer
+
+log = logging.getLogger(__name__)
+
+
+@dataclass
+class Finished:
+    """A run that has trained and evaluated."""
+
+    folder: RunFolder
+    config: Config
+    data: RationaleDataModule
+    model: Rationalizer  # with the weights that were evaluated
+    evaluated: dict[str, Evaluated]  # by split
+    facts: dict[str, Any]  # for run.json
+
+
+def trained_model(model: Rationalizer, data: RationaleDataModule) -> TrainedModel:
+    return TrainedModel(predicting_copy(model), data.vocabulary, model.description())
+
+
+def finish(run: Finished, tracker: Any) -> TrainedModel:
+    """Write the results files, the model, the findings, the report and, last of all, the scores."""
+    folder = run.folder
+    for split, evaluated in run.evaluated.items():
+        write_results(folder.results(split), (prediction for _, prediction in evaluated.answered))
+    model = predicting_copy(run.model)
+    started = time.monotonic()
+    review = _review(run, model)
+    facts = run.facts | {"checks_seconds": time.monotonic() - started}
+    description = run.model.description() | review.for_export() | {"table": vars(Layout.of(vars(run.data)))}
+    if facts["command"] == "fit" and facts["checkpoint"]:
+        write_export(model, run.data.vocabulary.tokenizer, description, folder.model)
+    review.write(folder, run.config, run.data, facts)
+    if tracker is not None:
+        tracking.log_rationales(tracker, review.evidence.split, review.cases)
+        tracking.log_review(tracker, review.scores, review.findings)
+    write_json(folder.facts, facts | {"peak_memory_gb": peak_memory_gb()})
+    write_json(folder.metrics, review.scores)
+    for title, message in titled(review.findings or []):  # the command line prints them itself, after the scores
+        log.warning("%s: %s", title, without_controls(message), extra={"only_in_python": True})
+    return TrainedModel(model, run.data.vocabulary, description, run.data.split_record())
+
+
+def _review(run: Finished, model: Network) -> Review:
+    answered = {split: evaluated.answered for split, evaluated in run.evaluated.items()}
+    evidence = gather_evidence(run.data, answered, model.sampler, model)
+    evidence.totals = {split: evaluated.totals for split, evaluated in run.evaluated.items()}  # counted already
+    is_trained = run.facts["command"] == "fit" or run.facts["checkpoint"]
+    return Review(evidence, evidence.scores, quick_checks(evidence) if is_trained else None)

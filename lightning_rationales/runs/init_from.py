@@ -1,0 +1,103 @@
+"""`init_from`: going on from an earlier model's weights and its split, with a fresh optimiser."""
+
+import logging
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Self
+
+from tokenizers import Tokenizer
+from torch import Tensor
+
+from lightning_rationales.data.modules.base import RationaleDataModule
+from lightning_rationales.data.split_record import Content, SplitKeeper
+from lightning_rationales.errors import require
+from lightning_rationales.inference import TrainedModel
+from lightning_rationales.inference.loading import find_model, run_of
+from lightning_rationales.progress import Part
+from lightning_rationales.records import Task
+from lightning_rationales.runs.folder import RunFolder
+from lightning_rationales.runs.splits import split_of
+from lightning_rationales.storage.description import Description
+from lightning_rationales.storage.export import read_weights
+from lightning_rationales.storage.transfer import require_same_backbones, take_weights
+from lightning_rationales.training.rationalizer import Rationalizer
+
+log = logging.getLogger(__name__)
+
+_NEARLY_ALL = 0.9
+
+
+@dataclass
+class Earlier:
+    """The model that a run goes on from. None of its code is run: only its weights are taken."""
+
+    name: str
+    description: Description
+    tokenizer: Tokenizer
+    weights: Mapping[str, Tensor]
+    split: Mapping[str, Any] | None
+
+    @classmethod
+    def of(cls, source: str | Path | TrainedModel, data: RationaleDataModule) -> Self:
+        if isinstance(source, TrainedModel):
+            tokenizer, weights = source._vocabulary.tokenizer, source._model.state_dict()
+            return cls("The earlier model", source._description, tokenizer, weights, source._split_record)
+        require(not Path(source).is_file(), f"{source} is a file. init_from takes a run's folder, or a model's folder.")
+        folder = find_model(source)
+        run = run_of(folder)
+        return cls(str(source), *read_weights(folder), split_of(RunFolder(run), data) if run else None)
+
+    @property
+    def task(self) -> Task:
+        return Task.from_dict(self.description["task"])
+
+    def prepare(self, data: RationaleDataModule) -> None:
+        """Make the data keep to the earlier split and classes, or refuse it."""
+        encoder = self.description["settings"]["encoder"]
+        require(
+            data.vocabulary.tokenizer.get_vocab() == self.tokenizer.get_vocab(),
+            f"{self.name} was trained on another encoder. Set --model.encoder {encoder or 'null'}",
+        )
+        if self.split:
+            data.keep_split(self.split)
+        data.keep_task(self.task)
+        for split in ("train", "val"):
+            require(
+                split in data.summary.splits or not self.split,
+                f"{data.source} has no {split} examples once its rows are where {self.name} had them. "
+                "Put them in one table with that run's other rows, or add new rows.",
+            )
+
+    def start(self, model: Rationalizer, data: RationaleDataModule) -> Rationalizer:
+        """The model with the earlier weights. It is made again if it was not made for what the data's task now is."""
+        require_same_backbones(model, self.description, self.name)
+        if model.task != data.task:
+            given, model = model, type(model).from_description(model.description(), task=data.task)
+            take_weights(model, given.state_dict(), given.task.labels, "The model")
+        lacking = take_weights(model, self.weights, self.task.labels, self.name)
+        has_its_rows = self._share_of_rows_in(data) >= _NEARLY_ALL
+        log.info("Going on from %s%s.", self.name, ", whose training rows are in the data" * has_its_rows)
+        if lacking:
+            log.warning("%s has no %s, so that starts afresh.", self.name, ".".join(lacking[0].split(".")[:-1]))
+        for part in (module for module in model.modules() if isinstance(module, Part)):
+            part.on_init_from(model, has_its_rows or bool(lacking))
+        self._tell_of(data)
+        return model
+
+    def _share_of_rows_in(self, data: RationaleDataModule) -> float:
+        trained = self.split["splits"].get("train") if self.split else None
+        if not trained:
+            return 0.0
+        keeper = SplitKeeper(self.split)
+        homes = (keeper.home([Content.of(example.text, example.query)]) for example in data.examples("train"))
+        return sum(home == "train" for home in homes) / len(trained)
+
+    def _tell_of(self, data: RationaleDataModule) -> None:
+        task = data.task
+        if not self.split:
+            log.warning("%s has no record of its split. Test rows that it trained on would inflate scores.", self.name)
+        if new := [label for label in task.labels if label not in self.task.labels]:
+            log.info("New classes: %s.", ", ".join(new))
+        if absent := [label for label, rows in zip(task.labels, task.label_counts, strict=True) if not rows]:
+            log.warning("No training row has the classes %s, so the model will unlearn them. Add some.", absent)

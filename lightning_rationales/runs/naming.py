@@ -1,0 +1,64 @@
+"""A run's data, model and checkpoint, in words for the reader of a report."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from lightning_rationales.config.stacking import Config
+from lightning_rationales.metrics.scoring import lower_is_better
+from lightning_rationales.records import Task
+from lightning_rationales.reports.glossary import in_words
+
+_WINDOWS = {"head": "the start of each text", "tfidf": "the part most like the query", "whole": "each whole text"}
+
+
+def _class_name(part: Mapping[str, Any]) -> str:
+    return str(part["class_path"]).rpartition(".")[2]
+
+
+def _short(source: object) -> str:
+    """A path's last part, or the whole of a name on the Hub."""
+    path = Path(str(source))
+    return path.name if path.is_absolute() else str(source)
+
+
+def data_in_words(config: Config) -> str:
+    settings = config["data"].get("init_args", {})
+    kind = f"{_class_name(config['data']).removesuffix('DataModule') or 'Your'} data"
+    name = _short(settings["source"]) if isinstance(settings.get("source"), str) else kind
+    return f"{name}, {settings['aspect']}" if settings.get("aspect") else name
+
+
+def encoder_in_words(config: Config) -> str:
+    """The encoder's name, with the backbones unless it is read in the usual way."""
+    model = config["model"]
+    backbones = model.get("backbone") or []
+    names = [_class_name(part) for part in (backbones if isinstance(backbones, list) else [backbones])]
+    if not model["encoder"]:
+        return " and ".join(names)
+    return _short(model["encoder"]) + f" ({' and '.join(names)})" * (names not in ([], ["Transformer"]))
+
+
+def model_in_words(config: Config, task: Task) -> str:
+    model, unit = config["model"], task.reading.unit
+    names = [_class_name(model[role]) for role in ("method", "sampler", "objective") if model.get(role)]
+    amount = model["budget"] or f"{100 * model['sparsity']:.3g}%"
+    aim = "" if {"FullText", "GoldRationale"} & set(names) else f", and answers from {amount} of the {unit}s"
+    method = ", ".join(name for name in names if name != "Joint")
+    return f"{method} on {encoder_in_words(config)}. It reads {_WINDOWS[task.reading.window]}{aim}."
+
+
+def checkpoint_in_words(facts: Mapping[str, Any], curves: Sequence[Mapping[str, float]]) -> str:
+    monitor = facts.get("monitor")
+    checked = [row for row in curves if monitor in row and "epoch" in row]
+    if not (monitor and checked):
+        checkpoint = facts.get("checkpoint")
+        return f"The checkpoint is {Path(checkpoint).name}." if checkpoint else "No checkpoint is on record."
+    if len(checked) == 1:
+        return f"The checkpoint is that of epoch {checked[0]['epoch']:.0f}, the only one that was validated."
+    best = (min if lower_is_better(monitor) else max)(checked, key=lambda row: row[monitor])
+    name, _ = in_words(monitor.removeprefix("val/"))
+    return (
+        f"Epoch {best['epoch']:.0f} was chosen, of epochs 0 to {checked[-1]['epoch']:.0f}: "
+        f"its {name} on the validation rows was the best, at {best[monitor]:.3g}."
+    )

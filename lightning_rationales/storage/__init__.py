@@ -1,0 +1,1 @@
+"""A model on disk: its description, checkpoints, exports and migrations."""

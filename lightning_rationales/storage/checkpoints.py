@@ -1,0 +1,55 @@
+"""The checkpoint format: Lightning's, with the model's description as plain data."""
+
+import pickle
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import torch
+
+from lightning_rationales.errors import InputError, require
+from lightning_rationales.records import Task
+from lightning_rationales.storage.description import migrated
+
+if TYPE_CHECKING:
+    from lightning_rationales.training.rationalizer import Rationalizer
+
+CHECKPOINT_KEY = "rationalizer"
+Checkpoint = dict[str, Any]
+
+
+def read_checkpoint(path: str | Path, weights_only: bool = True) -> Checkpoint:
+    require(Path(path).is_file(), f"{path}: no such checkpoint.")
+    try:
+        checkpoint = torch.load(path, map_location="cpu", weights_only=weights_only)
+    except (pickle.UnpicklingError, RuntimeError, EOFError, LookupError, OSError, UnicodeError):
+        raise InputError(f"{path} is damaged, or is not a checkpoint.") from None
+    require(
+        isinstance(checkpoint, dict) and CHECKPOINT_KEY in checkpoint,
+        f"{path} is not a lightning-rationales checkpoint.",
+    )
+    checkpoint[CHECKPOINT_KEY] = migrated(checkpoint[CHECKPOINT_KEY], f"The checkpoint {path}")
+    return checkpoint
+
+
+def add_description(model: "Rationalizer", checkpoint: Checkpoint) -> None:
+    model.finite.require({f"the weights {name}": weights for name, weights in model.named_parameters()}, model)
+    checkpoint[CHECKPOINT_KEY] = model.description()
+
+
+def task_as_trained(model: "Rationalizer", checkpoint: Checkpoint) -> Task:
+    """The model's task on the checkpoint's scale, once the checkpoint is known to be of this model."""
+    trained = Task.from_dict(migrated(checkpoint.get(CHECKPOINT_KEY, {}), "The checkpoint")["task"])
+    require(
+        trained.labels == model.task.labels,
+        f"The checkpoint has the labels {list(trained.labels)}, but the data has {list(model.task.labels)}.",
+    )
+    ours = {name: weights.shape for name, weights in model.state_dict().items()}
+    theirs = {name: weights.shape for name, weights in checkpoint["state_dict"].items()}
+    differing = sorted({name for name, _ in ours.items() ^ theirs.items()})
+    require(
+        not differing,
+        f"The checkpoint is of another model ({', '.join(differing[:2])} differ). Use its run's config.yaml.",
+    )
+    # The weights mean what they meant in training, whatever data they are tested on.
+    return replace(model.task, target_range=trained.target_range, constant=trained.constant)

@@ -1,0 +1,1 @@
+"""The LightningModule, with its step, its optimiser and its evaluation."""
