@@ -15,10 +15,10 @@ from unittest.mock import patch
 
 import torch
 import transformers
+from lightning_rationales.experiments import callbacks
 
 import lightning_rationales as lr
 from lightning_rationales.cli.main import main
-from lightning_rationales.experiments import callbacks
 from tests import corpora, encoders
 
 TEXTS = ["We went by train. The film was superb. We sat in town.", "The film was awful. We went on Friday."]
