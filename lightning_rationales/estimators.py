@@ -15,7 +15,7 @@ from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, column_or_1d
 
 from lightning_rationales.data.classes import class_key
-from lightning_rationales.data.tables.cells import cell_text
+from lightning_rationales.data.tables.columns import cell_text
 from lightning_rationales.errors import InputError, require
 from lightning_rationales.inference import Explanations, TrainedModel
 from lightning_rationales.runs.recipes import fit_recipe, unobtrusively

@@ -1,8 +1,11 @@
-"""`explain`."""
+"""`explain`: texts from flags, files and standard input, and their explanations in each format."""
 
 import argparse
+import csv
 import logging
+import shutil
 import sys
+import tempfile
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain, islice
@@ -11,10 +14,13 @@ from typing import TYPE_CHECKING
 
 from rich.console import Console
 
-from lightning_rationales.cli import flags, sources
-from lightning_rationales.data.documents import with_queries
+from lightning_rationales.cli import flags
+from lightning_rationales.data.documents import Document, Origin, documents_of, with_queries
+from lightning_rationales.data.tables.columns import column_key
+from lightning_rationales.data.tables.formats import Table, is_table_name
+from lightning_rationales.data.tables.layout import Layout
 from lightning_rationales.errors import InputError, require
-from lightning_rationales.files import write_text
+from lightning_rationales.files import detect_encoding, read_lines, read_text, write_text
 from lightning_rationales.lexical import encodable
 from lightning_rationales.reports import html, terminal
 from lightning_rationales.reports.passages import label_text
@@ -31,6 +37,7 @@ _PROBLEMS = {
     "abstained": "were below --min_confidence, and have no label",
     "cut": "were read only in part",
 }
+_LINES_SEEN, _LONGEST_HEADER = 5, 10_000
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -58,7 +65,7 @@ def run(command: str, arguments: Sequence[str]) -> int:
     _check(options)
     model = flags.load_model(options)
     require(model.labels or options.sort == "input", "--sort uncertain needs classes: regression gives no confidence.")
-    documents = with_queries(sources.documents(options, model._layout), options.query)
+    documents = with_queries(_documents(options, model._layout), options.query)
     progress = sys.stderr.isatty() and (
         options.output is not None or not sys.stdout.isatty() or options.sort != "input"
     )
@@ -69,7 +76,7 @@ def run(command: str, arguments: Sequence[str]) -> int:
     )
     items: Iterable[Explanation] = results
     if options.sort == "uncertain":
-        from lightning_rationales.inference.explanations import least_certain
+        from lightning_rationales.inference.outputs import least_certain
 
         items = least_certain(results, options.limit)
     where = _give(items, results, model, options)
@@ -126,24 +133,24 @@ class _Results:
 
 def _give(items: Iterable["Explanation"], results: _Results, model: "TrainedModel", options: argparse.Namespace) -> str:
     """Print or write the explanations, and say where they are."""
-    from lightning_rationales.inference import label_studio, rows
+    from lightning_rationales.inference import outputs
 
     if options.format == "terminal":
         _print(items)
         return "above"
-    form = label_studio.Form.of(results.first, model.labels, model._task.has_queries, model._task.multilabel)
+    form = outputs.Form.of(results.first, model.labels, model._task.has_queries, model._task.multilabel)
     lines = {
-        "jsonl": (rows.json_line(item, options.units) for item in items),
-        "csv": rows.csv_lines(items, model.labels),
+        "jsonl": (outputs.json_line(item, options.units) for item in items),
+        "csv": outputs.csv_lines(items, model.labels),
         "html": html.plain_page("Explanations", (item._html(item.origin.id) for item in items)),
-        "label-studio": label_studio.task_lines(items, form),
+        "label-studio": outputs.task_lines(items, form),
     }[options.format]
     if options.output is None:
         sys.stdout.writelines(map(encodable, lines))
         if options.format == "label-studio":
             log.info("The labelling config, which --output would write beside the tasks:\n%s", form.config())
         return "in the output"
-    config = label_studio.config_beside(options.output) if options.format == "label-studio" else None
+    config = outputs.config_beside(options.output) if options.format == "label-studio" else None
     written = _write(map(encodable, lines), options.output, results)
     if config:
         write_text(config, form.config())
@@ -169,3 +176,51 @@ def _print(items: Iterable["Explanation"]) -> None:
             terminal.print_passage(console, title, item.query, part.passage())
         if item.note:
             console.print(f"Note: {item.note}", markup=False, highlight=False)
+
+
+def _documents(options: argparse.Namespace, trained: Layout) -> Iterator[Document]:
+    for number, text in enumerate(options.text, start=1):
+        yield Document(text, "", Origin(str(number), f"Text {number}"))
+    for name in options.files or ([] if options.text else ["-"]):
+        if name != "-":
+            yield from _of_file(Path(name), name, options, trained)
+            continue
+        with tempfile.TemporaryDirectory() as folder:  # as a file, its encoding can be detected
+            with (path := Path(folder) / "stdin.txt").open("wb") as copy:
+                shutil.copyfileobj(sys.stdin.buffer, copy)
+            yield from _of_file(path, "stdin", options, trained)
+
+
+def _of_file(path: Path, name: str, options: argparse.Namespace, trained: Layout) -> Iterator[Document]:
+    chosen, encoding = Layout.of(vars(options)), options.encoding
+    is_table = path.is_dir() or is_table_name(path)
+    if not is_table:
+        encoding = encoding or detect_encoding(path)
+        is_table = not options.lines and (options.columns or _has_header(path, name, encoding, [chosen, trained]))
+    if is_table:
+        table = Table(path, encoding, options.sheet, options.columns)
+        prefix = f"{name}:" * (len(options.files) > 1 or bool(options.text))
+        yield from documents_of(table, trained.fitted_to(table, chosen), prefix)
+    elif options.lines:
+        for number, line in enumerate(read_lines(path, encoding), start=1):
+            yield Document(line.rstrip("\r\n"), "", Origin(f"{name}:{number}", f"{name}, line {number}"))
+    else:
+        text = read_text(path, encoding)
+        require("\0" not in text, f"{name} is not a text file.")
+        yield Document(text, "", Origin(name, name))
+
+
+def _has_header(path: Path, name: str, encoding: str, layouts: list[Layout]) -> bool:
+    """Whether a text file's first line names the text column, which makes it a table."""
+    opening = list(islice(filter(None, map(str.strip, read_lines(path, encoding))), _LINES_SEEN))
+    if len(opening) < 2:
+        return False
+    wanted = {column_key(layout.columns().text[0]) for layout in layouts}
+    for separator in "\t,;|":
+        cells = next(csv.reader([opening[0][:_LONGEST_HEADER].replace("\0", "")], delimiter=separator))
+        if wanted.intersection(map(column_key, cells)):
+            return True
+    tabs = {line.count("\t") for line in opening}
+    if len(tabs) == 1 and 0 not in tabs:
+        log.warning("%s looks like a table, but is read as one text. Name its --text_column, or its --columns.", name)
+    return False

@@ -4,12 +4,12 @@ import argparse
 import io
 import logging
 import os
+import re
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from importlib import import_module
 
 from lightning_rationales import __version__
-from lightning_rationales.cli.shortages import explain_shortage
 from lightning_rationales.errors import InputError, TrainingError
 
 _COMMANDS = {
@@ -18,12 +18,12 @@ _COMMANDS = {
     "test": ("train", "score a checkpoint on the test split"),
     "predict": ("train", "write a checkpoint's test predictions, without the faithfulness passes"),
     "explain": ("explain", "predict and highlight the rationale for new text"),
-    "audit": ("audit", "run the slower checks on a finished run, and add them to its findings"),
-    "evaluate": ("evaluate", "score a model on every row of a labelled table"),
+    "audit": ("commands", "run the slower checks on a finished run, and add them to its findings"),
+    "evaluate": ("commands", "score a model on every row of a labelled table"),
     "inspect": ("inspect", "show the data as the model will see it"),
     "compare": ("compare", "run methods by settings by seeds, and tabulate them"),
     "score": ("score", "score a results file, as ERASER's scorer does"),
-    "configs": ("configs", "list the shipped configs, or print one"),
+    "configs": ("commands", "list the shipped configs, or print one"),
 }
 _EXAMPLES = """examples:
   lr-cli fit --config demo
@@ -32,6 +32,8 @@ _EXAMPLES = """examples:
   lr-cli explain runs/reviews --text "The plot is thin. The acting is wonderful."
 
 `lr-cli COMMAND --help` lists a command's options."""
+_DISK = re.compile("No space left on device|Disk quota exceeded|not enough space on the disk")
+_MEMORY = re.compile("out of memory|can't allocate memory|Cannot allocate memory|not enough memory|bad_alloc")
 
 
 class _Messages(logging.Handler):
@@ -88,10 +90,33 @@ def main(arguments: Sequence[str] | None = None) -> int:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 141
     except Exception as error:
-        if (cause := explain_shortage(error)) is None:
+        if (cause := _shortage(error)) is None:
             raise
         _say(f"lr-cli: error: {cause}")
         return 1
     finally:
         log.removeHandler(handler)
         log.setLevel(level)
+
+
+def _shortage(error: BaseException) -> str | None:
+    """A full disk or a lack of memory, whichever library met it. None for a fault of ours."""
+    for cause in _chain(error):
+        first_line = str(cause).strip().partition("\n")[0][:200] or type(cause).__name__
+        if _DISK.search(str(cause)):
+            return (
+                f"The disk is full ({first_line}). Free some space, or choose another disk with --run_dir and "
+                "LIGHTNING_RATIONALES_CACHE. Files that were already written are whole."
+            )
+        if isinstance(cause, MemoryError) or _MEMORY.search(str(cause)):
+            return (
+                f"Out of memory ({first_line}). Lower --data.batch_size (--trainer.accumulate_grad_batches makes up "
+                "for it), --data.eval_batch_size or --data.max_length; for `explain`, --batch_size."
+            )
+    return None
+
+
+def _chain(error: BaseException | None) -> Iterator[BaseException]:
+    while error is not None:
+        yield error
+        error = error.__cause__ or error.__context__

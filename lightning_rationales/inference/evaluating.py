@@ -11,11 +11,10 @@ from tqdm.auto import tqdm
 
 from lightning_rationales.data.encoding import encode
 from lightning_rationales.data.split_record import Content, SplitKeeper
-from lightning_rationales.data.tables.corpus import TableReader
 from lightning_rationales.data.tables.formats import Table
-from lightning_rationales.data.tables.label_sets import LabelCells
-from lightning_rationales.data.tables.labels import task_type_of
+from lightning_rationales.data.tables.labels import LabelCells, task_type_of
 from lightning_rationales.data.tables.layout import Layout
+from lightning_rationales.data.tables.reader import TableReader
 from lightning_rationales.errors import require
 from lightning_rationales.inference.explaining import Explaining, query_for
 from lightning_rationales.metrics.counts import Counts, total

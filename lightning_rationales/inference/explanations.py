@@ -1,23 +1,12 @@
 """What `explain` gives."""
 
-import heapq
-from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
-from pathlib import Path
-from typing import TYPE_CHECKING, Any
 
 from lightning_rationales.data.documents import Origin
-from lightning_rationales.errors import require
-from lightning_rationales.inference import label_studio, rows
 from lightning_rationales.metrics.calibration import confidence_of
 from lightning_rationales.records import Label
 from lightning_rationales.reports.html import explanation_html
 from lightning_rationales.reports.passages import Passage
-
-if TYPE_CHECKING:
-    import pandas
-
-_SHOWN_IN_A_NOTEBOOK = 50
 
 
 @dataclass(frozen=True)
@@ -88,55 +77,3 @@ class Explanation:
 
     def _repr_html_(self) -> str:
         return self._html()
-
-
-class Explanations(list[Explanation]):
-    """A list that shows itself in a notebook, and converts to a DataFrame or to Label Studio's tasks."""
-
-    def __getitem__(self, index: Any) -> Any:
-        found = super().__getitem__(index)
-        return Explanations(found) if isinstance(index, slice) else found
-
-    def least_certain(self, count: int | None = None) -> "Explanations":
-        """All of them or `count`, from the lowest confidence up."""
-        require(
-            not self or any(item.scores or item.label is None for item in self),
-            "A regression model gives no confidence to sort by.",
-        )
-        return Explanations(least_certain(self, count))
-
-    def to_frame(self, units: bool = False) -> "pandas.DataFrame":
-        """A row for each text, with the input's columns and index. With `units`, a row for each unit."""
-        import pandas
-
-        if units:
-            made = [(item, vars(unit)) for item in self for unit in item.units]
-        else:
-            made = [(item, rows.frame_row(item, self._labels)) for item in self]
-        index = pandas.Index([item.origin.index for item, _ in made])
-        return pandas.DataFrame([row for _, row in made], index)
-
-    def to_label_studio(self, path: str | Path) -> Path:
-        """Write tasks with the label and the spans filled in. Returns the labelling config, written beside them."""
-        require(any(item.units for item in self), "There is no explained text to make tasks of.")
-        multilabel = any(isinstance(answer, tuple) for item in self for answer in (item.label, item.withheld))
-        form = label_studio.Form.of(self[0], self._labels, any(item.query for item in self), multilabel)
-        return label_studio.write_tasks(self, form, Path(path).expanduser())
-
-    @property
-    def _labels(self) -> list[str]:
-        return next((list(item.scores) for item in self if item.scores), [])
-
-    def _repr_html_(self) -> str:
-        more = f"<p>And {len(self) - _SHOWN_IN_A_NOTEBOOK:,} more.</p>" if len(self) > _SHOWN_IN_A_NOTEBOOK else ""
-        return "".join(item._repr_html_() for item in self[:_SHOWN_IN_A_NOTEBOOK]) + more
-
-
-def least_certain(items: Iterable[Explanation], count: int | None) -> list[Explanation]:
-    """Ties keep their order, and empty texts come last. With a count, only so many are held in memory."""
-
-    def certainty(item: Explanation) -> float:
-        return float("inf") if item.confidence is None else item.confidence
-
-    require(count is None or count >= 0, f"The count must be 0 or more, got {count}.")
-    return sorted(items, key=certainty) if count is None else heapq.nsmallest(count, items, key=certainty)

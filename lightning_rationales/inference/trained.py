@@ -16,7 +16,8 @@ from lightning_rationales.files import read_text
 from lightning_rationales.inference import card, hub
 from lightning_rationales.inference.evaluating import score_table
 from lightning_rationales.inference.explaining import Explaining
-from lightning_rationales.inference.explanations import Explanation, Explanations
+from lightning_rationales.inference.explanations import Explanation
+from lightning_rationales.inference.outputs import Explanations
 from lightning_rationales.network.network import Network
 from lightning_rationales.storage.description import Description
 from lightning_rationales.storage.export import CARD, DESCRIPTION, TOKENIZER, WEIGHTS, read_export, write_export

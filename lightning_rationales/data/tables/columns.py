@@ -1,17 +1,45 @@
-"""Finding the wanted columns, and turning a record into a row."""
+"""Reading a cell, finding the wanted columns, and turning a record into a row."""
 
+import ast
+import json
+import math
 import re
+import warnings
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import Any
 
-from lightning_rationales.data.tables.cells import cell_text, structure
 from lightning_rationales.data.text import tidy
 from lightning_rationales.errors import InputError, require
 
+_QUOTED = r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*\""""
+_ITEM = rf"{_QUOTED}|-?\d+\.?\d*"
+_NUMPY_ARRAY = re.compile(rf"\[\s*(?:{_ITEM})(?:\s+(?:{_ITEM}))+\s*\]")
 TEXT_JOINER = "\n\n"
 _SPARSE_ROLES = ("label", "rationale")  # JSON exports leave these keys out where nothing was annotated
+
+
+def cell_text(value: Any) -> str:
+    """A cell as text. Only an empty cell is blank: "NA" and "None" are words like any other."""
+    if value is None or (isinstance(value, float) and math.isnan(value)):
+        return ""
+    return str(int(value)) if isinstance(value, float) and value.is_integer() else str(value)
+
+
+def structure(cell: Any) -> Any:
+    """The list or object that a cell spells, as JSON, Python or NumPy write them; otherwise the cell."""
+    if not isinstance(cell, str) or not (spelt := cell.strip()).startswith(("[", "(", "{")):
+        return list(cell) if isinstance(cell, tuple) else cell
+    if _NUMPY_ARRAY.fullmatch(spelt):  # it has no commas
+        spelt = "[" + ", ".join(re.findall(_ITEM, spelt)) + "]"
+    for parse in (json.loads, ast.literal_eval):
+        with suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError), warnings.catch_warnings():
+            warnings.simplefilter("ignore")  # of a backslash that escapes nothing
+            if isinstance(found := parse(spelt), list | tuple | dict):
+                return structure(found)
+    return cell
 
 
 @lru_cache(maxsize=1024, typed=True)

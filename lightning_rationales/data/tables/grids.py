@@ -6,8 +6,7 @@ from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
-from lightning_rationales.data.tables.cells import cell_text
-from lightning_rationales.data.tables.columns import Columns, Record, column_key
+from lightning_rationales.data.tables.columns import Columns, Record, cell_text, column_key
 from lightning_rationales.errors import InputError, require
 from lightning_rationales.files import MAX_LINE_LENGTH, detect_encoding, read_lines
 

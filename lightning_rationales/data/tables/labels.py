@@ -1,16 +1,24 @@
-"""Deciding what a column of single labels means: classes, or numbers."""
+"""What a column of labels means: classes, numbers, or several labels a row."""
 
 import re
 from collections import Counter
-from collections.abc import Mapping
-from typing import Literal
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal
 
 from lightning_rationales.data.classes import PLAIN_FORMS, class_key, class_names
+from lightning_rationales.data.tables.columns import cell_text, structure
+from lightning_rationales.data.text import tidy
 from lightning_rationales.errors import InputError, require
 from lightning_rationales.records import Label, Task
 
 TaskType = Literal["auto", "classification", "regression", "multilabel"]
 _CHOOSE = "Set --data.task_type to classification or regression."
+Names = tuple[str, ...]
+_SEPARATORS = "|#;,"
+_YES = ("1", "1.0", "1,0", "true", "yes", "y", "x")
+_NO = ("0", "0.0", "0,0", "false", "no", "n", "")
+_LABEL_STUDIO_KEYS = ("choices", "rating", "number")
 
 
 def task_type_of(task: Task) -> TaskType:
@@ -74,3 +82,111 @@ def interpret(
     classes = class_names(counts, notes, key=lambda text: numbers.get(text, class_key(text)))
     require(len(set(classes.values())) > 1, f"{next(iter(places.values()))}: every label is {next(iter(counts))!r}.")
     return dict(classes)
+
+
+@dataclass(frozen=True)
+class LabelCells:
+    """How a table's label cells are read."""
+
+    task_type: TaskType
+    separator: str | None
+
+    def __post_init__(self) -> None:
+        require(
+            self.separator is None or self.task_type in ("auto", "multilabel"),
+            f"label_separator is for several labels a row, but task_type is {self.task_type}.",
+        )
+
+    def read(self, cell: Any, place: str) -> str | Names:
+        """The names in a list or in 0/1 columns. Any other cell is given as text, which may yet be split."""
+        found = _unwrapped(structure(cell))
+        if not isinstance(found, list | dict):
+            return tidy(cell_text(found))
+        names = _flagged(found, place) if isinstance(found, dict) else _listed(found, place)
+        if len(names) < 2 or self.task_type == "multilabel":
+            return names
+        quoted = tidy(cell_text(cell))
+        if self.task_type == "auto":
+            require(
+                isinstance(found, dict) or not isinstance(cell, str) or not all(map(is_number, names)),
+                f"{place}: is {quoted[:60]!r} one class or several labels? "
+                "Set --data.task_type to classification or multilabel.",
+            )
+            return names
+        require(
+            isinstance(cell, str),
+            f"{place}: the row has several labels, {list(names)}. Set --data.task_type multilabel.",
+        )
+        return quoted
+
+    def label_sets(self, cells: Sequence[str | Names], places: Sequence[str], notes: list[str]) -> list[Names] | None:
+        """Each row's labels if a row may have several, and otherwise None."""
+        if self.task_type in ("classification", "regression"):
+            return None
+        spellings = dict.fromkeys(cell for cell in cells if isinstance(cell, str))
+        has_lists = any(isinstance(cell, tuple) and len(cell) > 1 for cell in cells)
+        joined = _joined(spellings)
+        if self.task_type == "auto" and self.separator is None and not has_lists:
+            if joined:
+                mark, text = joined
+                raise InputError(
+                    f"{places[cells.index(text)]}: is {text!r} one class or several labels? Set --data.task_type "
+                    f"to classification, or to multilabel with --data.label_separator '{mark}'."
+                )
+            return None
+        separator = self.separator or self._usual_separator(spellings, joined)
+        notes.append("A row may have several labels, and one with an empty cell has none.")
+        return [_distinct(cell.split(separator)) if isinstance(cell, str) else cell for cell in cells]
+
+    @staticmethod
+    def _usual_separator(spellings: Iterable[str], joined: tuple[str, str] | None) -> str:
+        return joined[0] if joined and not any("|" in text for text in spellings) else "|"
+
+
+def _distinct(names: Iterable[str]) -> Names:
+    return tuple(dict.fromkeys(filter(None, map(tidy, names))))
+
+
+def _joined(spellings: Iterable[str]) -> tuple[str, str] | None:
+    """A separator and a label that it cuts into two or more labels which other rows have alone."""
+    words = [text for text in spellings if not is_number(text)]
+    alone = set(map(class_key, spellings)) - {""}
+    for mark in _SEPARATORS:
+        for text in words:
+            if len(alone.intersection(map(class_key, text.split(mark)))) > 1:
+                return mark, text
+    return None
+
+
+def _unwrapped(found: Any) -> Any:
+    """Label Studio's short exports write {"choices": [...]} and [{"rating": 4}]."""
+    inner = found[0] if isinstance(found, list) and len(found) == 1 else found
+    if isinstance(inner, dict) and len(inner) == 1 and next(iter(inner)) in _LABEL_STUDIO_KEYS:
+        return next(iter(inner.values()))
+    return found
+
+
+def _flagged(flags: dict[Any, Any], place: str) -> Names:
+    marks = {str(name): tidy(cell_text(flag)).casefold() for name, flag in flags.items()}
+    for name, mark in marks.items():
+        require(
+            mark in _YES or mark in _NO,
+            f"{place}: the label {name!r} must be 0 or 1, not {mark[:40]!r}. Is label_column right?",
+        )
+    return _distinct(name for name, mark in marks.items() if mark in _YES)
+
+
+def _listed(items: list[Any], place: str) -> Names:
+    require(
+        not any(isinstance(item, list | tuple | dict) for item in items),
+        f"{place}: the label holds spans or objects, not classes. Name the column of classes as label_column, "
+        "and that of the spans as rationale_column.",
+    )
+    names = [tidy(cell_text(item)) for item in items]
+    repeated = [name for name, count in Counter(filter(None, names)).items() if count > 1]
+    require(
+        not repeated,
+        f"{place}: the list {str(items)[:60]} repeats a label, so it may be votes or a 0/1 vector. "
+        "Give each of the row's labels once, or name a 0/1 column for each as label_column.",
+    )
+    return _distinct(names)

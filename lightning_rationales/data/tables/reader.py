@@ -7,18 +7,16 @@ import hashlib
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 
-from lightning_rationales.data.corpus import SPLIT_NAMES, Corpus
-from lightning_rationales.data.places import listed
+from lightning_rationales.data.corpus import SPLIT_NAMES, SPLITS, Corpus
+from lightning_rationales.data.places import PLACES_SHOWN, listed
 from lightning_rationales.data.split_record import Content
 from lightning_rationales.data.tables.columns import Columns, Row, column_key
-from lightning_rationales.data.tables.entries import Entry, check_classes, check_conflicts, check_ids
 from lightning_rationales.data.tables.formats import Table
-from lightning_rationales.data.tables.label_sets import LabelCells
-from lightning_rationales.data.tables.labels import TaskType, interpret
-from lightning_rationales.data.tables.plan import SplitPlan
-from lightning_rationales.data.tables.rationales.column import RationaleColumn
+from lightning_rationales.data.tables.labels import LabelCells, TaskType, interpret
+from lightning_rationales.data.tables.rationales import RationaleColumn
+from lightning_rationales.data.tables.splits import Entry, SplitPlan
 from lightning_rationales.data.text import has_words, segment, tidy
-from lightning_rationales.errors import require
+from lightning_rationales.errors import InputError, require
 from lightning_rationales.records import Example, Label
 
 _SUMMARY_WORDS = ("total", "totals", "grand total", "sum", "average", "mean")
@@ -41,10 +39,10 @@ class TableReader:
 
     def corpus(self, plan: SplitPlan, language: str) -> Corpus:
         entries, labels = self._labelled(self._scan(plan.seed))
-        check_ids(entries)
-        check_conflicts(entries, self.warnings)
+        _check_ids(entries)
+        _check_conflicts(entries, self.warnings)
         plan.apply(entries, str(self._table.source), self._notes, self.warnings)
-        check_classes(entries, labels, not (plan.keeper.has_earlier or self._known), self.warnings)
+        _check_classes(entries, labels, not (plan.keeper.has_earlier or self._known), self.warnings)
         return Corpus(
             self._examples({entry.number: entry for entry in entries}, language),
             labels,
@@ -170,3 +168,39 @@ def _split(row: Row, has_label: bool) -> str | None:
         f"{row.place}: unknown split {row.get('split')!r}; expected train, val or test.",
     )
     return SPLIT_NAMES.get(name)
+
+
+def _check_ids(entries: Sequence[Entry]) -> None:
+    first: dict[str, Entry] = {}
+    for entry in entries:
+        if (earlier := first.setdefault(entry.id, entry)) is not entry:
+            raise InputError(
+                f"{listed([earlier.place, entry.place])}: both have the id {entry.id!r}. "
+                "Make the ids unique, or ignore them with --data.id_column ''."
+            )
+
+
+def _check_conflicts(entries: Sequence[Entry], warnings: list[str]) -> None:
+    first: dict[str, Entry] = {}
+    pairs = [(first.setdefault(entry.content.row, entry), entry) for entry in entries]
+    conflicts = [(one, other) for one, other in pairs if one.label != other.label]
+    for one, other in conflicts[:PLACES_SHOWN]:
+        where = listed([one.place, other.place])
+        warnings.append(f"One text has two labels, {one.label!r} and {other.label!r}: {where}. Both are kept.")
+    if rest := [other.place for _, other in conflicts[PLACES_SHOWN:]]:
+        warnings.append(f"More texts have two labels ({len(rest):,}): {listed(rest)}.")
+
+
+def _check_classes(entries: Sequence[Entry], labels: Sequence[str], must_train: bool, warnings: list[str]) -> None:
+    members = defaultdict(list)
+    for entry in entries:
+        for label in entry.label if isinstance(entry.label, tuple) else [entry.label]:
+            members[label].append(entry)
+    all_splits = {entry.split for entry in entries}
+    for label in filter(members.__contains__, labels):  # an earlier model's class may have no rows
+        where = listed([entry.place for entry in members[label]])
+        absent = [s for s in SPLITS if s in all_splits - {entry.split for entry in members[label]}]
+        if must_train:
+            require("train" not in absent, f"{where}: unknown label {label!r}, which no training row has.")
+        if absent:
+            warnings.append(f"The class {label!r} is too rare to be in {' and '.join(absent)}: {where}.")

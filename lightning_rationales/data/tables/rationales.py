@@ -4,13 +4,9 @@ from collections import defaultdict
 from typing import Any
 
 from lightning_rationales.data.places import listed
-from lightning_rationales.data.tables.cells import cell_text, structure
-from lightning_rationales.data.tables.columns import Row
-from lightning_rationales.data.tables.rationales import offsets
-from lightning_rationales.data.tables.rationales.copies import copy_spans
-from lightning_rationales.data.tables.rationales.marked_text import MarkedText
-from lightning_rationales.data.tables.rationales.masks import mask_spans
-from lightning_rationales.data.tables.rationales.passages import find, passage_spans, split_passages
+from lightning_rationales.data.tables import offsets
+from lightning_rationales.data.tables.columns import Row, cell_text, structure
+from lightning_rationales.data.tables.passages import MarkedText, copy_spans, find, passage_spans, split_passages
 from lightning_rationales.errors import InputError
 from lightning_rationales.records import Span
 
@@ -77,7 +73,7 @@ class RationaleColumn:
         return self._passages(split_passages(cell, marked.text), marked)
 
     def _listed(self, items: list[Any], marked: MarkedText) -> list[Span]:
-        if (spans := mask_spans(items, marked)) is not None:
+        if (spans := offsets.mask_spans(items, marked)) is not None:
             return spans
         if items and isinstance(items[0], int | float):
             if not isinstance(items[-1], str):

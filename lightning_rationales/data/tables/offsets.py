@@ -1,12 +1,14 @@
-"""Character offsets: pairs, triples with a label, objects, typed ranges, and lists of every index."""
+"""Rationales given as numbers: pairs, objects, typed ranges, lists of indices, and a value for each token."""
 
 import re
 from collections.abc import Iterator
+from itertools import accumulate
 from typing import Any
 
-from lightning_rationales.data.tables.cells import cell_text
-from lightning_rationales.data.tables.rationales.marked_text import MarkedText
-from lightning_rationales.data.tables.rationales.passages import find, passage_spans
+import numpy as np
+
+from lightning_rationales.data.tables.columns import cell_text
+from lightning_rationales.data.tables.passages import MarkedText, find, passage_spans
 from lightning_rationales.records import Span
 
 _RANGE = r"(\d+)\s*[-–:]\s*(\d+)"
@@ -98,3 +100,36 @@ def _code_point(offset: int, odd: list[tuple[int, int]]) -> int:
         if place < offset:
             offset -= extra
     return offset
+
+
+def mask_spans(items: list[Any], marked: MarkedText) -> list[Span] | None:
+    """The tokens that more than half of the masks mark, or None if the items are not masks."""
+    masks = list(map(_as_mask, items if items and isinstance(items[0], list) else [items]))
+    tokens = _token_spans(marked)
+    # Two numbers are rather a pair of offsets, unless there are that many tokens.
+    shortest = 3 if marked.tokens is None else min(len(tokens), 3)
+    if not all(mask and len(mask) >= shortest for mask in masks):
+        return None
+    for mask in masks:
+        if len(mask) != len(tokens):
+            raise marked.refusal(items, f"has a mask of {len(mask)} values, and the text has {len(tokens)} tokens.")
+    is_marked = np.mean(masks, axis=0) > 0.5
+    return marked.joined(span for span, keep in zip(tokens, is_marked, strict=True) if keep)
+
+
+def _as_mask(values: Any) -> list[float]:
+    """Empty unless the values are all in 0..1, or all tags."""
+    if not isinstance(values, list):
+        return []
+    if all(isinstance(value, int | float) and 0 <= value <= 1 for value in values):
+        return values
+    if all(isinstance(value, str) and re.fullmatch(r"O|[BILUES](-.+)?", value) for value in values):
+        return [value != "O" for value in values]
+    return []
+
+
+def _token_spans(marked: MarkedText) -> list[Span]:
+    if marked.tokens is None:
+        return [match.span() for match in re.finditer(r"\S+", marked.text)]
+    starts = accumulate((len(token) + 1 for token in marked.tokens), initial=0)
+    return [(start, start + len(token)) for start, token in zip(starts, marked.tokens, strict=False)]

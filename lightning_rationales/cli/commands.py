@@ -1,0 +1,76 @@
+"""The short commands, which only parse, call and print: `evaluate`, `audit` and `configs`."""
+
+import argparse
+import json
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+from rich.console import Console
+
+from lightning_rationales.cli import flags
+from lightning_rationales.errors import require
+from lightning_rationales.files import read_text, write_json
+from lightning_rationales.reports import terminal
+
+_NOT_SETTINGS = ("model", "file", "output", "device", "trust_code")  # the rest are arguments of `evaluate`
+
+
+def run(command: str, arguments: Sequence[str]) -> int:
+    {"evaluate": _evaluate, "audit": _audit, "configs": _configs}[command](arguments)
+    return 0
+
+
+def _evaluate(arguments: Sequence[str]) -> None:
+    parser = argparse.ArgumentParser(
+        "lr-cli evaluate", description="Score a model on every labelled row of a table, and print the scores as JSON."
+    )
+    flags.add_model(parser)
+    parser.add_argument("file", metavar="FILE", type=Path, help="anything that fit takes as a table's --data.source")
+    parser.add_argument("--output", type=Path, help="also write the scores to this file")
+    flags.add_table(parser, "label", "query", "rationale")
+    options = parser.parse_args(arguments)
+    require(options.file.exists() or not options.file.suffix, f"{options.file}: no such file.")
+    flags.require_other_than(options.output, options.file)
+    settings = {name: value for name, value in vars(options).items() if name not in _NOT_SETTINGS}
+    scores = flags.load_model(options).evaluate(options.file, **settings, progress=sys.stderr.isatty())
+    print(json.dumps(scores, indent=2))
+    if options.output:
+        write_json(options.output, scores)
+
+
+def _audit(arguments: Sequence[str]) -> None:
+    parser = argparse.ArgumentParser(
+        "lr-cli audit",
+        description="Check a finished run in two slower ways: whether an independent reader gets the label from the "
+        "rationales (EVAL-X), and whether one inserted sentence misleads the model (AddText). It needs the run's data, "
+        "rewrites findings.json and the report, and writes its scores to audit.json.",
+    )
+    parser.add_argument("run", metavar="RUN", type=Path, help="the folder that `fit` wrote")
+    parser.add_argument("--device", default="cpu", help="such as cuda (default: cpu)")
+    options = parser.parse_args(arguments)
+
+    from lightning_rationales.runs.auditing import audit_run
+    from lightning_rationales.runs.review import REPORT, titled
+
+    review = audit_run(options.run.expanduser(), options.device)
+    console = Console()
+    terminal.print_scores(console, review.audit_scores)
+    terminal.print_findings(console, titled(review.findings or []))
+    print(f"\nReport: {options.run / REPORT}")
+
+
+def _configs(arguments: Sequence[str]) -> None:
+    parser = argparse.ArgumentParser("lr-cli configs", description="List the shipped configs, or print one.")
+    parser.add_argument("name", nargs="?", help="a config to print, such as movies_sib or methods/reinforce")
+    name = parser.parse_args(arguments).name
+
+    from lightning_rationales.config import stacking
+
+    if name is not None:
+        print(read_text(stacking.find(name)), end="")
+        return
+    shipped = stacking.shipped()
+    width = max(map(len, shipped)) + 2
+    for name, path in shipped.items():
+        print(name.ljust(width) + read_text(path).splitlines()[0].removeprefix("# "))

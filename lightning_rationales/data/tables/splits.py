@@ -1,0 +1,177 @@
+"""Giving each row of a table its split: as a run had it, as the table says, or by seed."""
+
+from collections import Counter, defaultdict
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import chain
+from typing import Any
+
+import numpy as np
+from scipy.sparse import coo_array
+from scipy.sparse.csgraph import connected_components
+
+from lightning_rationales.data.places import listed
+from lightning_rationales.data.split_record import Content, SplitKeeper
+from lightning_rationales.errors import InputError, require
+from lightning_rationales.records import Label
+
+_FEW_GROUPS = 10  # or fewer: then a split of a tenth holds a single one
+_UNEVEN = 0.1  # how far the training share may be from what was asked
+_IGNORE_GROUPS = "If the column does not tie related rows together, pass --data.group_column ''."
+_REGRESSION_STRATA = 5
+
+
+@dataclass(slots=True)
+class Entry:
+    """What planning knows of a row."""
+
+    number: int
+    place: str
+    id: str
+    label: Any  # as its cell has it, and then as a Label
+    content: Content
+    order: bytes  # a seeded hash of the text
+    given: str | None  # the split that the source names
+    split: str | None = None
+
+
+def _check_overlap(entries: Sequence[Entry], allow_overlap: bool, warnings: list[str]) -> None:
+    """Whether the splits that the source gives share a text or a group."""
+    first: dict[str, Entry] = {}
+    shared = [
+        (kind, first[key], entry)
+        for entry in entries
+        for kind, key in (("text", entry.content.row), ("group", entry.content.group))
+        if entry.given and key and first.setdefault(key, entry).given != entry.given
+    ]
+    if shared:
+        kind, one, other = shared[0]
+        message = (
+            f"{listed([one.place, other.place])}: one {kind} is in both {one.given} and {other.given}, "
+            f"which inflates the scores (overlaps in all: {len(shared):,})."
+        )
+        require(allow_overlap, f"{message} Mend the splits, or pass --data.allow_overlap true.")
+        warnings.append(message)
+
+
+@dataclass(frozen=True)
+class SplitPlan:
+    shares: Mapping[str, float]
+    seed: int
+    allow_overlap: bool
+    keeper: SplitKeeper
+
+    def apply(self, entries: Sequence[Entry], source: str, notes: list[str], warnings: list[str]) -> None:
+        given = {entry.given for entry in entries}
+        if self.keeper.has_earlier:
+            self._as_before(entries)
+        elif None in given and len(given) > 1:
+            places = listed([entry.place for entry in entries if not entry.given])
+            raise InputError(f"{places}: no split, though other rows have one.")
+        free = [entry for entry in entries if entry.split is None]
+        _check_overlap(free, self.allow_overlap, warnings)
+        for entry in free:
+            entry.split = entry.given or "train"
+        # Each split that is not given is taken from the training rows.
+        missing = {split: share for split, share in self.shares.items() if split not in given}
+        pool = [entry for entry in free if entry.split == "train"]
+        if pool and missing:
+            _divide(pool, missing)
+            if not self.keeper.has_earlier:
+                _check_division(pool, missing, source, warnings)
+                notes.append(f"Split by seed and label, keeping equal texts and groups together: {', '.join(missing)}.")
+        for entry in entries:
+            is_taken = entry.given == "train" and entry.split in missing
+            self.keeper.add(entry.content, str(entry.split), None if is_taken else entry.given)
+        self.keeper.report(notes, warnings)
+
+    def _as_before(self, entries: Sequence[Entry]) -> None:
+        links = [self.keeper.links(entry.content) for entry in entries]
+        related = defaultdict(list)
+        for cluster, entry in zip(clusters(*zip(*links, strict=True)), entries, strict=True):
+            related[cluster].append(entry)
+        for members in related.values():
+            home = self.keeper.home(entry.content for entry in members)
+            for entry in members:
+                entry.split = self.keeper.demanded(entry.content, entry.given, home)
+
+
+def _divide(pool: Sequence[Entry], shares: Mapping[str, float]) -> None:
+    order = [entry.order for entry in pool]
+    cluster = clusters(order, [entry.content.group or None for entry in pool]).tolist()
+    splits = assign(cluster, strata([entry.label for entry in pool]), order, shares)
+    for entry, split in zip(pool, splits, strict=True):
+        entry.split = split
+
+
+def _check_division(pool: Sequence[Entry], shares: Mapping[str, float], source: str, warnings: list[str]) -> None:
+    groups = {entry.content.group for entry in pool} - {""}
+    require(
+        set(shares) <= {entry.split for entry in pool},
+        f"{source} has too few different texts or groups of any one label to be split. {_IGNORE_GROUPS * bool(groups)}",
+    )
+    trained = sum(entry.split == "train" for entry in pool) / len(pool)
+    is_uneven = abs(trained + sum(shares.values()) - 1) > _UNEVEN
+    grouped = sum(bool(entry.content.group) for entry in pool)
+    if grouped > max(len(groups), len(pool) / 2) and (is_uneven or len(groups) <= _FEW_GROUPS):
+        warnings.append(
+            f"The group column has only {len(groups):,} values. Each stays in one split, and {trained:.0%} of the "
+            f"rows are in train. {_IGNORE_GROUPS}"
+        )
+
+
+def clusters(*keys: Sequence[Hashable]) -> np.ndarray:
+    """A number for each row, shared by rows that any chain of equal keys links. None links nothing."""
+    links = []
+    for column in keys:
+        first: dict[Hashable, int] = {}
+        links += [(row, first.setdefault(key, row)) for row, key in enumerate(column) if key is not None]
+    rows, others = np.array(links, int).reshape(-1, 2).T
+    graph = coo_array((np.ones(len(rows), bool), (rows, others)), shape=(len(keys[0]),) * 2)
+    return connected_components(graph, directed=False)[1]
+
+
+def strata(labels: Sequence[Any]) -> list[Label]:
+    """The classes, each row's rarest label if it has several, or the quantile in which each target lies."""
+    if isinstance(labels[0], tuple):
+        counts = Counter(chain.from_iterable(labels))
+        return [min(names, key=lambda name: (counts[name], name), default="") for names in labels]
+    if isinstance(labels[0], str):
+        return list(labels)
+    count = max(min(_REGRESSION_STRATA, len(labels) // 10), 1)
+    targets = np.array(labels)
+    return np.searchsorted(np.quantile(targets, np.arange(1, count) / count), targets).tolist()
+
+
+def assign(
+    cluster: Sequence[int], stratum: Sequence[Label], order: Sequence[bytes], shares: Mapping[str, float]
+) -> list[str]:
+    """A split for each row: one named in `shares`, or train.
+
+    Clusters go, in the order of their rows' seeded hashes, to the split that is furthest below its
+    share of their stratum. A stratum with too few clusters to reach every split stays in train.
+    """
+    members = defaultdict(list)
+    for row, number in enumerate(cluster):
+        members[number].append(row)
+    overall = Counter(stratum)
+    by_stratum = defaultdict(list)
+    for rows in sorted(members.values(), key=lambda rows: min(order[row] for row in rows)):
+        rarest = min({stratum[row] for row in rows}, key=lambda name: (overall[name], name))
+        by_stratum[rarest].append(rows)
+
+    wanted = {"train": 1 - sum(shares.values()), **shares}
+    splits = ["train"] * len(cluster)
+    for groups in by_stratum.values():
+        if len(groups) < len(wanted):
+            continue
+        size, given = sum(map(len, groups)), dict.fromkeys(wanted, 0)
+        groups.sort(key=lambda rows: len(rows) <= size * min(wanted.values()))  # oversized ones first
+        for done, rows in enumerate(groups):
+            empty = [name for name in wanted if not given[name]]
+            open_to = empty if len(empty) >= len(groups) - done else wanted
+            split = min(open_to, key=lambda name: (given[name] + len(rows) / 2) / wanted[name])
+            given[split] += len(rows)
+            for row in rows:
+                splits[row] = split
+    return splits
