@@ -45,8 +45,8 @@ def budget_for(sparsity: float, counts: Tensor) -> Tensor:
 
 
 def rank_order(values: Tensor, valid: Tensor) -> Tensor:
-    """Each row's units from best to worst. Ties go to the earlier unit, and padding comes last."""
-    return values.float().masked_fill(~valid, -torch.inf).argsort(dim=-1, descending=True, stable=True)
+    """Each row's units from best to worst. Ties go to the earlier unit, and NaN and padding come last."""
+    return values.float().masked_fill(~valid | values.isnan(), -torch.inf).argsort(dim=-1, descending=True, stable=True)
 
 
 def top_units(values: Tensor, valid: Tensor, budget: Tensor) -> Tensor:

@@ -8,7 +8,6 @@ import numpy as np
 from torch import Tensor
 
 from lightning_rationales.solvers.kernels.best_path import decode_rows
-from lightning_rationales.solvers.narrowing import decode_narrowly
 from lightning_rationales.solvers.problem import Counts, Problem, read_problem
 from lightning_rationales.solvers.threads import run_rows
 from lightning_rationales.solvers.transfer import Array, to_tensor
@@ -16,6 +15,10 @@ from lightning_rationales.solvers.transfer import Array, to_tensor
 LONG_ROW = 2_000_000  # trellis cells; a smaller row is decoded whole sooner than it is narrowed
 
 _cells_to_interpret = 200_000  # Python gets through these in half the time that numba takes to load
+
+FIRST_OPEN = 256  # units
+HALVINGS = 30
+ROUNDING = 1e-12  # relative to the sum of all magnitudes
 
 
 def budget_map(
@@ -44,7 +47,7 @@ def solve_map(problem: Problem, scores: Tensor) -> Tensor:
     long_rows = problem.rows_over(LONG_ROW)
     masks = _decode(problem.without(long_rows))
     for index in long_rows:
-        masks[index, : problem.lengths[index]] = decode_narrowly(problem.row(index), _decode)
+        masks[index, : problem.lengths[index]] = _decode_narrowly(problem.row(index))
     return to_tensor(masks, scores)
 
 
@@ -80,3 +83,55 @@ def _compiled_decoder() -> Callable[..., None]:
     from lightning_rationales.solvers.kernels.compiler import kernel
 
     return kernel(decode_rows)
+
+
+def _decode_narrowly(row: Problem) -> Array:
+    """The best structure [length] of a lone row, from a trellis over as few of its units as will do.
+
+    Put a price on each unit in place of the budget. The best score at that price, with the budget's worth refunded, is
+    a ceiling for every structure within the budget. One that goes against a unit's margin falls short of it by that
+    margin. So once a structure comes near the ceiling, all the units with a wider margin are settled.
+    """
+    scores, bonus, budget = row.scores[0], row.bonus[0], row.budgets[0]
+    margins, ceiling = _margins(scores, bonus, budget, row.exact)
+    widths = np.abs(margins)
+    error = ROUNDING * (np.abs(scores).sum() + bonus.sum())
+    by_width, count = np.sort(widths), FIRST_OPEN
+    while count < len(scores) / 2 and by_width[count] < by_width[len(scores) // 2]:
+        is_open = widths <= by_width[count]
+        mask = (margins > 0) & ~is_open
+        left = budget - mask.sum()
+        if left >= 0 and (left <= is_open.sum() or not row.exact):
+            mask[is_open] = _decode(_open_units(row, is_open, mask, left))[0]
+            reached = scores[mask].sum() + bonus[1:][mask[1:] & mask[:-1]].sum()
+            if ceiling - reached + error < by_width[count]:
+                return mask
+        count *= 3
+    return _decode(row)[0]
+
+
+def _margins(scores: Array, bonus: Array, budget: int, exact: bool) -> tuple[Array, float]:
+    """The margins and the ceiling, at the price where the best structure's size crosses the budget."""
+    from lightning_rationales.solvers.kernels.unbudgeted import fill_margins
+
+    margins = np.empty(len(scores))
+    low = scores.min() - 1 if exact else 0.0
+    high = max(low, scores.max() + 2 * bonus.max())
+    price = low
+    for _ in range(HALVINGS):
+        count, best = fill_margins(scores, bonus, price, margins)
+        ceiling = best + price * budget
+        low, high = (price, high) if count > budget else (low, price)
+        if count == budget or low == high:
+            break
+        price = (low + high) / 2
+    return margins, ceiling
+
+
+def _open_units(row: Problem, is_open: Array, is_kept: Array, budget: int) -> Problem:
+    """The chain of the open units. A neighbour that is kept adds its bonus to their scores."""
+    scores, bonus = row.scores[0].copy(), row.bonus[0].copy()
+    scores[1:] += bonus[1:] * is_kept[:-1]
+    scores[:-1] += bonus[1:] * is_kept[1:]
+    bonus[1:] *= is_open[:-1]
+    return Problem.of_row(scores[is_open], bonus[is_open], budget, row.exact)

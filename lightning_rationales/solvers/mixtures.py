@@ -28,14 +28,14 @@ class Mixtures(NamedTuple):
 
 def sparsemap_threads(problem: Problem, max_steps: int = NO_LIMIT) -> int:
     capacity, words = _atom_table(problem, max_steps)
-    atoms = len(problem.lengths) * (capacity + 1) * words
+    atoms = int(np.count_nonzero(problem.lengths)) * (capacity + 1) * words  # an empty row's pages stay untouched
     return problem.threads(bytes_each=8 * (problem.cells + capacity**2), bytes_shared=8 * atoms)
 
 
 def solve_mixtures(problem: Problem, max_steps: int, rules: Array = _NO_RULES) -> Mixtures:
-    """With `rules` [batch, length, 2], the structures are those of `kernels.knapsack`."""
+    """With `rules` [batch, length, 2], the structures are those of the oracle's knapsack."""
     from lightning_rationales.solvers.kernels.active_set import solve_rows
-    from lightning_rationales.solvers.kernels.lanes import LANES
+    from lightning_rationales.solvers.kernels.intrinsics import LANES
 
     batch = len(problem.lengths)
     capacity, words = _atom_table(problem, max_steps)

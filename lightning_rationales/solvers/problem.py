@@ -14,8 +14,12 @@ Counts = int | Sequence[int] | Array | Tensor
 
 MEMORY_LIMIT = 4 * 2**30  # bytes that one call may need, in the worst case
 LARGEST_SCORE = 1e100  # sums of these stay far from overflow
+LARGEST_TRANSITION = 1e9  # beside a larger one, float64 would lose the scores
+ORDINARY_SCORE = 1e5  # a larger one would blur the others in a sum
+DECISIVE = 1000.0  # a lead that leaves the other unit no weight under any operator: exp(-1000) is 0
 LARGEST_COUNT = 2**62
 CELLS_PER_THREAD = 5_000  # a smaller share of the trellis is done before a thread has woken
+_BAD_TRANSITION = f"transition must be at most {LARGEST_TRANSITION:g} and not negative"
 
 
 class Problem(NamedTuple):
@@ -62,9 +66,10 @@ class Problem(NamedTuple):
         batch = len(self.lengths)
         if fitting < 1:
             raise InputError(
-                f"{batch} row(s) of up to {self.longest} units with a budget of up to {self.budgets.max()} "
-                f"may need {(bytes_each + bytes_shared) / 2**30:.1f} GiB of memory, and the solver's limit is "
-                f"{MEMORY_LIMIT / 2**30:g} GiB: use a shorter window, sentences as units, or a smaller budget"
+                f"{np.count_nonzero(self.lengths)} row(s) of up to {self.longest} units with a budget of up to "
+                f"{self.budgets.max()} may need {(bytes_each + bytes_shared) / 2**30:.1f} GiB of memory, and the "
+                f"solver's limit is {MEMORY_LIMIT / 2**30:g} GiB: use a shorter window, sentences as units, or a "
+                "smaller budget"
             )
         return max(1, min(torch.get_num_threads(), batch, fitting, batch * self.cells // CELLS_PER_THREAD))
 
@@ -89,14 +94,33 @@ def read_problem(
     bonus[:, 1:] = bonuses[:, None] if getattr(bonuses, "ndim", 0) == 1 else bonuses
     bonus[:, :1] = 0.0
 
-    if fault := _first_outside(values, -LARGEST_SCORE, sizes):
-        row, unit = fault
-        raise InputError(
-            f"scores must be finite (within ±{LARGEST_SCORE:g}), got {values[fault]} at unit {unit} of row {row}"
-        )
-    if isinstance(transition, Tensor) and (fault := _first_outside(bonus, 0.0, sizes)):
-        raise InputError(f"transition must be finite and not negative, got {bonus[fault]} in row {fault[0]}")
-    return Problem(values, bonus, sizes, budgets, bool(exact_budget), longest, cells)
+    if isinstance(transition, Tensor) and (fault := _first_outside(bonus, 0.0, LARGEST_TRANSITION, sizes)):
+        raise InputError(f"{_BAD_TRANSITION}, got {bonus[fault]} in row {fault[0]}")
+    problem = Problem(values, bonus, sizes, budgets, bool(exact_budget), longest, cells)
+    if _first_outside(values, -ORDINARY_SCORE, ORDINARY_SCORE, sizes):
+        if fault := _first_outside(values, -LARGEST_SCORE, LARGEST_SCORE, sizes):
+            row, unit = fault
+            raise InputError(
+                f"scores must be finite (within ±{LARGEST_SCORE:g}), got {values[fault]} at unit {unit} of row {row}"
+            )
+        for row in np.flatnonzero(sizes):
+            values[row, : sizes[row]] = _drawn_in(problem.row(int(row)))
+    return problem
+
+
+def _drawn_in(row: Problem) -> Array:
+    """Scores of an ordinary size that give a lone row the same answer and the same gradient.
+
+    A unit far above the last one that fits the budget is always kept, and one far below it never, however far. Where
+    the budget is always spent, only the differences between scores count.
+    """
+    scores, budget = row.scores[0], max(row.budgets[0], 1)
+    reach = DECISIVE + 2 * row.bonus.max()
+    last = np.sort(scores)[-budget]
+    if row.exact:
+        return (scores - last).clip(-reach, reach)
+    last = max(last, 0.0)
+    return (scores - last).clip(-reach, reach) + min(last, reach)
 
 
 def _check_transition(transition: float | Tensor, batch: int, length: int) -> None:
@@ -108,8 +132,8 @@ def _check_transition(transition: float | Tensor, batch: int, length: int) -> No
             )
     elif not isinstance(transition, (float, int, np.floating, np.integer)):
         raise InputError(f"transition must be a number or a tensor, got {type(transition).__name__}")
-    elif not 0 <= float(transition) <= LARGEST_SCORE:
-        raise InputError(f"transition must be finite and not negative, got {transition}")
+    elif not 0 <= float(transition) <= LARGEST_TRANSITION:
+        raise InputError(f"{_BAD_TRANSITION}, got {transition}")
 
 
 def _check_counts(name: str, counts: Counts, batch: int) -> None:
@@ -168,10 +192,10 @@ def _as_list(counts: Any, rows: int) -> list[Any]:
     return listed if isinstance(listed, list) else [listed] * rows
 
 
-def _first_outside(values: Array, least: float, sizes: Array) -> tuple[int, int] | None:
-    """The row and unit of the first real value that is not in `least..LARGEST_SCORE`."""
-    if not values.size or least <= values.flat[values.argmin()] <= values.flat[values.argmax()] <= LARGEST_SCORE:
+def _first_outside(values: Array, least: float, most: float, sizes: Array) -> tuple[int, int] | None:
+    """The row and unit of the first real value that is not in `least..most`."""
+    if not values.size or least <= values.flat[values.argmin()] <= values.flat[values.argmax()] <= most:
         return None
     real = np.arange(values.shape[1]) < sizes[:, None]
-    faults = np.argwhere(real & ~((least <= values) & (values <= LARGEST_SCORE)))
+    faults = np.argwhere(real & ~((least <= values) & (values <= most)))
     return tuple(faults[0]) if len(faults) else None

@@ -75,5 +75,30 @@ def test_gibbs_marginals_are_a_softmax_over_structures(problem):
     torch.testing.assert_close(marginals, values.softmax(0) @ structures, atol=1e-6, rtol=0)
 
 
+@given(problems(), st.data())
+def test_huge_scores_do_not_drown_the_others(problem, data):
+    """Beside the same row with leads of 200, which decide as much and leave the sums exact."""
+    scores, budget, transition, exact = torch.tensor([problem[0]], dtype=torch.float64).clamp(-6, 6), *problem[1:]
+    signs = torch.tensor([data.draw(st.lists(st.sampled_from([0, 0, 1, -1]), min_size=8, max_size=8))])
+    leads = (signs * torch.arange(1, 9))[:, : scores.shape[1]].double()
+
+    def solve(operator, size):
+        row = torch.where(leads == 0, scores, size * leads).requires_grad_()
+        answer = operator(row, budget, transition, exact_budget=exact)
+        if operator is budget_map:  # its score, as rounding may break a tie either way
+            pairs = (answer[:, 1:] * answer[:, :-1]).sum()
+            return (answer * torch.where(leads == 0, scores, 200 * leads)).sum() + transition * pairs
+        return (answer, torch.autograd.grad(answer.square().sum(), row)) if operator is gibbs_marginals else answer
+
+    for operator in (sparsemap, budget_map, gibbs_marginals):
+        torch.testing.assert_close(solve(operator, 1e17), solve(operator, 200), atol=1e-4, rtol=0)
+
+
+def test_one_huge_score_leaves_the_best_pair_beside_it():
+    scores = torch.tensor([[1e17, -2, -2, 3, 3, -2]])
+    for operator in (sparsemap, budget_map):
+        assert operator(scores, 3, 1.0, exact_budget=True).tolist() == [[1, 0, 0, 1, 1, 0]]
+
+
 def test_ties_go_to_the_earlier_unit():
     assert budget_map(torch.ones(1, 5), 2, exact_budget=True).tolist() == [[1, 1, 0, 0, 0]]

@@ -8,7 +8,7 @@ import torch
 
 from lightning_rationales import budget_map, sparsemap
 from lightning_rationales.solvers import decoding
-from lightning_rationales.solvers.kernels import active_set, backward, compiler
+from lightning_rationales.solvers.kernels import active_set, compiler
 
 KERNEL = """
 from lightning_rationales.solvers.kernels.compiler import kernel
@@ -42,7 +42,7 @@ def test_every_type_and_layout_shares_one_compiled_version():
         scores = torch.randn(9, batch, dtype=dtype, requires_grad=True)
         for transition in (1, torch.tensor(0.5, requires_grad=True)):
             sparsemap(scores.T, torch.tensor(3, dtype=torch.int32), transition).sum().backward()
-    assert len(active_set.solve_rows.signatures) == len(backward.backward_rows.signatures) == 1
+    assert len(active_set.solve_rows.signatures) == len(active_set.backward_rows.signatures) == 1
 
 
 def test_the_samplers_and_a_short_decoding_need_no_numba(request):

@@ -7,8 +7,8 @@ import pytest
 import torch
 from scipy.optimize import linprog
 
-from lightning_rationales import budget_map, sparsemap
-from lightning_rationales.solvers import decoding, mixable, mixtures, narrowing, relaxation
+from lightning_rationales import InputError, budget_map, sparsemap
+from lightning_rationales.solvers import decoding, mixtures, relaxation
 from lightning_rationales.solvers.problem import read_problem
 
 LENGTHS, BUDGETS = torch.tensor([400, 333, 256, 64, 1, 0]), torch.tensor([60, 66, 120, 6, 1, 0])
@@ -30,7 +30,7 @@ def test_the_relaxation_has_the_marginals_and_gradients_of_the_active_set(mean, 
 
     expected = solve()
     monkeypatch.setattr(relaxation, "LONG_ROW", 10)
-    monkeypatch.setattr(mixable, "BLOCK", 12)
+    monkeypatch.setattr(relaxation, "BLOCK", 12)
     torch.testing.assert_close(solve(), expected, atol=1e-6, rtol=0)
     assert relaxation.solve_relaxed(read_problem(scores, BUDGETS, transition, LENGTHS, exact)).is_solved[:3].any()
 
@@ -54,13 +54,13 @@ def can_be_mixed(marginals, sizes, is_linked):
 
 @pytest.mark.parametrize("block", [2, 3, 32])
 def test_mixable_marginals_are_those_that_a_linear_program_can_mix(block, monkeypatch):
-    monkeypatch.setattr(mixable, "BLOCK", block)
+    monkeypatch.setattr(relaxation, "BLOCK", block)
     random, answers = np.random.default_rng(block), []
     for _ in range(60):
         sizes, marginals = random.integers(1, random.integers(2, 5), 8), random.uniform(0.1, 0.9, 8)
         marginals *= np.floor(marginals @ sizes) / (marginals @ sizes)
         is_linked = np.append(False, random.random(7) < 0.3)
-        answers.append(mixable.is_mixable(marginals, sizes, is_linked, 10**6))
+        answers.append(relaxation.is_mixable(marginals, sizes, is_linked, 10**6))
         assert answers[-1] == can_be_mixed(marginals, sizes, is_linked)
     assert 5 < sum(answers) < 55
 
@@ -74,7 +74,7 @@ def test_narrowing_decodes_the_same_structure_ties_included(mean, levels, bonus,
     arguments = scores, BUDGETS, bonus * torch.randint(0, 3, (6, 399)).float()
     expected = budget_map(*arguments, lengths=LENGTHS, exact_budget=exact)
     monkeypatch.setattr(decoding, "LONG_ROW", 10)
-    monkeypatch.setattr(narrowing, "FIRST_OPEN", 2)
+    monkeypatch.setattr(decoding, "FIRST_OPEN", 2)
     assert budget_map(*arguments, lengths=LENGTHS, exact_budget=exact).equal(expected)
 
 
@@ -86,6 +86,24 @@ def test_a_long_row_needs_no_whole_trellis(monkeypatch):
     for operator in (sparsemap, budget_map):
         assert operator(scores, 6000, 1.0, exact_budget=True).sum().item() == pytest.approx(6000)
     assert max(cells) < 30_000 * 6000 / 100
+
+
+def test_flat_scores_under_a_strong_transition_are_solved_in_small_blocks(monkeypatch):
+    items, solve = [], relaxation.solve_mixtures
+    monkeypatch.setattr(relaxation, "solve_mixtures", lambda *args: items.append(args[0].longest) or solve(*args))
+    problem = read_problem(0.5 * torch.randn(2, 20_000), 4000, 2.0, None, True)
+    assert relaxation.solve_relaxed(problem).is_solved.all()
+    assert max(items) < 500  # of 2,000 groups
+
+
+def test_only_rows_that_need_the_active_set_count_towards_its_memory(monkeypatch):
+    scores = torch.randn(40, 2000)
+    monkeypatch.setattr("lightning_rationales.solvers.problem.MEMORY_LIMIT", 45 * 2**20)  # enough for 15 such rows
+    torch.testing.assert_close(sparsemap(scores, 400, 0.5, exact_budget=True).sum(1), torch.full((40,), 400.0))
+    problem = read_problem(scores, 400, 0.5, None, True)
+    assert mixtures.sparsemap_threads(problem.without(list(range(1, 40)))) == 1
+    with pytest.raises(InputError, match="40 row"):
+        mixtures.sparsemap_threads(problem)
 
 
 def test_a_full_mixture_gives_a_feasible_answer_and_a_warning(monkeypatch):

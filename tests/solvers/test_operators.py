@@ -3,7 +3,8 @@ import multiprocessing
 import pytest
 import torch
 
-from lightning_rationales import InputError, budget_map, gibbs_marginals, sparsemap
+from lightning_rationales import InputError, MaskSampler, SparseMAP, budget_map, gibbs_marginals, sparsemap
+from lightning_rationales.records import UnitScores
 
 OPERATORS = [sparsemap, gibbs_marginals, budget_map]
 LENGTHS, BUDGETS = torch.tensor([7, 4, 1]), torch.tensor([3, 2, 1])
@@ -78,6 +79,7 @@ def test_tensors_come_back_as_they_came(operator, device, dtype):
         ({"scores": torch.zeros(3)}, r"\[batch, length\]"),
         ({"transition": -0.1}, "not negative"),
         ({"transition": torch.tensor([-0.1])}, "not negative"),
+        ({"transition": 1e17}, "at most 1e"),
         ({"budget": 3, "exact_budget": True}, "exactly 3 of the 2"),
         ({"budget": 0.5}, "count"),
         ({"lengths": [3]}, "lengths"),
@@ -87,6 +89,14 @@ def test_tensors_come_back_as_they_came(operator, device, dtype):
 def test_bad_problems_are_refused(operator, arguments, cause):
     with pytest.raises(InputError, match=cause):
         operator(**{"scores": torch.zeros(1, 2), "budget": 1, "transition": 0.5} | arguments)
+
+
+def test_a_nan_logit_is_never_decoded_as_the_best():
+    logits, valid = torch.tensor([[1.0, torch.nan, 2.0, 0.0]]), torch.ones(1, 4, dtype=torch.bool)
+    scores = UnitScores(logits, valid, logits[..., None], torch.tensor([0.5]), torch.tensor([2]), torch.arange(1))
+    assert MaskSampler().decode(scores).mask.tolist() == [[1, 0, 1, 0]]
+    with pytest.raises(InputError, match="finite"):
+        SparseMAP().decode(scores)
 
 
 def test_the_step_limit_gives_a_feasible_answer_and_a_warning():

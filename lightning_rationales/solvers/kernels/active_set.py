@@ -1,24 +1,28 @@
-"""SparseMAP by Wolfe's active-set method.
+"""SparseMAP by Wolfe's active-set method, and its backward pass on the host.
 
 The solution is a mixture of a few structures (see `mixture`), anchored at the MAP structure. Each step asks
 Viterbi for the best structure under the scores less the marginals. If that beats the atoms it joins them,
 and the weights are found again; if not, the mixture is optimal.
 """
 
+import numpy as np
+
+from lightning_rationales.solvers.kernels import cholesky
 from lightning_rationales.solvers.kernels import mixture as mix
-from lightning_rationales.solvers.kernels.bitsets import add_at, shifted, sum_at
 from lightning_rationales.solvers.kernels.cholesky import dot
 from lightning_rationales.solvers.kernels.compiler import Array, inner_kernel, kernel
-from lightning_rationales.solvers.kernels.face import span_face
-from lightning_rationales.solvers.kernels.intrinsics import count_ones, larger, take_ticket
-from lightning_rationales.solvers.kernels.mixture import Mixture
-from lightning_rationales.solvers.kernels.oracle import Oracle, prepare, propose
-from lightning_rationales.solvers.kernels.pointers import Pointer, row_of
-from lightning_rationales.solvers.kernels.viterbi import stripe_width
+from lightning_rationales.solvers.kernels.intrinsics import Pointer, count_ones, larger, row_of, take_ticket
+from lightning_rationales.solvers.kernels.mixture import Mixture, add_at, shifted, sum_at
+from lightning_rationales.solvers.kernels.oracle import Oracle, prepare, propose, stripe_width
 
 LEAST_GAIN = 1e-10  # a structure that beats the atoms by less than this is not added
 ROUNDING = 1e-15  # the relative error allowed for in a sum of scores
 IDLE_STEPS = 16  # steps in a row whose gain is lost in rounding; ending there rules out a cycle
+
+FEW_ATOMS = 8  # so short a search cannot have closed in on the optimum without spanning its face
+OFF_SPAN = 1e-3  # a squared distance: about 1 for a new dimension, and rounding error otherwise
+NUDGE = 1e-6  # far above the gains that the solver leaves, and far below the lead of the face over other structures
+_MULTIPLIER, _INCREMENT, _LOW_BITS = np.uint64(6364136223846793005), np.uint64(1442695040888963407), np.uint64(40)
 
 
 @kernel
@@ -45,7 +49,7 @@ def solve_rows(
     Fills `marginals` [batch, length], which come zeroed, `sizes` [batch] with the number of atoms, and
     `atoms` [batch, capacity + 1, words] with their bit sets. A row's last bit set is its anchor.
     Stops drawing rows once their solutions hold `allowance` atoms in all.
-    `rules` are those of `knapsack`, or empty. The last four arrays are this thread's scratch space.
+    `rules` are those of `oracle._knapsack`, or empty. The last four arrays are this thread's scratch space.
     """
     unfinished = 0
     while allowance > 0:
@@ -70,7 +74,7 @@ def solve_rows(
         mixture = mix.of_row(atoms, row, factor, by_atom)
         size, finished = _solve(oracle, mixture, max_steps)
         if finished:
-            size = span_face(oracle, mixture, size, row_of(by_unit, 3))
+            size = _span_face(oracle, mixture, size, row_of(by_unit, 3))
         _write_marginals(mixture, size, row_of(marginals, row), length)
         row_of(sizes, row)[0] = size
         unfinished += not finished
@@ -132,3 +136,104 @@ def _write_marginals(mixture: Mixture, size: int, marginals: Pointer, length: in
     for unit in range(length):
         if marginals[unit] > 1.0:
             marginals[unit] = 1.0
+
+
+@inner_kernel
+def _span_face(oracle: Oracle, mixture: Mixture, size: int, direction: Pointer) -> int:
+    """Add atoms of weight 0 to a solved mixture until it spans the face, and return the new size.
+
+    The *face* is all the best structures under `scores − μ`, which the Jacobian needs.
+    On a face of some 50 dimensions or more, the marginals converge before the atoms span it. So nudge the
+    scores in a direction orthogonal to the atoms' span: if the face is wider, a structure outside the span wins.
+    """
+    if size <= FEW_ATOMS:
+        return size
+    while size + 1 < mixture.capacity:
+        _draw(direction, oracle.length, size)  # anew each time, as a new atom takes much of the last one into the span
+        for atom in range(size):
+            flips, along = mix.flips_of(mixture, atom), 0.0
+            for word in range(mixture.words):
+                along += sum_at(direction, word, flips[word] ^ mixture.anchor[word])
+            mixture.half_values[atom] = along
+        cholesky.solve_transposed(mixture.factor, mixture.capacity, size, mixture.half_values)
+        mix.solve_weights(mixture, size, 0.0)
+        for atom in range(size):
+            mixture.target[atom] = mixture.weights[atom] + NUDGE * mixture.target[atom]
+        mix.subtract_marginals(oracle.scores, oracle.length, mixture, mixture.target, size, oracle.residual)
+        cholesky.subtract_multiple(oracle.residual, -NUDGE, direction, oracle.length)
+        newcomer = propose(oracle, mixture, size)
+
+        for word in range(mixture.words):
+            if (newcomer[word] ^ mixture.atoms[word]) & ~mix.varying_units(mixture, size, word):
+                return size  # a tie with a unit that is exactly 0 or 1, which gets no gradient
+        mix.fill_column(mixture, size)
+        squared_pivot = mix.pivot(mixture, size)
+        if squared_pivot < OFF_SPAN:
+            break
+        mixture.weights[size] = mixture.values[size] = 0.0
+        mix.append(mixture, size, squared_pivot)
+        size += 1
+    return size
+
+
+@inner_kernel
+def _draw(direction: Pointer, length: int, seed: int) -> None:
+    """Numbers in −1..1, from a generator of our own (Knuth's MMIX), so that a row always gets the same."""
+    state = np.uint64(seed)
+    for unit in range(length):
+        state = state * _MULTIPLIER + _INCREMENT
+        direction[unit] = (state >> _LOW_BITS) / 2.0**23 - 1.0
+
+
+@kernel
+def backward_rows(
+    tickets: Array,
+    upstream: Array,
+    atoms: Array,
+    sizes: Array,
+    of_scores: Array,
+    of_bonus: Array,
+    factor: Array,
+    by_atom: Array,
+) -> None:
+    """Add the gradients of the rows drawn from `tickets` to `of_scores`, and to `of_bonus` unless it is empty.
+
+    With the atoms fixed, the weights are linear in the atoms' values. So the gradient in the values solves
+    the same symmetric system as the weights do, for `upstream · atom` and a total of 0.
+    """
+    while True:
+        row = take_ticket(tickets)
+        if row >= len(upstream):
+            return
+        mixture, size = mix.of_row(atoms, row, factor, by_atom), row_of(sizes, row)[0]
+        if size > 1:
+            _gradient_in_values(row_of(upstream, row), mixture, size)
+            mix.spread(mixture, size, mixture.target, row_of(of_scores, row))
+            if len(of_bonus):
+                _spread_over_pairs(mixture, size, row_of(of_bonus, row))
+
+
+@inner_kernel
+def _gradient_in_values(upstream: Pointer, mixture: Mixture, size: int) -> None:
+    """Leaves it in `mixture.target`. R is built anew, as keeping every row's would take far more memory."""
+    for atom in range(size):
+        mixture.values[atom] = 0.0
+    for word in range(mixture.words):
+        varying = mix.varying_units(mixture, size, word)
+        for atom in range(size):
+            kept = mix.flips_of(mixture, atom)[word] ^ mixture.anchor[word]
+            mixture.values[atom] += sum_at(upstream, word, kept & varying)
+    for atom in range(size):
+        mix.fill_column(mixture, atom)
+        mix.append(mixture, atom, mix.pivot(mixture, atom))
+    mix.solve_weights(mixture, size, 0.0)
+
+
+@inner_kernel
+def _spread_over_pairs(mixture: Mixture, size: int, of_bonus: Pointer) -> None:
+    for atom in range(size):
+        flips, before = mix.flips_of(mixture, atom), 0
+        for word in range(mixture.words):
+            kept = flips[word] ^ mixture.anchor[word]
+            add_at(of_bonus, word, kept & shifted(kept, before), mixture.target[atom])
+            before = kept

@@ -18,7 +18,7 @@ def decode_rows(
     choices: Array,
     masks: Array,
 ) -> None:
-    """The recurrence of `viterbi.best_structure`, keeping one layer of values and every cell's choices.
+    """The recurrence of `oracle._viterbi`, keeping one layer of values and every cell's choices.
 
     A cell's low bit says that its unit extends a run; its high bit, that it beats all earlier cells.
     """

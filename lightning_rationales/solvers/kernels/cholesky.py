@@ -6,9 +6,17 @@ The rows of `factor` lie `stride` entries apart.
 import math
 
 from lightning_rationales.solvers.kernels.compiler import inner_kernel
-from lightning_rationales.solvers.kernels.intrinsics import larger
-from lightning_rationales.solvers.kernels.lanes import LANES, add, load, multiply, pack, unpack
-from lightning_rationales.solvers.kernels.pointers import Pointer, advance
+from lightning_rationales.solvers.kernels.intrinsics import (
+    LANES,
+    Pointer,
+    add,
+    advance,
+    larger,
+    load,
+    multiply,
+    pack,
+    unpack,
+)
 
 
 @inner_kernel

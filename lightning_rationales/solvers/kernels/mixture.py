@@ -8,6 +8,8 @@ a constant, the SparseMAP objective of weights p is then `Σ p_a value_a − ½ 
 These numbers stay small however large the scores are, and a Gram entry is a count of common bits. The Gram
 matrix G has 1 added to every entry, so that it is regular exactly when the atoms are affinely independent.
 The weights that are best among those summing to 1 solve `G p = values − level`, for one number `level`.
+
+A bit set is a row of int64 words: unit i is bit `i % 64` of word `i // 64`.
 """
 
 import math
@@ -16,11 +18,9 @@ from typing import NamedTuple
 import numpy as np
 
 from lightning_rationales.solvers.kernels import cholesky
-from lightning_rationales.solvers.kernels.bitsets import add_at, shifted
 from lightning_rationales.solvers.kernels.cholesky import dot
 from lightning_rationales.solvers.kernels.compiler import Array, inner_kernel
-from lightning_rationales.solvers.kernels.intrinsics import count_ones, larger
-from lightning_rationales.solvers.kernels.pointers import Pointer, advance, row_of
+from lightning_rationales.solvers.kernels.intrinsics import Pointer, advance, count_ones, larger, lowest_one, row_of
 
 LEAST_WEIGHT = 1e-12  # an atom with less is dropped, so that the zeros of the answer are exact
 LEAST_PIVOT = 1e-10  # relative; below it a new atom lies in the affine hull of the others
@@ -205,3 +205,27 @@ def spread(mixture: Mixture, size: int, amounts: Pointer, totals: Pointer) -> No
         varying, base = varying_units(mixture, size, word), mixture.anchor[word]
         for atom in range(size):
             add_at(totals, word, (flips_of(mixture, atom)[word] ^ base) & varying, amounts[atom])
+
+
+@inner_kernel
+def sum_at(values: Pointer, word: int, bits: int) -> float:
+    """The sum of `values` over the units in `bits`, which is word number `word` of a set."""
+    total = 0.0
+    while bits:
+        total += values[64 * word + lowest_one(bits)]
+        bits &= bits - 1
+    return total
+
+
+@inner_kernel
+def add_at(values: Pointer, word: int, bits: int, amount: float) -> None:
+    """Add `amount` to `values` at the units in `bits`, which is word number `word` of a set."""
+    while bits:
+        values[64 * word + lowest_one(bits)] += amount
+        bits &= bits - 1
+
+
+@inner_kernel
+def shifted(bits: int, word_before: int) -> int:
+    """The units that come right after a unit of the set, in the word `bits`."""
+    return bits << 1 | (word_before >> 63) & 1

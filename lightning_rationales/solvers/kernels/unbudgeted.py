@@ -6,8 +6,7 @@ Given the units up to i, keeping unit i rather than dropping it gains
 """
 
 from lightning_rationales.solvers.kernels.compiler import Array, kernel
-from lightning_rationales.solvers.kernels.intrinsics import larger
-from lightning_rationales.solvers.kernels.pointers import row_of
+from lightning_rationales.solvers.kernels.intrinsics import larger, row_of
 
 
 @kernel
