@@ -24,6 +24,12 @@ def run(command: str, arguments: Sequence[str]) -> int:
     options = parser.parse_args(arguments)
     thresholds = options.iou_thresholds, options.aopc_thresholds
     require(all(0 <= t <= 1 for given in thresholds for t in given), "Every threshold must be in 0..1.")
+    if options.score_file and options.score_file.exists():
+        for flag, source in {"--results": options.results, "--data_dir": options.data_dir}.items():
+            require(
+                not options.score_file.resolve().is_relative_to(source.resolve()),
+                f"--score_file would replace {options.score_file}, which belongs to {flag}. Name another file.",
+            )
     scores = score_file(options.data_dir, options.split, options.results, *thresholds, options.strict)
     text = json.dumps(scores, indent=4, sort_keys=True)
     if options.score_file:

@@ -63,8 +63,11 @@ class EraserFolder:
         examples = ((split, example) for split in self.splits for example in self._examples(split, labels))
         return Corpus(examples, labels, notes=self._notes, warnings=self._warnings)
 
-    def annotations(self, split: str, regression: bool) -> list[Annotation]:
-        return [annotation for _, _, annotation in self._lines(split, regression)]
+    def annotations(self, split: str, regression: bool) -> Iterator[tuple[Annotation, set[str]]]:
+        """Each with the documents that its row, or else its id, and its evidence name."""
+        for place, line, annotation in self._lines(split, regression):
+            docids = _listed(line, place) or self._documents.named_by(str(annotation.id))
+            yield annotation, {*docids, *(annotation.spans or ())}
 
     def _examples(self, split: str, labels: Sequence[str]) -> Iterator[Example]:
         classes = {class_key(label): label for label in labels}
@@ -74,9 +77,7 @@ class EraserFolder:
             label = classes.get(class_key(str(annotation.label))) if labels else annotation.label
             require(label is not None, f"{place}: unknown label {annotation.label!r}; expected one of {list(labels)}.")
             marked = annotation.spans or {}
-            listed = line.get("docids") or []
-            require(isinstance(listed, list), f"{place}: docids must be a list or null.")
-            docids = list(dict.fromkeys(map(str, listed))) or self._unlisted(annotation, place, unlisted_sizes)
+            docids = _listed(line, place) or self._unlisted(annotation, place, unlisted_sizes)
             if marked.keys() - docids:
                 strays.append(place)
             sentences: Sentences = []
@@ -140,6 +141,12 @@ class EraserFolder:
             if isinstance(first, int) and isinstance(last, int) and first >= 0:
                 sentences.setdefault(docid, []).append((first, last))
         return {"spans": words, "sentence_spans": sentences}
+
+
+def _listed(line: dict[str, Any], place: str) -> list[str]:
+    listed = line.get("docids") or []
+    require(isinstance(listed, list), f"{place}: docids must be a list or null.")
+    return list(dict.fromkeys(map(str, listed)))
 
 
 def checked_span(start: Any, end: Any, length: int, place: str) -> Span:

@@ -86,5 +86,7 @@ class Documents:
         texts = {}
         for place, line in read_json_lines(self._docs_file):
             require("docid" in line and isinstance(line.get("document"), str), f"{place}: needs docid and document.")
-            texts[str(line["docid"])] = line["document"]
+            docid = str(line["docid"])
+            require(docid not in texts, f"{place}: the docid {docid!r} was used before.")
+            texts[docid] = line["document"]
         return texts

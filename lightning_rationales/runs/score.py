@@ -20,6 +20,7 @@ from lightning_rationales.records import Annotation, Erasure, Example, Predictio
 
 log = logging.getLogger(__name__)
 
+_NAMED = 5  # faulty rows that a message names
 Answered = list[tuple[Example, Prediction]]
 
 
@@ -52,7 +53,10 @@ def score_file(
     if first is None:
         raise InputError(f"{results} is empty.")
     require(not strict or first.get("classification") is not None, f"{results}: --strict needs classifications.")
-    annotations, size_of = _truth(data, split, first)
+    truth, size_of = _truth(data, split, first)
+    annotations = [annotation for annotation, _ in truth]
+    documents = {annotation.id: docids for annotation, docids in truth}
+    strays = []
     classes = _classes(annotations)
     by_id, counts = {a.id: replace(a, label=_class_of(a.label, classes)) for a in annotations}, []
     answers: set[str] = set()
@@ -61,6 +65,8 @@ def score_file(
             twin = next((known for known in by_id if str(known) == str(prediction.id)), None)
             hint = "" if twin is None else f" The data has it as {twin!r}: keep its type."
             raise InputError(f"{place}: the annotation_id {prediction.id!r} is not in the {split} split.{hint}")
+        if (own := documents[prediction.id]) and (others := prediction.rationales.keys() - own):
+            strays.append(f"{place}: {prediction.id!r} is about {sorted(own)}, and not {min(others)!r}.")
         absent = sorted(set(aopc_thresholds) - set(prediction.erasure_at))
         require(
             not (prediction.erasure_at and absent),
@@ -73,12 +79,15 @@ def score_file(
         log.warning(
             "%s answers %s, which the %s split never has: it has %s.", results, unknown, split, [*classes.values()]
         )
-    # Without classifications, an example with no line is one in which nothing was selected.
     require(
-        not by_id or first.get("classification") is None,
-        f"{results} has no line for {len(by_id):,} examples of the {split} split, such as {next(iter(by_id), '')!r}.",
+        not strays,
+        "\n".join([f"The rationales of {len(strays):,} lines name another example's document.", *strays[:_NAMED]]),
     )
-    counts += [count(annotation, Prediction(annotation.id, {}), iou_thresholds) for annotation in by_id.values()]
+    require(
+        not by_id,
+        f"{results} has no line for {len(by_id):,} examples of the {split} split, such as {[*by_id][:_NAMED]}. "
+        "Give every example a line, with no spans where nothing is selected.",
+    )
     return eraser_scores(total(counts), iou_thresholds, aopc_thresholds)
 
 
@@ -115,8 +124,8 @@ def _in_classes(prediction: Prediction, classes: Mapping[str, str]) -> Predictio
     )
 
 
-def _truth(data: Path, split: str, first: dict[str, Any]) -> tuple[list[Annotation], SizeOf]:
-    """The annotations. The first line of the results says whether it is regression, and of which aspect."""
+def _truth(data: Path, split: str, first: dict[str, Any]) -> tuple[list[tuple[Annotation, set[str]]], SizeOf]:
+    """The annotations with their documents. The results' first line says if it is regression, and of which aspect."""
     is_regression = type(first.get("classification")) in (int, float) and "classification_scores" not in first
     if data.suffix in (".yaml", ".yml"):
         # These import torch, which scoring ERASER's own files must not wait for.
@@ -131,9 +140,9 @@ def _truth(data: Path, split: str, first: dict[str, Any]) -> tuple[list[Annotati
         folder = as_folder(data, lambda path: holds_eraser(path) or holds_beer(path), "ERASER or Beer data")
         if holds_eraser(folder):
             files = EraserFolder(folder)
-            return files.annotations(split, is_regression), files.size
+            return list(files.annotations(split, is_regression)), files.size
         aspect = str(first.get("annotation_id")).partition("-")[0]
         require(aspect in ASPECTS, "For Beer, an annotation_id is <aspect>-<split>-<number>, as in aroma-test-0.")
         corpus = BeerFolder(folder, aspect).corpus(binarize=not is_regression)
         examples = [example for name, example in corpus.examples if name == split]
-    return [example.annotation() for example in examples], _sizes(examples)
+    return [(example.annotation(), set(example.documents)) for example in examples], _sizes(examples)

@@ -40,6 +40,13 @@ def test_blank_lines_count_as_a_word_in_docs_jsonl(tmp_path):
     assert gold_words(only_example(tmp_path)) == [["awful"]]
 
 
+def test_a_docid_twice_in_docs_jsonl_is_refused(tmp_path):
+    write_lines(tmp_path / "docs.jsonl", [{"docid": 1, "document": DOCUMENT}, {"docid": "1", "document": "a b c d e"}])
+    write_lines(tmp_path / "test.jsonl", [annotation("1", "NEG", [(4, 5)])])
+    with pytest.raises(lr.InputError, match="line 2: the docid '1' was used before"):
+        only_example(tmp_path)
+
+
 def test_odd_spans_are_kept_and_sentence_offsets_ignored(tmp_path):
     line = annotation("a", "NEG", [(2, 2), (3, 5), (3, 5), (4, 7)])
     line["evidences"][1][0] |= {"start_sentence": -1, "end_sentence": -1}

@@ -73,6 +73,30 @@ def test_bad_results_are_refused(spoil, cause, reviews, results, refusal):
     assert cause in refusal(*arguments(reviews, results))
 
 
+def test_rationales_alone_need_a_line_for_every_example(reviews, results, cli, refusal):
+    lines = [{key: line[key] for key in ("annotation_id", "rationales")} for line in results]
+    assert "token_prf" in cli(*arguments(reviews, lines)).out
+    assert "no line for 7 examples of the test split, such as ['test_4'," in refusal(*arguments(reviews, lines[:4]))
+
+
+def test_rationales_in_another_examples_document_are_refused(finished_run, reviews, results, refusal):
+    results[1]["rationales"], results[2]["rationales"] = results[2]["rationales"], results[1]["rationales"]
+    for data in (reviews, finished_run / "config.yaml"):
+        said = refusal(*arguments(data, results))
+        assert "2 lines name another example's document" in said
+        assert "line 3: 'test_2'" in said
+
+
+@pytest.mark.parametrize("target", ["results.jsonl", "data/../data/test.jsonl"])
+def test_the_score_file_never_replaces_an_input(target, reviews, results, cli, refusal):
+    command = arguments(shutil.copytree(reviews, "data"), results)
+    before = Path(target).read_bytes()
+    assert "would replace" in refusal(*command, "--score_file", target)
+    assert Path(target).read_bytes() == before
+    Path("scores.json").write_text("{}")
+    assert json.loads(cli(*command, "--score_file", "scores.json").out) == read_json("scores.json")
+
+
 def test_importing_help_and_scoring_do_not_load_torch(reviews, results):
     script = f"""
 import contextlib, sys
