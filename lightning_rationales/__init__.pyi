@@ -1,7 +1,8 @@
-# The public interface. Whatever is listed here keeps working in later releases.
+# What `import lightning_rationales` offers, and the names that built-in parts are saved under.
 from . import testing as testing
 from .audit.findings import Finding as Finding
 from .backbones.base import Backbone as Backbone
+from .backbones.base import BackboneSettings as BackboneSettings
 from .backbones.cross_encoder import CrossEncoder as CrossEncoder
 from .backbones.gru import GRU as GRU
 from .backbones.ngrams import NGrams as NGrams
@@ -30,10 +31,13 @@ from .methods.base import Method as Method
 from .methods.base import Phase as Phase
 from .methods.bert_mcd import BertMCD as BertMCD
 from .methods.best_sentence import BestSentence as BestSentence
+from .methods.best_sentence import ConfidenceExplainer as ConfidenceExplainer
 from .methods.convex import Convex as Convex
+from .methods.convex.voting import VotingExplainer as VotingExplainer
 from .methods.dar import DAR as DAR
 from .methods.dr import DR as DR
 from .methods.fresh import FRESH as FRESH
+from .methods.fresh import AttentionExplainer as AttentionExplainer
 from .methods.grat import GRAT as GRAT
 from .methods.joint import Joint as Joint
 from .methods.mcd import MCD as MCD
@@ -50,8 +54,14 @@ from .objectives import LossTerm as LossTerm
 from .objectives import SparsityContinuity as SparsityContinuity
 from .objectives import SparsityObjective as SparsityObjective
 from .objectives import Supervision as Supervision
+from .players.explainer import Explainer as Explainer
+from .players.explainer import LinearExplainer as LinearExplainer
+from .players.predictor import Predictor as Predictor
+from .players.protocol import Players as Players
 from .players.targets import Target as Target
+from .records import Batch as Batch
 from .records import Example as Example
+from .records import Prediction as Prediction
 from .records import Selection as Selection
 from .records import Step as Step
 from .records import Task as Task

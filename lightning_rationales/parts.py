@@ -4,15 +4,26 @@ import importlib
 import inspect
 import json
 import os
+import sys
 from typing import Any
 
-from lightning_rationales.errors import InputError
+from lightning_rationales.errors import InputError, require
 
 PACKAGE = "lightning_rationales"
 
 
 def is_built_in(class_path: str) -> bool:
     return class_path.rpartition(".")[0] == PACKAGE
+
+
+def require_trusted(class_path: str, need: str) -> None:
+    """Refuse a class that a stored file names, unless using it imports nothing."""
+    module = class_path.rpartition(".")[0]
+    require(
+        is_built_in(class_path) or module in sys.modules,
+        f"{need} {class_path}, which is not built in. Loading it imports and runs the module `{module}`. "
+        "If you trust that, pass --trust_code, or trust_code=True.",
+    )
 
 
 def class_path_of(kind: type) -> str:

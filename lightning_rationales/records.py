@@ -113,11 +113,6 @@ class Task:
     multilabel: bool = False  # whether an example has any number of the labels, as a sorted tuple
 
     @property
-    def lopsided(self) -> bool:
-        """The first release's name for `balance_classes`."""
-        return self.balance_classes
-
-    @property
     def is_regression(self) -> bool:
         return not self.labels
 
@@ -154,8 +149,6 @@ class Task:
     @classmethod
     def from_dict(cls, saved: dict[str, Any]) -> Task:
         values: dict[str, Any] = {k: tuple(v) if isinstance(v, list) else v for k, v in saved.items()}
-        if "lopsided" in values:  # format 1
-            values["balance_classes"] = values.pop("lopsided")
         return cls(**{**values, "reading": Reading(**saved["reading"])})
 
 
@@ -188,6 +181,7 @@ class Batch(_Tensors):
     unit_spans: list[np.ndarray]  # for each example, [units, 2]: word spans
     indices: list[int]  # each example's place in its split
     is_filler: bool = False  # a repeat that keeps a rank in step with the others, and is not scored
+    features: dict[str, list[Any]] = field(default_factory=dict)  # by `Backbone.featurise`: an item for each example
 
     def __len__(self) -> int:
         return len(self.examples)
@@ -231,6 +225,7 @@ class Batch(_Tensors):
         copies.chunks = upload(np.where(chunks >= 0, rows * length + chunks % length, -1), self.chunks.device)
         for name in ("examples", "unit_spans", "indices"):
             setattr(copies, name, [item for item in getattr(self, name) for _ in range(times)])
+        copies.features = {key: [item for item in items for _ in range(times)] for key, items in self.features.items()}
         return copies
 
 
@@ -282,7 +277,8 @@ class Step:
     output: Tensor  # [batch, classes] of logits, or [batch] in 0..1 for regression
     predict: Callable[..., Tensor]  # (mask) or (mask, player): the predictor's output, or that player's
     task_loss: Callable[[Tensor], Tensor]  # [batch]: the task loss of an output
-    batch: Any = None  # the `Batch`, with a row for each mask
+    batch: Batch  # with a row for each mask
+    divergence: Callable[[Tensor, Tensor], Tensor] = None  # [batch]: from a reference output to another
 
 
 @dataclass

@@ -7,3 +7,8 @@ model:
     init_args: {transition: 0.0, exact_budget: false}
   objective: null
   close_gaps: true
+  # These are for the usual explainer, and this method has its own.
+  shared_encoder: false
+  position_bias: false
+  priors: null
+  sentence_weight: 0.0

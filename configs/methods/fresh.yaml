@@ -3,3 +3,8 @@ model:
   method: FRESH
   objective: null
   close_gaps: true
+  # These are for the usual explainer, and this method has its own.
+  shared_encoder: false
+  position_bias: false
+  priors: null
+  sentence_weight: 0.0

@@ -2,12 +2,14 @@
 
 from functools import partial
 
-from torch import Tensor, nn
+from torch import Tensor
 
 from lightning_rationales.masks import softmax_over, weigh
-from lightning_rationales.methods.base import Losses, Method, Phase, Players, require_one_rationale
-from lightning_rationales.objectives.agreement import jensen_shannon
+from lightning_rationales.methods.base import Losses, Method, Phase, explainer_of, require_one_rationale
 from lightning_rationales.objectives.base import checked_weight
+from lightning_rationales.players.base import ClassHead
+from lightning_rationales.players.explainer import LinearExplainer
+from lightning_rationales.players.protocol import Players
 from lightning_rationales.records import Step
 
 
@@ -26,7 +28,7 @@ class A2R(Method):
 
     def setup(self, model: Players) -> None:
         require_one_rationale(self, model)
-        self.soft_head = nn.Linear(model.predictor.encoder.unit_size, model.target.size)
+        self.soft_head = ClassHead(model.predictor.encoder.unit_size, model.target.size)
 
     def phases(self, model: Players) -> list[Phase]:
         return [Phase([model.explainer, model.predictor, self.soft_head], partial(self.losses, model), "decoded")]
@@ -38,12 +40,12 @@ class A2R(Method):
         return {
             "task": step.task_loss(step.output),
             "soft": step.task_loss(soft),
-            "divergence": self.weight * jensen_shannon(soft, step.output),
+            "divergence": self.weight * model.target.jensen_shannon(soft, step.output),
         }
 
     def states(self, model: Players, step: Step) -> list[Tensor]:
         """What the soft head averages: the predictor's features of each unit, in the full text."""
         encoder = model.predictor.encoder
-        if encoder is model.explainer.encoder and encoder.dense_size == encoder.unit_size:
+        if encoder is explainer_of(model, LinearExplainer).encoder and encoder.dense_size == encoder.unit_size:
             return [step.scores.features]
         return encoder.unit_blocks(step.batch)

@@ -3,28 +3,20 @@
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any, Literal, Protocol
+from typing import Literal, TypeVar
 
 from torch import Tensor, nn
 
-from lightning_rationales.errors import require
+from lightning_rationales.backbones.base import Backbone
+from lightning_rationales.errors import InputError, require
+from lightning_rationales.players.explainer import Explainer
+from lightning_rationales.players.protocol import Players
 from lightning_rationales.progress import Part
 from lightning_rationales.records import Batch, Step, Task
 
 Losses = dict[str, Tensor]  # by name; each is `[batch]`
 Splits = Callable[[str, str], Iterator[Batch]]  # from "train" or "val", and a title for the progress bar
-
-
-class Players(Protocol):
-    """The model, as a method sees it."""
-
-    task: Task
-    explainer: Any
-    predictor: Any
-    target: Any
-
-    def new_predictor(self) -> Any:
-        """One more reader of masked text: a copy of the predictor's backbone, under a head of its own."""
+_Explainer = TypeVar("_Explainer", bound=Explainer)
 
 
 def task_loss(step: Step) -> Losses:
@@ -46,7 +38,7 @@ class Phase:
         shares_update: Add its gradient to that of the phase before, and make one update of the two.
     """
 
-    learners: Sequence[nn.Module]
+    learners: Sequence[nn.Module | None]
     losses: Callable[[Step], Losses] = task_loss
     mask: Literal["sampled", "detached", "decoded", "full"] = "sampled"
     reader: Callable[..., Tensor] | None = None
@@ -63,7 +55,7 @@ class Method(Part):
 
     #: Epochs of earlier stages, which come before the predictor's training, and are never the best one.
     preliminary_epochs: int = 0
-    #: Whether `setup` replaces the explainer or the predictor, so that an exported model needs the method.
+    #: Whether `setup` replaces a player of the model, so that an exported model needs the method.
     replaces_players: bool = False
     #: Whether to refuse a sampler that is a rule.
     needs_explainer: bool = True
@@ -80,6 +72,10 @@ class Method(Part):
     def on_progress(self, step: int, epoch: int) -> None:
         self.step = step
         self.epoch = epoch
+
+    def new_explainer(self, task: Task, backbone: Backbone) -> Explainer | None:
+        """The model's explainer, if it is not the usual one. The model sets it up, and saves it without the method."""
+        return None
 
     def setup(self, model: Players) -> None:
         """Add any further players. Called once, before optimisers and state loading."""
@@ -99,8 +95,15 @@ class Method(Part):
         return {}
 
 
+def explainer_of(model: Players, kind: type[_Explainer]) -> _Explainer:
+    """For a method that works on one kind of explainer."""
+    if not isinstance(model.explainer, kind):
+        raise InputError(f"This method needs a {kind.__name__}, and the model has a {type(model.explainer).__name__}.")
+    return model.explainer
+
+
 def require_separate_players(method: Method, model: Players) -> None:
-    shared = set(model.explainer.parameters()) & set(model.predictor.parameters())
+    shared = set(explainer_of(model, Explainer).parameters()) & set(model.predictor.parameters())
     require(
         not any(weights.requires_grad for weights in shared),
         f"{type(method).__name__} trains the explainer and the predictor differently: set shared_encoder to false.",

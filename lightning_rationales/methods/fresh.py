@@ -1,13 +1,16 @@
 """Faithful rationale extraction from saliency thresholding (Jain et al. 2020)."""
 
-from typing import Any
-
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
+from lightning_rationales.backbones.base import Backbone
 from lightning_rationales.errors import require
-from lightning_rationales.methods.base import Method, Phase, Players
-from lightning_rationales.records import Batch
+from lightning_rationales.methods.base import Method, Phase, explainer_of
+from lightning_rationales.players.explainer import Explainer, LinearExplainer
+from lightning_rationales.players.predictor import Predictor
+from lightning_rationales.players.protocol import Players
+from lightning_rationales.players.targets import Target
+from lightning_rationales.records import Batch, Task
 
 _LEAST_ATTENTION = 1e-12
 
@@ -22,34 +25,28 @@ class FRESH(Method):
         teacher_epochs: The length of the first stage.
     """
 
-    replaces_players = True
-
     def __init__(self, teacher_epochs: int = 2) -> None:
         super().__init__()
         require(teacher_epochs >= 1, f"FRESH's teacher_epochs must be 1 or more, got {teacher_epochs}.")
         self.teacher_epochs = self.preliminary_epochs = teacher_epochs
 
-    def setup(self, model: Players) -> None:
-        teacher = model.new_predictor()
-        backbone = type(teacher.encoder).__name__
-        require(teacher.encoder.has_attention, f"FRESH scores units by attention, which {backbone} does not have.")
-        model.explainer = AttentionExplainer(teacher)
+    def new_explainer(self, task: Task, backbone: Backbone) -> Explainer:
+        return AttentionExplainer()
 
     def phases(self, model: Players) -> list[Phase]:
-        teacher = model.explainer.teacher
+        teacher = explainer_of(model, AttentionExplainer).teacher
         if self.epoch < self.teacher_epochs:
             return [Phase([teacher], mask="full", reader=teacher)]
         return [Phase([model.predictor], mask="decoded")]
 
 
-class AttentionExplainer(nn.Module):
+class AttentionExplainer(Explainer):
     """A unit's keep probability is the share of the teacher's attention that it gets."""
 
-    feature_size = 1
-
-    def __init__(self, teacher: Any) -> None:
-        super().__init__()
-        self.teacher = teacher
+    def setup(self, scorer: LinearExplainer, predictor: Predictor, target: Target) -> None:
+        backbone = type(predictor.encoder).__name__
+        require(predictor.encoder.has_attention, f"FRESH scores units by attention, which {backbone} does not have.")
+        self.teacher = predictor.another()
 
     def forward(self, batch: Batch) -> tuple[Tensor, Tensor]:
         attention = self.teacher.encoder.attention(batch)

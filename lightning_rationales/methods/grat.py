@@ -1,17 +1,17 @@
 """Guidance-based rationalization (Hu and Yu 2024)."""
 
 from functools import partial
-from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import binary_cross_entropy_with_logits
 
+from lightning_rationales.backbones.base import Backbone
 from lightning_rationales.errors import require
 from lightning_rationales.masks import softmax_over, weigh
-from lightning_rationales.methods.base import Losses, Method, Phase, Players, evaluating, require_one_rationale
-from lightning_rationales.objectives.agreement import jensen_shannon
+from lightning_rationales.methods.base import Losses, Method, Phase, evaluating, require_one_rationale
 from lightning_rationales.objectives.base import checked_weight
+from lightning_rationales.players.protocol import Players
 from lightning_rationales.records import Batch, Step
 
 
@@ -66,14 +66,14 @@ class GRAT(Method):
         return {
             "task": step.task_loss(step.output),
             "guide": f * self.guide_weight * step.scores.mean(mismatch),
-            "match": (1 - f) * self.match_weight * jensen_shannon(step.output, model.target(answer)),
+            "match": (1 - f) * self.match_weight * model.target.jensen_shannon(step.output, model.target(answer)),
         }
 
 
 class Guider(nn.Module):
     """A linear head on the attention-weighted sum of the units. In training the attention is noisy."""
 
-    def __init__(self, encoder: Any, outputs: int) -> None:
+    def __init__(self, encoder: Backbone, outputs: int) -> None:
         super().__init__()
         self.encoder = encoder
         self.heads = nn.Linear(encoder.unit_size, 1 + outputs)  # a unit's score, and its answer

@@ -5,7 +5,9 @@ import copy
 from torch import nn
 
 from lightning_rationales.errors import require
-from lightning_rationales.methods.base import Method, Phase, Players, require_separate_players
+from lightning_rationales.methods.base import Method, Phase, explainer_of, require_separate_players
+from lightning_rationales.players.explainer import LinearExplainer
+from lightning_rationales.players.protocol import Players
 
 
 class MGR(Method):
@@ -25,7 +27,7 @@ class MGR(Method):
 
     def setup(self, model: Players) -> None:
         require_separate_players(self, model)
-        others = [copy.deepcopy(model.explainer) for _ in range(self.explainers - 1)]
+        others = [copy.deepcopy(explainer_of(model, LinearExplainer)) for _ in range(self.explainers - 1)]
         for other in others:
             other.head.reset_parameters()
         self.others = nn.ModuleList(others)

@@ -11,7 +11,10 @@ from torch import Tensor, nn
 
 from lightning_rationales.errors import require
 from lightning_rationales.methods.a2r import A2R
-from lightning_rationales.methods.base import Phase, Players, Splits, require_one_rationale
+from lightning_rationales.methods.base import Phase, Splits, explainer_of, require_one_rationale
+from lightning_rationales.players.base import ClassHead
+from lightning_rationales.players.explainer import LinearExplainer
+from lightning_rationales.players.protocol import Players
 from lightning_rationales.ranks import gather_objects
 from lightning_rationales.records import Batch, Step
 
@@ -33,12 +36,13 @@ class NoiseInjection(A2R):
 
     def setup(self, model: Players) -> None:
         require_one_rationale(self, model)
+        explainer = explainer_of(model, LinearExplainer)
         require(
-            model.explainer.encoder.reads_pieces and model.predictor.encoder.reads_pieces,
+            explainer.encoder.reads_pieces and model.predictor.encoder.reads_pieces,
             "NoiseInjection replaces word pieces, so it needs backbones that read them, as Transformer and GRU do.",
         )
-        self.soft_head = nn.Linear(model.explainer.feature_size, model.target.size)
-        tables = model.predictor.encoder.word_vectors().modules()
+        self.soft_head = ClassHead(explainer.feature_size, model.target.size)
+        tables = (model.predictor.encoder.word_vectors() or model.predictor.encoder).modules()
         self.replacer = Replacer(min(table.num_embeddings for table in tables if isinstance(table, nn.Embedding)))
 
     def before_training(self, model: Players, splits: Splits) -> None:

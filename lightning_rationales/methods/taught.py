@@ -8,7 +8,8 @@ from torch import Tensor, nn
 
 from lightning_rationales.errors import require
 from lightning_rationales.host import fetch
-from lightning_rationales.methods.base import Method, Phase, Players, Splits, evaluating, require_one_rationale
+from lightning_rationales.methods.base import Method, Phase, Splits, evaluating, require_one_rationale
+from lightning_rationales.players.protocol import Players
 from lightning_rationales.ranks import gather_objects
 from lightning_rationales.records import Step
 
@@ -37,6 +38,10 @@ class Taught(Method):
 
     def _forget(self, *_: object) -> None:
         self._has_best: bool | None = None  # read from `best_loss` once, and not at every step
+
+    def on_init_from(self, model: nn.Module, may_start_afresh: bool) -> None:
+        self.best_loss.fill_(torch.inf)  # it was of other data
+        self._forget()
 
     def phases(self, model: Players) -> list[Phase]:
         if self.epoch < self.teacher_epochs:

@@ -1,34 +1,31 @@
 """The model: a shell that joins the parts, and never asks which ones it holds. It needs no Lightning to predict."""
 
-import copy
+from dataclasses import replace
 from typing import Any, Self
 
 import torch
 from torch import Tensor, nn
 
 from lightning_rationales.backbones.base import Backbone
+from lightning_rationales.host import fetch, may_read, upload
 from lightning_rationales.masks import Amount
 from lightning_rationales.methods.base import Method
 from lightning_rationales.methods.joint import Joint
 from lightning_rationales.network import requirements
 from lightning_rationales.network.assembly import Backbones
-from lightning_rationales.network.health import FiniteWatch
-from lightning_rationales.network.predictions import to_predictions
-from lightning_rationales.network.scores import unit_scores
+from lightning_rationales.network.finite import FiniteWatch
+from lightning_rationales.network.predictions import predictions_of
 from lightning_rationales.network.settings import Settings, takes_settings
 from lightning_rationales.objectives import LossTerm, SparsityObjective
+from lightning_rationales.players.explainer import Explainer
 from lightning_rationales.players.predictor import Predictor
+from lightning_rationales.players.priors import overlap
 from lightning_rationales.players.targets import target_for
 from lightning_rationales.pretrained import DEFAULT_ENCODER
 from lightning_rationales.records import Batch, Prediction, Selection, Task, UnitScores
 from lightning_rationales.samplers import GumbelBernoulli, MaskSampler
-from lightning_rationales.storage.description import (
-    Description,
-    arguments_from,
-    describe,
-    describe_parts,
-    temperature_in,
-)
+
+_ONLY_FOR_TRAINING = ("objective", "terms", "method")
 
 
 @takes_settings
@@ -43,8 +40,9 @@ class Network(nn.Module):
         method: Who learns what, and when. None means `Joint`.
         backbone: How text becomes vectors. A list joins several. None means `Transformer`.
         predictor_backbone: The same for the predictor, where it differs from the explainer's.
-        saved_encoder: A stored encoder configuration, to build it without its pretrained weights.
     """
+
+    explainer: Explainer | None
 
     def __init__(
         self,
@@ -57,7 +55,6 @@ class Network(nn.Module):
         method: Method | None = None,
         backbone: Backbone | list[Backbone] | None = None,
         predictor_backbone: Backbone | list[Backbone] | None = None,
-        saved_encoder: dict[str, Any] | None = None,
         **settings: Any,
     ) -> None:
         super().__init__()
@@ -65,39 +62,70 @@ class Network(nn.Module):
         self.settings = Settings(encoder=encoder, **settings)
         self.sampler = GumbelBernoulli() if sampler is None else sampler
         self.objective = objective
-        self.terms: Any = nn.ModuleList(terms)
+        self.terms = nn.ModuleList(terms)
         self.method = Joint() if method is None else method
         self.target = target_for(task, self.settings)
-        self.backbones = Backbones.of(backbone, predictor_backbone, self.sampler.needs_explainer, saved_encoder)
-        requirements.check_explainer(self.method, self.sampler)
-        describe_parts(self)  # a part that cannot be saved should fail now, not after an epoch
-        self.backbones.check(task, self.settings)
+        explains = self.sampler.needs_explainer
+        self.backbones = Backbones.of(backbone, predictor_backbone, explains)
+        supplied = self.method.new_explainer(task, self.backbones.main) if explains else None
 
-        players = self.backbones.build(task, self.settings, self.target, self.sampler.needs_explainer)
-        self.explainer: Any = players[0]
-        self.predictor: Any = players[1]
+        requirements.check_explainer(self.method, self.sampler)
+        requirements.check_saving([self.sampler, objective, *self.terms, self.method, supplied, *self.backbones.parts])
+        self.backbones.check(task, self.settings)
+        self.backbones.check_explainer(supplied, self.settings, type(self.method).__name__)
+
+        self.explainer, self.predictor = self.backbones.build(task, self.settings, self.target, explains, supplied)
         self.method.setup(self)
         self.sampler.setup(self.explainer.feature_size if self.explainer else 0)
         self.finite = FiniteWatch()
         self._seed = torch.initial_seed()  # training's noise follows from it
 
-    def description(self) -> Description:
-        """Everything but the weights, as plain data."""
+    def description(self) -> Any:
+        from lightning_rationales.storage.description import describe
+
         return describe(self)
 
     @classmethod
-    def from_description(cls, description: Description, **overrides: Any) -> Self:
-        """A model with untrained weights. It imports the modules that the description names."""
-        model = cls(**arguments_from(description) | overrides)
-        model.target.temperature = temperature_in(description)
-        return model
+    def from_description(cls, description: Any, **overrides: Any) -> Self:
+        from lightning_rationales.storage.description import build_model
+
+        return build_model(description, cls, **overrides)
 
     def new_predictor(self) -> Predictor:
-        return Predictor(copy.deepcopy(self.predictor.encoder), self.target.size, self.target.rationales)
+        return self.predictor.another()
 
-    def score_units(self, batch: Batch, sparsity: float | None = None) -> UnitScores:
-        """The explainer's scores, with the budget that the settings, or else `sparsity`, allow."""
-        return unit_scores(self, self.explainer, batch, Amount(sparsity=sparsity) if sparsity else self.settings)
+    def predicting_parts(self) -> nn.Module:
+        """The model's modules under their own names, less those that only training needs."""
+        return nn.ModuleDict({name: part for name, part in self.named_children() if name not in _ONLY_FOR_TRAINING})
+
+    def blank_scores(self, batch: Batch) -> UnitScores:
+        """No opinion of any unit, in a row for each rationale of each example."""
+        return _blank_scores(batch, self.settings).repeat(self.target.rationales)
+
+    def score_units(
+        self, batch: Batch, sparsity: float | None = None, explainer: nn.Module | None = None
+    ) -> UnitScores:
+        """The scores of the explainer, or of `explainer`, with the budget that the settings, or else `sparsity`, allow.
+
+        There is a row for each rationale of each example.
+        """
+        amount = Amount(sparsity=sparsity) if sparsity else self.settings
+        requirements.check_size(self.sampler, amount, batch.unit_sizes.shape[1], self.training)
+        scores = _blank_scores(batch, amount)
+        if self.sampler.may_read_gold(self.training):
+            scores = replace(scores, gold=batch.gold, has_gold=batch.has_gold)
+        explainer = self.explainer if explainer is None else explainer
+        if explainer is None:
+            if self.sampler.reads_overlap:
+                scores = replace(scores, logits=overlap(batch, letters=None))
+            return scores.repeat(self.target.rationales)
+        logits, features = explainer(batch)
+        self.finite.require({"the explainer's scores": logits}, self)
+        if not may_read(logits):  # that check comes later, and until then a sampler must not crash
+            logits, features = logits.nan_to_num(0.0, 0.0, 0.0), features.nan_to_num(0.0, 0.0, 0.0)
+        opinions = len(logits) // len(batch)  # a method's own explainer may have one for all the rationales
+        scores = replace(scores.repeat(opinions), logits=logits, features=features)
+        return scores.repeat(self.target.rationales // opinions)
 
     def predict_from(
         self, batch: Batch, mask: Tensor, ranking: Tensor | None = None, player: nn.Module | None = None
@@ -119,4 +147,15 @@ class Network(nn.Module):
     def predict(self, batch: Batch, sparsity: float | None = None) -> list[Prediction]:
         """A prediction for each example, in the coordinates of its original text."""
         _, selection, output = self(batch, sparsity)
-        return to_predictions(batch, selection, self.target.answers(output), self.task.reading.unit)
+        return self.predictions(batch, selection, output)
+
+    def predictions(self, batch: Batch, selection: Selection, output: Tensor) -> list[Prediction]:
+        """Those of a `forward` pass."""
+        return predictions_of(batch, selection, output, self.target, self.task.reading.unit)
+
+
+def _blank_scores(batch: Batch, amount: Amount) -> UnitScores:
+    logits = torch.zeros_like(batch.valid, dtype=torch.float32)
+    counts = upload((fetch(batch.unit_sizes) > 0).sum(-1), logits.device)
+    share, budget = amount.share_and_budget(counts)
+    return UnitScores(logits, batch.valid, logits.new_zeros(*logits.shape, 0), share, budget, batch.seeds)

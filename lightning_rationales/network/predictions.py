@@ -1,36 +1,40 @@
 """From a batch's tensors back to the words of the original documents."""
 
-from collections.abc import Sequence
-
 import numpy as np
+from torch import Tensor
 
-from lightning_rationales.players.targets import Answer
+from lightning_rationales.players.targets import Answer, Target
 from lightning_rationales.records import Batch, Example, Prediction, Rationale, Selection, Span, Unit
 
 
-def to_predictions(batch: Batch, selection: Selection, answers: Sequence[Answer], unit: Unit) -> list[Prediction]:
+def predictions_of(batch: Batch, selection: Selection, output: Tensor, target: Target, unit: Unit) -> list[Prediction]:
     """`selection` has a row for each rationale of each example."""
     shape = (len(batch), -1, selection.mask.shape[1])
     chosen = (selection.mask > 0).cpu().numpy().reshape(shape)
     ranking = selection.probs.detach().float().cpu().numpy().astype(np.float64).reshape(shape)
     ranking = ranking.round(8)  # short in a results file
-    rows = zip(batch.examples, batch.unit_spans, chosen, ranking, answers, strict=True)
-    return [_prediction(*row, unit) for row in rows]
+    rows = zip(batch.examples, batch.unit_spans, chosen, ranking, target.answers(output), strict=True)
+    return [_prediction(*row, target, unit) for row in rows]
 
 
 def _prediction(
-    example: Example, units: np.ndarray, chosen: np.ndarray, ranking: np.ndarray, answer: Answer, unit: Unit
+    example: Example,
+    units: np.ndarray,
+    chosen: np.ndarray,
+    ranking: np.ndarray,
+    answer: Answer,
+    target: Target,
+    unit: Unit,
 ) -> Prediction:
     """With several labels, `rationales` joins those of the labels that are given."""
     label, scores = answer
-    if not isinstance(label, tuple):
+    behind = target.rows_behind(label)
+    if behind is None:
         return Prediction(example.id, _rationales(example, units, chosen[0], ranking[0], unit), label, scores)
-    rows = [list(scores or ()).index(name) for name in label]
+    rows = list(behind.values())
     highest = (ranking[rows] if rows else ranking).max(0)
     joined = _rationales(example, units, np.logical_or.reduce(chosen[rows]), highest, unit)
-    own = {
-        name: _rationale(example, units, chosen[row], ranking[row], unit) for name, row in zip(label, rows, strict=True)
-    }
+    own = {name: _rationale(example, units, chosen[row], ranking[row], unit) for name, row in behind.items()}
     return Prediction(example.id, joined, label, scores, by_label=own)
 
 
@@ -66,3 +70,11 @@ def _runs(words: np.ndarray) -> list[Span]:
     breaks = words[1:, 0] != words[:-1, 1]
     starts, ends = words[np.append(True, breaks), 0], words[np.append(breaks, True), 1]
     return list(zip(starts.tolist(), ends.tolist(), strict=True))
+
+
+def to_predictions(batch, selection, answers, unit):
+    from types import SimpleNamespace
+
+    labels = list(answers[0][1] or ())
+    behind = lambda label: {name: labels.index(name) for name in label} if isinstance(label, tuple) else None  # noqa: E731
+    return predictions_of(batch, selection, None, SimpleNamespace(answers=lambda _: answers, rows_behind=behind), unit)

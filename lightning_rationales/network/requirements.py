@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import torch
 
+from lightning_rationales import parts
 from lightning_rationales.errors import require
 from lightning_rationales.host import fetch
 from lightning_rationales.masks import Amount
@@ -41,6 +42,13 @@ def check_explainer(method: Method, sampler: MaskSampler) -> None:
         sampler.needs_explainer or not method.needs_explainer,
         f"{type(method).__name__} trains an explainer, and {type(sampler).__name__} has none. Use the Joint method.",
     )
+
+
+def check_saving(given: Iterable[object | None]) -> None:
+    """A part that cannot be saved should fail now, not after an epoch."""
+    for part in given:
+        if part is not None:
+            parts.describe(part)
 
 
 def warn_if_unteachable(model: "Rationalizer") -> None:

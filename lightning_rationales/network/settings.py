@@ -3,7 +3,7 @@
 import inspect
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, fields
-from typing import Any, TypeVar
+from typing import Any, Literal, TypeVar
 
 from lightning_rationales.backbones.base import BackboneSettings
 from lightning_rationales.errors import require
@@ -11,9 +11,40 @@ from lightning_rationales.masks import Amount
 from lightning_rationales.metrics.scoring import AOPC_THRESHOLDS
 from lightning_rationales.players.explainer import ExplainerSettings
 from lightning_rationales.players.targets import TargetSettings
-from lightning_rationales.training.optimisation import Rates
 
 _Model = TypeVar("_Model", bound=type)
+
+
+@dataclass(kw_only=True)
+class Rates:
+    """How fast the weights learn.
+
+    Args:
+        explainer_lr: Adam's learning rate for the explainer's backbone.
+        predictor_lr: The same for the backbone of the predictor, and of a method's further players.
+        head_lr: The same for the heads, and for the parameters of the sampler, objective and terms.
+        embedding_lr: The same for the word embeddings. None means the rate of their backbone.
+        predictor_slowdown: Divides the learning rates of the predictor's backbone.
+        lr_schedule: `linear` warms up over the first 5% of a stage's steps, and then falls to 0 at its last.
+        weight_decay: Decoupled weight decay.
+    """
+
+    explainer_lr: float = 5e-5
+    predictor_lr: float = 5e-5
+    head_lr: float = 5e-5
+    embedding_lr: float | None = None
+    predictor_slowdown: float = 1.0
+    lr_schedule: Literal["constant", "linear"] = "constant"
+    weight_decay: float = 0.0
+
+    def __post_init__(self) -> None:
+        for name in ("explainer_lr", "predictor_lr", "head_lr", "embedding_lr", "weight_decay"):
+            require((getattr(self, name) or 0) >= 0, f"{name} must be 0 or more, got {getattr(self, name)}.")
+        require(self.predictor_slowdown > 0, "predictor_slowdown must be above 0.")
+        choices = ("constant", "linear")
+        require(self.lr_schedule in choices, f"lr_schedule must be one of {choices}, got {self.lr_schedule!r}.")
+
+
 _GROUPS = (Amount, BackboneSettings, ExplainerSettings, Rates, TargetSettings)
 
 

@@ -1,8 +1,5 @@
 """Agreement with a full-text prediction."""
 
-import math
-
-import torch
 from torch import Tensor
 from torch.nn.functional import kl_div
 
@@ -35,12 +32,3 @@ def divergence(reference: Tensor, output: Tensor) -> Tensor:
     if output.ndim == 1:
         return (output - reference) ** 2
     return kl_div(output.log_softmax(-1), reference.softmax(-1), reduction="none").sum(-1)
-
-
-def jensen_shannon(one: Tensor, other: Tensor) -> Tensor:
-    """The mean KL from two sets of class logits to their mixture, or the squared difference for regression."""
-    if one.ndim == 1:
-        return (one - other) ** 2
-    logs = torch.stack([one, other]).log_softmax(-1)
-    mixture = logs.logsumexp(0) - math.log(2)
-    return (logs.exp() * (logs - mixture)).sum(-1).mean(0)

@@ -9,7 +9,10 @@ from torch import Tensor, nn
 from lightning_rationales.backbones.base import Backbone
 from lightning_rationales.errors import require
 from lightning_rationales.masks import as_rows, weigh
+from lightning_rationales.players.base import ClassChange, ClassHead, Player, Weights
+from lightning_rationales.players.predictor import Predictor
 from lightning_rationales.players.priors import PRIORS, Priors
+from lightning_rationales.players.targets import Target
 from lightning_rationales.records import Batch
 
 
@@ -58,22 +61,53 @@ class PositionBias(nn.Module):
         return (1 - distances).clamp(min=0)
 
 
-class Explainer(nn.Module):
-    """Gives each unit a logit, from its backbone's features."""
+class Explainer(Player):
+    """Gives each unit a logit. A subclass writes `setup` and `forward`, and a `Method` supplies it.
+
+    Store each constructor argument under its own name, so that the explainer can be saved.
+    """
+
+    #: The size of a unit's features, which a sampler may read.
+    feature_size: int = 1
+    #: Whether it keeps the usual explainer, as `self.scorer`. If not, that one's settings are refused.
+    keeps_scorer: bool = False
+
+    def __init__(self) -> None:
+        super().__init__()
+
+    def setup(self, scorer: "LinearExplainer", predictor: Predictor, target: Target) -> None:
+        """Build the layers, from the usual explainer and the other players. Called once, before state loading."""
+
+    def forward(self, batch: Batch) -> tuple[Tensor, Tensor]:
+        """Logits `[rows, units]`, zero on padding, and features `[rows, units, feature_size]`.
+
+        There is a row for each example, or for each rationale of each example.
+        """
+        raise NotImplementedError(f"{type(self).__name__} must define forward(batch).")
+
+    def carried_over(self, weights: Weights, classes: ClassChange) -> Weights:
+        """The earlier explainer may have been the usual one."""
+        if self.keeps_scorer and not _of_scorer(weights):
+            return {f"scorer.{name}": tensor for name, tensor in weights.items()}
+        return weights
+
+
+class LinearExplainer(Explainer):
+    """The usual explainer: a linear head on its backbone's features."""
 
     def __init__(self, encoder: Backbone, settings: ExplainerSettings, rationales: int) -> None:
         super().__init__()
         self.encoder = encoder
         self.sentence_weight = settings.sentence_weight
         self.feature_size = encoder.dense_size or 1
-        self.head = nn.Linear(encoder.unit_size, rationales)
+        self.head = (ClassHead if rationales > 1 else nn.Linear)(encoder.unit_size, rationales)
         if encoder.features_are_scores:
             nn.init.ones_(self.head.weight)
         self.position_bias = PositionBias() if settings.position_bias else None
         self.priors = Priors(settings.priors) if settings.priors else None
 
     def forward(self, batch: Batch, blocks: Sequence[Tensor] | None = None) -> tuple[Tensor, Tensor]:
-        """Logits `[rows, units]`, zero on padding, and features `[rows, units, feature_size]`: a row a rationale."""
+        """`blocks` are the backbone's `unit_blocks`, if the caller has them already."""
         blocks = blocks or self.encoder.unit_blocks(batch)
         dense = [block for block in blocks if not block.is_sparse] or [batch.valid[..., None]]
         features = torch.cat(dense, dim=-1).to(self.head.weight.dtype)
@@ -88,6 +122,13 @@ class Explainer(nn.Module):
         if self.head.out_features > 1:
             features = features.repeat_interleave(self.head.out_features, dim=0)
         return as_rows(logits * batch.valid[..., None]), features
+
+    def carried_over(self, weights: Weights, classes: ClassChange) -> Weights:
+        return _of_scorer(weights) or weights
+
+
+def _of_scorer(weights: Weights) -> Weights:
+    return {name.removeprefix("scorer."): tensor for name, tensor in weights.items() if name.startswith("scorer.")}
 
 
 def _sentence_means(values: Tensor, batch: Batch) -> Tensor:

@@ -1,21 +1,28 @@
 """The half of the model that predicts from the selected units alone."""
 
+import copy
+
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from lightning_rationales.backbones.base import Backbone
 from lightning_rationales.backbones.outline import needed_units
+from lightning_rationales.players.base import ClassHead, Player
 from lightning_rationales.records import Batch
 
 
-class Predictor(nn.Module):
+class Predictor(Player):
     """A linear head on its backbone's reading of the query and the selected units."""
 
     def __init__(self, encoder: Backbone, outputs: int, rationales: int) -> None:
         super().__init__()
         self.rationales = rationales
         self.encoder = encoder
-        self.head = nn.Linear(encoder.reading_size, outputs)
+        self.head = ClassHead(encoder.reading_size, outputs)
+
+    def another(self) -> "Predictor":
+        """A copy of the backbone, under a head of its own."""
+        return Predictor(copy.deepcopy(self.encoder), self.head.out_features, self.rationales)
 
     def forward(self, batch: Batch, mask: Tensor, ranking: Tensor, gradient_at_zero: bool = False) -> Tensor:
         """The head's float32 output `[rows, outputs]`; with several rationales an example, each one's own number.

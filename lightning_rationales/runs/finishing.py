@@ -18,6 +18,7 @@ from lightning_rationales.runs import tracking
 from lightning_rationales.runs.environment import peak_memory_gb
 from lightning_rationales.runs.folder import RunFolder
 from lightning_rationales.runs.review import Review, gather_evidence, titled
+from lightning_rationales.storage.description import describe
 from lightning_rationales.storage.export import predicting_copy, write_export
 from lightning_rationales.training.evaluation import Evaluated
 from lightning_rationales.training.rationalizer import Rationalizer
@@ -38,7 +39,7 @@ class Finished:
 
 
 def trained_model(model: Rationalizer, data: RationaleDataModule) -> TrainedModel:
-    return TrainedModel(predicting_copy(model), data.vocabulary, model.description())
+    return TrainedModel(predicting_copy(model), data.vocabulary, describe(model))
 
 
 def finish(run: Finished, tracker: Any) -> TrainedModel:
@@ -50,7 +51,7 @@ def finish(run: Finished, tracker: Any) -> TrainedModel:
     started = time.monotonic()
     review = _review(run, model)
     facts = run.facts | {"checks_seconds": time.monotonic() - started}
-    description = run.model.description() | review.for_export() | {"table": vars(Layout.of(vars(run.data)))}
+    description = describe(run.model) | review.for_export() | {"table": vars(Layout.of(vars(run.data)))}
     if facts["command"] == "fit" and facts["checkpoint"]:
         write_export(model, run.data.vocabulary.tokenizer, description, folder.model)
     review.write(folder, run.config, run.data, facts)

@@ -18,7 +18,7 @@ from lightning_rationales.progress import Part
 from lightning_rationales.records import Task
 from lightning_rationales.runs.folder import RunFolder
 from lightning_rationales.runs.splits import split_of
-from lightning_rationales.storage.description import Description
+from lightning_rationales.storage.description import Description, build_model, describe
 from lightning_rationales.storage.export import read_weights
 from lightning_rationales.storage.transfer import require_same_backbones, take_weights
 from lightning_rationales.training.rationalizer import Rationalizer
@@ -71,9 +71,9 @@ class Earlier:
 
     def start(self, model: Rationalizer, data: RationaleDataModule) -> Rationalizer:
         """The model with the earlier weights. It is made again if it was not made for what the data's task now is."""
-        require_same_backbones(model, self.description, self.name)
+        require_same_backbones(model, self.description, self.weights, self.name)
         if model.task != data.task:
-            given, model = model, type(model).from_description(model.description(), task=data.task)
+            given, model = model, build_model(describe(model), type(model), task=data.task)
             take_weights(model, given.state_dict(), given.task.labels, "The model")
         lacking = take_weights(model, self.weights, self.task.labels, self.name)
         has_its_rows = self._share_of_rows_in(data) >= _NEARLY_ALL

@@ -3,19 +3,20 @@
 import pickle
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any, TypeVar
 
 import torch
 
 from lightning_rationales.errors import InputError, require
+from lightning_rationales.network.network import Network
+from lightning_rationales.players.targets import target_for
 from lightning_rationales.records import Task
-from lightning_rationales.storage.description import migrated
-
-if TYPE_CHECKING:
-    from lightning_rationales.training.rationalizer import Rationalizer
+from lightning_rationales.storage.description import build_model, describe, require_trusted, temperature_in
+from lightning_rationales.storage.migrations import migrated
 
 CHECKPOINT_KEY = "rationalizer"
 Checkpoint = dict[str, Any]
+_Model = TypeVar("_Model", bound=Network)
 
 
 def read_checkpoint(path: str | Path, weights_only: bool = True) -> Checkpoint:
@@ -32,12 +33,37 @@ def read_checkpoint(path: str | Path, weights_only: bool = True) -> Checkpoint:
     return checkpoint
 
 
-def add_description(model: "Rationalizer", checkpoint: Checkpoint) -> None:
-    model.finite.require({f"the weights {name}": weights for name, weights in model.named_parameters()}, model)
-    checkpoint[CHECKPOINT_KEY] = model.description()
+def add_description(model: Network, checkpoint: Checkpoint) -> None:
+    model.finite.require({f"the weights {name}": weights for name, weights in model.named_parameters()})
+    checkpoint[CHECKPOINT_KEY] = describe(model)
 
 
-def task_as_trained(model: "Rationalizer", checkpoint: Checkpoint) -> Task:
+def load_checkpoint(
+    kind: type[_Model],
+    path: str | Path,
+    strict: bool = True,
+    weights_only: bool = True,
+    trust_code: bool = False,
+    **overrides: Any,
+) -> _Model:
+    """The model in a checkpoint, unless `overrides` change its arguments. It needs no network."""
+    checkpoint = read_checkpoint(path, weights_only)
+    description = checkpoint[CHECKPOINT_KEY]
+    if not trust_code:
+        require_trusted(description, f"The checkpoint {path}")
+    model = build_model(description, kind, **overrides)
+    model.load_state_dict(checkpoint["state_dict"], strict=strict)
+    return model
+
+
+def restore(model: Network, checkpoint: Checkpoint) -> None:
+    """Take what a checkpoint holds beside the weights, which Lightning then loads."""
+    model.task = task_as_trained(model, checkpoint)
+    model.target = target_for(model.task, model.settings).to(model.predictor.head.weight.device)
+    model.target.temperature = temperature_in(checkpoint[CHECKPOINT_KEY])
+
+
+def task_as_trained(model: Network, checkpoint: Checkpoint) -> Task:
     """The model's task on the checkpoint's scale, once the checkpoint is known to be of this model."""
     trained = Task.from_dict(migrated(checkpoint.get(CHECKPOINT_KEY, {}), "The checkpoint")["task"])
     require(

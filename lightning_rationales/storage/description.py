@@ -1,41 +1,42 @@
-"""A model as plain data, and the migrations from earlier formats. Checkpoints and exported models both hold one."""
+"""A model as plain data, and back. Checkpoints and exported models both hold such a description."""
 
 import json
 from collections.abc import Iterator
 from dataclasses import asdict
-from typing import TYPE_CHECKING, Any
+from typing import Any, TypeVar
 
 from lightning_rationales import parts
 from lightning_rationales.backbones.base import Backbone
 from lightning_rationales.backbones.joined import Joined
-from lightning_rationales.errors import check_format
 from lightning_rationales.methods.base import Method
+from lightning_rationales.network.network import Network
 from lightning_rationales.objectives import LossTerm, SparsityObjective
+from lightning_rationales.players.explainer import Explainer, LinearExplainer
 from lightning_rationales.records import Task
 from lightning_rationales.samplers import MaskSampler
+from lightning_rationales.storage.migrations import FORMAT_VERSION, ROLES, Description
 
-if TYPE_CHECKING:
-    from lightning_rationales.network.network import Network
-
-FORMAT_VERSION = 2
-ROLES = ("sampler", "objective", "terms", "method", "backbone", "predictor_backbone")  # the arguments that are parts
-Description = dict[str, Any]
+_Model = TypeVar("_Model", bound=Network)
 
 
-def describe(model: "Network") -> Description:
+def describe(model: Network) -> Description:
+    """Everything but the weights."""
+    follows_from_rest = model.method.replaces_players or type(model.explainer) in (LinearExplainer, type(None))
     described = {
         "format_version": FORMAT_VERSION,
         "task": asdict(model.task),
-        "settings": dict(model.settings),
+        "settings": vars(model.settings),
         **describe_parts(model),
+        "explainer": None if follows_from_rest else parts.describe(model.explainer),
         "temperature": model.target.temperature,
         "method_replaces_players": model.method.replaces_players,
-        "encoder_config": model.backbones.main.stored.get("config"),  # what `saved_encoder` takes
     }
     return json.loads(json.dumps(described))
 
 
-def describe_parts(model: "Network", with_stored: bool = True) -> Description:
+def describe_parts(model: Network, with_stored: bool = True) -> Description:
+    """The model's arguments that are parts."""
+
     def of_backbone(backbone: Backbone | None) -> Any:
         if isinstance(backbone, Joined):
             return [of_backbone(member) for member in backbone.members]
@@ -53,33 +54,45 @@ def describe_parts(model: "Network", with_stored: bool = True) -> Description:
     }
 
 
-def migrated(description: Description, what: str) -> Description:
-    """The description in today's format. The weights' names are the same in every format."""
-    check_format(description.get("format_version"), FORMAT_VERSION, what)
-    if description["format_version"] == 1:
-        stored = {"config": description["encoder_config"]}
-        description = description | {
-            "format_version": 2,
-            "method": {"class_path": f"{parts.PACKAGE}.Joint", "init_args": {}},
-            "method_replaces_players": False,
-            "backbone": {"class_path": f"{parts.PACKAGE}.Transformer", "init_args": {}, "stored": stored},
-            "predictor_backbone": None,
-        }
-    return description
+def for_prediction(description: Description) -> Description:
+    """Less the parts that only training needs."""
+    method = description["method"] if description["method_replaces_players"] else None
+    return description | {"objective": None, "terms": [], "method": method}
 
 
-def arguments_from(description: Description) -> dict[str, Any]:
-    """`Rationalizer`'s arguments. It imports the modules that the description names."""
-    description = migrated(description, "The description")
-    return description["settings"] | {
+def build_model(description: Description, kind: type[_Model], **overrides: Any) -> _Model:
+    """A model with untrained weights. It imports the modules that the description names."""
+    arguments = description["settings"] | {
         "task": Task.from_dict(description["task"]),
         "sampler": parts.build(description["sampler"], MaskSampler),
         "objective": description["objective"] and parts.build(description["objective"], SparsityObjective),
         "terms": [parts.build(term, LossTerm) for term in description["terms"]],
-        "method": description["method"] and parts.build(description["method"], Method),
+        "method": _method(description),
         "backbone": _backbone(description["backbone"]),
         "predictor_backbone": _backbone(description["predictor_backbone"]),
     }
+    model = kind(**arguments | overrides)
+    model.target.temperature = temperature_in(description)
+    return model
+
+
+class _Trained(Method):
+    """The method of a model that only predicts. It supplies the explainer that was saved."""
+
+    needs_explainer = False
+
+    def __init__(self, described: Description | None) -> None:
+        super().__init__()
+        self.described = described
+
+    def new_explainer(self, task: Task, backbone: Backbone) -> Explainer | None:
+        return None if self.described is None else parts.build(self.described, Explainer)
+
+
+def _method(description: Description) -> Method:
+    if description["method"] is None:
+        return _Trained(description["explainer"])
+    return parts.build(description["method"], Method)
 
 
 def _backbone(described: Any) -> Any:
@@ -97,15 +110,15 @@ def temperature_in(description: Description) -> float:
     return float(description.get("temperature", 1.0))
 
 
-def for_prediction(description: Description) -> Description:
-    """Less the parts that only training needs."""
-    method = description["method"] if description["method_replaces_players"] else None
-    return description | {"objective": None, "terms": [], "method": method}
+def require_trusted(description: Description, what: str) -> None:
+    """Refuse a description whose building would import a module."""
+    for role, class_path in named_parts(description):
+        parts.require_trusted(class_path, f"{what} needs the {role}")
 
 
 def named_parts(description: Description) -> Iterator[tuple[str, str]]:
     """The role and the class path of every part that building the model would import."""
-    for role in ROLES:
+    for role in (*ROLES, "explainer"):
         for class_path in _class_paths(description[role]):
             yield role, class_path
 

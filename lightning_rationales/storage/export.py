@@ -1,48 +1,48 @@
 """The exported model: safetensors, a tokenizer and a JSON description. No pickle, and no network."""
 
-import copy
 import json
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING
 
+import torch
 from safetensors import SafetensorError, safe_open
 from safetensors.torch import load_file, load_model, save_model
 from tokenizers import Tokenizer
 from torch import Tensor, nn
 
-from lightning_rationales import parts
 from lightning_rationales.errors import InputError, require
 from lightning_rationales.files import atomic, file_sha256, read_text, write_json, write_text
-from lightning_rationales.methods.joint import Joint
 from lightning_rationales.network.network import Network
 from lightning_rationales.pretrained import weights_to_follow
 from lightning_rationales.records import Task
-from lightning_rationales.storage.description import Description, for_prediction, migrated, named_parts
-
-if TYPE_CHECKING:
-    from lightning_rationales.training.rationalizer import Rationalizer
+from lightning_rationales.storage.description import build_model, describe, for_prediction, require_trusted
+from lightning_rationales.storage.migrations import Description, migrated
 
 DESCRIPTION, WEIGHTS, TOKENIZER = "rationalizer.json", "model.safetensors", "tokenizer.json"
 CARD = "README.md"
 
 
-def predicting_copy(model: "Rationalizer") -> Network:
-    """A float32 copy on the CPU, without the players and losses that only training needs."""
-    stand_ins = [(model.method, Joint()), (model.objective, None), (model.terms, nn.ModuleList())]
-    stand_ins += [(model.evaluation.latest, None)]
-    replaced = {id(part): stand_in for part, stand_in in stand_ins}
-    return copy.deepcopy(model, replaced).cpu().float().eval()
+def predicting_copy(model: Network) -> Network:
+    """What `load` would make of the model's export: in float32, on the CPU, without what only training needs."""
+    with torch.random.fork_rng(devices=[]):
+        twin = _untrained(describe(model))
+    twin.predicting_parts().load_state_dict(model.predicting_parts().state_dict())
+    return twin
+
+
+def _untrained(description: Description) -> Network:
+    with weights_to_follow():
+        return build_model(for_prediction(description), Network).eval()
 
 
 def write_export(
     model: Network, tokenizer: Tokenizer, description: Description, folder: Path, card: str | None = None
 ) -> None:
-    """`model` is a `predicting_copy`, and `description` that of the model that it was made from."""
+    """`description` is that of the model as it was trained, with whatever is to be stored beside it."""
     with atomic(folder) as scratch:
         scratch.mkdir()
-        save_model(model, str(scratch / WEIGHTS))
+        save_model(model.predicting_parts(), str(scratch / WEIGHTS))
         tokenizer.save(str(scratch / TOKENIZER))
         checksums = {name: file_sha256(scratch / name) for name in (WEIGHTS, TOKENIZER)}
         write_json(scratch / DESCRIPTION, description | {"sha256": checksums})
@@ -54,14 +54,11 @@ def write_export(
 def read_export(folder: Path, trust_code: bool) -> tuple[Network, Tokenizer, Description]:
     with _refusing_damage(folder):
         description = _read_description(folder)
-        needed = for_prediction(description)
         if not trust_code:
-            _require_built_in(folder, needed)
-        with weights_to_follow():
-            model = Network.from_description(needed)
-    model.method = Joint()  # it has set the players up, and its own are not in the file
-    _load_weights(model, folder / WEIGHTS)
-    return model.eval(), _read_tokenizer(folder), description
+            require_trusted(for_prediction(description), f"The model {folder}")
+        model = _untrained(description)
+    _load_weights(model.predicting_parts(), folder / WEIGHTS)
+    return model, _read_tokenizer(folder), description
 
 
 def read_weights(folder: Path) -> tuple[Description, Tokenizer, dict[str, Tensor]]:
@@ -109,16 +106,7 @@ def _check_files(folder: Path, checksums: dict[str, str]) -> None:
         )
 
 
-def _require_built_in(folder: Path, description: Description) -> None:
-    for role, class_path in named_parts(description):
-        require(
-            parts.is_built_in(class_path),
-            f"The model {folder} needs the {role} {class_path}, which is not built in. Loading it imports and runs "
-            f"the module `{class_path.rpartition('.')[0]}`. If you trust that, pass --trust_code, or trust_code=True.",
-        )
-
-
-def _load_weights(model: Network, path: Path) -> None:
+def _load_weights(model: nn.Module, path: Path) -> None:
     try:
         missing, _ = load_model(model, path, strict=False)
     except (SafetensorError, RuntimeError) as error:

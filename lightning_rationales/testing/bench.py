@@ -23,7 +23,8 @@ from lightning_rationales.objectives import KLPrior
 from lightning_rationales.pretrained import fetching
 from lightning_rationales.progress import Part
 from lightning_rationales.records import Batch
-from lightning_rationales.storage.export import predicting_copy, read_export, write_export
+from lightning_rationales.storage.description import describe
+from lightning_rationales.storage.export import read_export, write_export
 from lightning_rationales.testing.rules import expect, same
 from lightning_rationales.training.rationalizer import Rationalizer
 
@@ -60,9 +61,9 @@ class Bench:
         return next(iter(self.data.test_dataloader()))
 
     def expect_same_after_export(self, model: Rationalizer) -> None:
-        write_export(predicting_copy(model), self.data.vocabulary.tokenizer, model.description(), self.folder / "model")
         torch.manual_seed(1)  # or what was not saved would be drawn the same again
         with _importable(type(part) for part in model.modules() if isinstance(part, Part)):
+            write_export(model, self.data.vocabulary.tokenizer, describe(model), self.folder / "model")
             loaded, _, _ = read_export(self.folder / "model", trust_code=True)
         with torch.no_grad():
             (scores, _, output), (loaded_scores, _, loaded_output) = model.eval()(self.batch()), loaded(self.batch())

@@ -11,7 +11,6 @@ from scipy.spatial.distance import jensenshannon
 from sklearn.feature_extraction.text import CountVectorizer
 
 import lightning_rationales as lr
-from lightning_rationales.objectives.agreement import jensen_shannon
 from lightning_rationales.runs.setup import parse
 from lightning_rationales.testing.backbones import _batch_of
 from lightning_rationales.training.phases import phase_losses
@@ -74,7 +73,7 @@ def test_the_straight_through_overlay_is_a_hard_two_class_gumbel_softmax():
 def test_jensen_shannon_is_scipys():
     one, other = torch.randn(2, 4, 3, generator=torch.Generator().manual_seed(0))
     expected = jensenshannon(one.softmax(-1), other.softmax(-1), axis=1) ** 2
-    assert jensen_shannon(one, other).tolist() == pytest.approx(expected, abs=1e-6)
+    assert lr.Target().jensen_shannon(one, other).tolist() == pytest.approx(expected, abs=1e-6)
 
 
 def test_frs_encoder_is_one_object_that_the_optimiser_lists_once(tiny):

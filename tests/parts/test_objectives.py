@@ -13,7 +13,7 @@ SCORES, SELECTION = unit_scores(PROBS.logit(), lengths=[3, 2]), lr.Selection(PRO
 
 def step(**fields):
     unused = dict.fromkeys(("gold", "has_gold", "output", "predict", "task_loss"))
-    return lr.Step(SCORES, SELECTION, **unused | fields)
+    return lr.Step(SCORES, SELECTION, **{"batch": None, "divergence": lr.Target().divergence} | unused | fields)
 
 
 @pytest.mark.parametrize("reduction", ["mean", "sum"])

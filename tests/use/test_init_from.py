@@ -6,10 +6,10 @@ import pandas as pd
 import pytest
 import torch
 from safetensors.torch import load_file
-from tests.released.test_format_1 import restored
 
 import lightning_rationales as lr
 from tests.corpora import table_rows, write_csv
+from tests.released.test_formats import restored
 from tests.support import read_json
 
 FROZEN = [f"--model.{name}_lr=0" for name in ("explainer", "predictor", "head", "embedding")]
@@ -94,7 +94,7 @@ def test_several_labels_go_on_with_one_more():
 
 @pytest.mark.parametrize("name", ["shared_encoder", "regressor"])
 def test_it_goes_on_from_a_released_run(name, cli):
-    run = restored(name)
+    run = restored(f"format_1/{name}")
     source = "numbers.csv" if name == "regressor" else "classes.csv"
     rows = pd.read_csv(Path(__file__).parents[1] / "released/format_1" / source)
     rows.iloc[:4:-1].to_csv("fewer.csv", index=False)

@@ -5,6 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from lightning_rationales.backbones.base import Backbone
 from lightning_rationales.errors import require
 from lightning_rationales.methods.base import Method, Phase, Splits
 from lightning_rationales.methods.convex.gold import fit_to_gold
@@ -33,7 +34,6 @@ class Convex(Method):
 
     needs_explainer = False
     needs_many_steps = False
-    replaces_players = True
     shares: Tensor  # of the predictor's blocks of features; zeros until they are chosen
     has_started: Tensor
 
@@ -45,6 +45,11 @@ class Convex(Method):
         self.gold_penalty = gold_penalty
         self._earlier: dict[str, Linear] = {}
 
+    def new_explainer(self, task: Task, backbone: Backbone) -> VotingExplainer | None:
+        if backbone.features_are_scores:
+            return None
+        return VotingExplainer(_default_vote_weight(task) if self.vote_weight is None else self.vote_weight)
+
     def setup(self, model: Any) -> None:
         self.register_buffer("shares", torch.zeros(len(model.predictor.encoder.reading_blocks), dtype=torch.float64))
         self.register_buffer("has_started", torch.tensor(False))
@@ -54,12 +59,10 @@ class Convex(Method):
             "Convex solves the heads over fixed features, so its backbones must be frozen, as NGrams, Unitwise and "
             "CrossEncoder are. To train this backbone, use --model.method Joint.",
         )
-        self._votes = model.explainer is not None and not model.explainer.encoder.features_are_scores
+        self._votes = isinstance(model.explainer, VotingExplainer)
         if self._votes:
             encoder = model.explainer.encoder
             require(encoder.unit_size == encoder.reading_size, "Convex needs units and readings of the same features.")
-            weight = _default_vote_weight(model.task) if self.vote_weight is None else float(self.vote_weight)
-            model.explainer = VotingExplainer(model.explainer, model.target, weight)
 
     def phases(self, model: Any) -> list[Phase]:
         return [Phase([], mask="decoded") if model.explainer is None else Phase([model.explainer])]

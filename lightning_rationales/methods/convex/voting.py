@@ -1,37 +1,50 @@
 """An explainer that also asks how each unit votes, under a linear model of the whole text."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import torch
 from torch import Tensor, nn
 
+from lightning_rationales.backbones.base import Backbone
 from lightning_rationales.masks import as_rows, weigh
+from lightning_rationales.players.base import ClassChange, ClassHead, Weights
+from lightning_rationales.players.explainer import Explainer, LinearExplainer
+from lightning_rationales.players.predictor import Predictor
+from lightning_rationales.players.targets import Target
 from lightning_rationales.records import Batch
 
 _LEAST_DEVIATION = 1e-6
 
 
-class VotingExplainer(nn.Module):
+class VotingExplainer(Explainer):
     """Adds to another explainer's logits each unit's support for the answer that the whole text gets.
 
     A unit's votes are the whole-text model's weights, applied to that unit's features. With a rationale for each
     label, a unit's support is its vote for that label.
     """
 
+    keeps_scorer = True
     usual: Tensor  # [outputs]: the mean of the training texts' expected targets
 
-    def __init__(self, scorer: Any, target: Any, weight: float) -> None:
+    def __init__(self, vote_weight: float) -> None:
         super().__init__()
+        self.vote_weight = vote_weight
+
+    def setup(self, scorer: LinearExplainer, predictor: Predictor, target: Target) -> None:
         self.scorer = scorer
         self.expected = target.expected
         self.feature_size = scorer.feature_size
-        self.weight = nn.Parameter(torch.tensor(weight))
-        self.voter = nn.Linear(scorer.encoder.reading_size, target.size).requires_grad_(False)
+        self.weight = nn.Parameter(torch.tensor(float(self.vote_weight)))
+        self.voter = ClassHead(scorer.encoder.reading_size, target.size).requires_grad_(False)
         self.register_buffer("usual", torch.zeros(target.size))
 
+    def carried_over(self, weights: Weights, classes: ClassChange) -> Weights:
+        if "usual" in weights:
+            weights = weights | {"usual": classes.rows(weights["usual"])}
+        return super().carried_over(weights, classes)
+
     @property
-    def encoder(self) -> Any:
+    def encoder(self) -> Backbone:
         return self.scorer.encoder
 
     def forward(self, batch: Batch) -> tuple[Tensor, Tensor]:

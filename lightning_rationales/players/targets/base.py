@@ -1,12 +1,16 @@
 """The interface of a target."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
-from torch import Tensor, nn
+import torch
+from torch import Tensor
+from torch.nn.functional import kl_div
 
 from lightning_rationales.errors import require
+from lightning_rationales.players.base import ClassChange, Player, Weights
 from lightning_rationales.records import Example, Label, Prediction
 
 ClassWeights = Literal["auto", "balanced", "equal"] | dict[str, float]
@@ -30,7 +34,7 @@ class TargetSettings:
         require(0 <= smoothing < 1, f"label_smoothing must be in 0..1, below 1, got {smoothing}.")
 
 
-class Target(nn.Module):
+class Target(Player):
     """Turns the predictor's head into an output, a loss and an answer. The data's task chooses it."""
 
     #: How many numbers the head gives.
@@ -57,9 +61,27 @@ class Target(nn.Module):
         """Each example's task loss `[batch]`."""
         raise NotImplementedError
 
+    def divergence(self, reference: Tensor, output: Tensor) -> Tensor:
+        """How far an output is from a reference `[batch]`: between classes, `KL(reference ‖ output)`."""
+        return kl_div(output.log_softmax(-1), reference.softmax(-1), reduction="none").sum(-1)
+
+    def jensen_shannon(self, one: Tensor, other: Tensor) -> Tensor:
+        """A symmetric `divergence`: between classes, the mean KL from two outputs to their mixture."""
+        logs = torch.stack([one, other]).log_softmax(-1)
+        mixture = logs.logsumexp(0) - math.log(2)
+        return (logs.exp() * (logs - mixture)).sum(-1).mean(0)
+
     def answers(self, output: Tensor) -> list[Answer]:
         """Each example's label, with the probability of each class if there are classes."""
         raise NotImplementedError
+
+    def rows_behind(self, label: Any) -> dict[str, int] | None:
+        """With several rationales an example, the place among them of each label in this answer."""
+        return None
+
+    def carried_over(self, weights: Weights, classes: ClassChange) -> Weights:
+        """Nothing: its weights are its calibration, which is fitted again."""
+        return {}
 
     def forget_calibration(self) -> None:
         self.temperature = 1.0

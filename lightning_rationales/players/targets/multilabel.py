@@ -57,6 +57,9 @@ class MultiLabel(Target):
             for row in thresholds.probabilities(logits)
         ]
 
+    def rows_behind(self, label: tuple[str, ...]) -> dict[str, int]:
+        return {name: self.task.labels.index(name) for name in label}
+
     def forget_calibration(self) -> None:
         self._keep(Thresholds(1.0, np.zeros(self.size), 0.5))
 

@@ -26,5 +26,11 @@ class Regression(Target):
     def loss(self, output: Tensor, targets: Tensor) -> Tensor:
         return (output - (targets - self.low) / self.width) ** 2
 
+    def divergence(self, reference: Tensor, output: Tensor) -> Tensor:
+        return (output - reference) ** 2
+
+    def jensen_shannon(self, one: Tensor, other: Tensor) -> Tensor:
+        return self.divergence(one, other)
+
     def answers(self, output: Tensor) -> list[Answer]:
         return [(self.low + self.width * value, None) for value in output.tolist()]

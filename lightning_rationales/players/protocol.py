@@ -1,0 +1,31 @@
+"""The model, as a method sees it."""
+
+from collections.abc import Iterable
+from typing import Protocol
+
+from torch import nn
+
+from lightning_rationales.players.explainer import Explainer
+from lightning_rationales.players.predictor import Predictor
+from lightning_rationales.players.targets import Target
+from lightning_rationales.records import Batch, Task, UnitScores
+from lightning_rationales.samplers import MaskSampler
+
+
+class Players(Protocol):
+    """What a `Method` may use of the model. There is no explainer under a sampler that is a rule."""
+
+    task: Task
+    explainer: Explainer | None
+    sampler: MaskSampler
+    predictor: Predictor
+    target: Target
+
+    @property
+    def terms(self) -> Iterable[nn.Module]: ...
+
+    def new_predictor(self) -> Predictor:
+        """One more reader of masked text: a copy of the predictor's backbone, under a head of its own."""
+
+    def score_units(self, batch: Batch) -> UnitScores:
+        """The explainer's scores, with the budget that the settings allow."""
