@@ -2,7 +2,7 @@
 
 import os
 import sys
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import count, repeat, zip_longest
 from pathlib import Path
@@ -23,6 +23,7 @@ class Origin:
     index: Any = None  # its label in a DataFrame or a Series, or else its position
     columns: dict[Any, Any] = field(default_factory=dict)  # its table's whole row
     text_columns: tuple[str, ...] = ()
+    parts: Sequence[str] | None = None  # if the text was given as a list
 
 
 class Document(NamedTuple):
@@ -61,7 +62,11 @@ def _documents(given: Any, trained: Layout, chosen: Layout) -> Iterator[Document
     if (table := as_table(given)) is None:
         texts = [given] if isinstance(given, str | bytes) or not isinstance(given, Iterable) else given
         for number, (text, index) in enumerate(zip(texts, indices, strict=False), start=1):
-            yield Document(_string(text, f"Text {number}"), "", Origin(str(number), f"Text {number}", index))
+            place = f"Text {number}"
+            is_list = isinstance(text, list | tuple) or getattr(text, "ndim", 0) == 1
+            parts = [_string(part, f"{place}: an item") for part in text] if is_list else None
+            joined = _string(text, place) if parts is None else " ".join(parts)
+            yield Document(joined, "", Origin(str(number), place, index, parts=parts))
         return
     if is_pandas and len(given.columns) == 1 and chosen.text_column is None:
         chosen = replace(chosen, text_column=str(given.columns[0]))
@@ -75,7 +80,8 @@ def documents_of(table: Table, layout: Layout, id_prefix: str = "") -> Iterator[
         query = row.cells.get("query")
         require(not isinstance(query, list | dict), f"{row.place}: the query is a list or an object, not a text.")
         cells = {name: cell for name, cell in row.record.columns.items() if column_key(name) or cell}
-        origin = Origin(row.get("id") or f"{id_prefix}{number}", row.place, number - 1, cells, tuple(columns.text))
+        identifier = row.get("id") or f"{id_prefix}{number}"
+        origin = Origin(identifier, row.place, number - 1, cells, tuple(columns.text), row.tokens)
         yield Document(row.text, row.get("query"), origin)
 
 

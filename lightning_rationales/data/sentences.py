@@ -1,72 +1,152 @@
-"""Where sentences start in raw text: sentencex's boundaries, mended for how people type."""
+"""Where sentences start in raw text.
 
-import re
+The layout cuts a text into blocks: paragraphs, headings, the items of a list and the turns of a chat. Within a block,
+each stop is judged by the two words beside it, so time is linear and no stray mark has an effect further on.
+"""
+
+from bisect import bisect_left, bisect_right
+from collections.abc import Iterator
+from functools import lru_cache
+from itertools import pairwise
 
 import regex
 import sentencex
 
-_FACE = r"[:;]['-]?[()]+|(?<=\s)(?:=[()]+|[:;]-?[DPp/]|<3|[xX]D|\^_*\^)"
-_EMOTICON = regex.compile(rf"(?:{_FACE})(?=[\s.,!?]|$)")
-_AFTER_EMOTICON = regex.compile(rf"(?<=\S\s*)(?:{_FACE})\s+(?=\p{{Lu}})")
-_BULLET = r"(?:[-+*>–—](?![\d-])|[•◦‣·\p{So}])"
-_TURN = r"[\[(]?\d\d?:\d\d\b|<\w+> |\p{L}[\w.'-]{0,20}(?: [\p{Lu}\d][\w.'-]{0,20}){0,2}: "
-_ITEM = regex.compile(rf"^[ \t]*(?:{_BULLET}|{_TURN})", regex.MULTILINE)
-_HEADING = regex.compile(rf"^\p{{Lu}}[^\n]{{0,30}}\n[ \t]*{_BULLET}", regex.MULTILINE)
-_SENTENCE_START = regex.compile(r"(?<=[.!?\n]\s*)")
-_UNSPACED_STOP = re.compile("[。！？｡．]")
-_WINDOW, _MARGIN = 4000, 1000
+_NUMBER = r"(?:\d{1,3}(?:\.\d{1,3})*|\p{L}|[ivx]{2,5}|[IVX]{2,5})"
+_NUMBERING = rf"(?:[(\[]?{_NUMBER} ?[)\]]|{_NUMBER}\.(?=\s)|\d{{1,3}}(?:\.\d{{1,3}})+(?=\s+[\p{{Lu}}(“\"]))"
+_BULLET = r"(?:[-+*–—](?![\d-])|[•◦‣·\p{So}\p{Co}])"
+_SPEAKER = r"\p{L}[\w.'-]{0,20}(?: [\p{Lu}\d][\w.'-]{0,20}){0,2}(?: ?[(\[][^\n)\]]{1,25}[)\]])?(?:: |：)"
+_TIME = r"[\[(]?(?:\d{1,4}[-/.]\d\d?[-/.]\d{1,4}[,T]? ?)?\d\d?:\d\d\b"
+_ITEM = regex.compile(rf"{_NUMBERING}|{_BULLET}|{_TIME}|{_SPEAKER}|<\w+> ")
+_LINE = regex.compile(r"(?P<quoting>(?:[ \t]*+>)*+)(?P<body>[^\n\r\u2028\u2029]*)(?:\r\n|.|\Z)", regex.DOTALL)
+_UNFINISHED = regex.compile(r"(?r)(?:\b(?:an?|the|of|to|in|on|at|by|for|from|with|that|is|was|my)|\w (?:and|or)|\w-)$")
+_WRAP_WIDTHS = range(35, 121)  # in characters
+
+_FACE = r"(?:[:;]['-]?[()]+|(?<=\s)(?:=[()]+|[:;]-?[DPp/]|<3|[xX]D|\^_*\^))"
+_CLOSERS = r"(?P<closers>(?:[\p{Pe}\p{Pf}\"'*_]|[“‘«](?=\s)| (?:[»”)]|'')){0,4})"
+_FOOTNOTE = r"(?:\[\d{1,3}\]|(?<=\p{Ll}{3}\W{1,2})\d{1,3}(?=\s+\p{Lu}))?"
+_STOP = regex.compile(
+    rf"(?P<stop>(?:\.(?: \.)++|[\p{{Sentence_Terminal}}…]|(?<=\p{{Greek}});)++){_CLOSERS}{_FOOTNOTE}(?P<gap>[\s>]*+)"
+    rf"|(?<=\S\s{{0,3}}){_FACE}\s++(?=\p{{Lu}})"
+    r"|(?<=\p{Thai})(?<![ๆฯ])\s++(?![ๆฯ])(?=\p{Thai})"
+)
+_WORD_BEFORE = regex.compile(r"(?r)[\w.'’&/]{0,30}")
+_WORD_AFTER = regex.compile(r"[\p{Ps}\p{Pi}\"'¿¡* ]{0,4}(\w{1,30}|\S?)")
+_UNSPACED = regex.compile(r"[\p{Han}\p{Hiragana}\p{Katakana}]")
+_ONLY_A_NUMBER = regex.compile(rf"[\s>]*(?:(?:Section|Article|Clause|Step) )?{_NUMBER}", regex.I)
+# The rest of a citation, as after "Fed." in "Fed. R. Civ. P. 12". The next clause's number is none.
+_CITATION = regex.compile(
+    rf"(?!Id\.|Ibid\.|(?=[\d(]){_NUMBERING}\s+\p{{Lu}}\p{{Ll}})"
+    r"(?:(?:\p{Lu}[\p{Ll}'’]{0,6}\.,?|&) ?){0,5}(?:\d|[§¶]|\(\d|at \d)"
+)
+# With dots inside, one letter, or no vowel: "a.m", "J", "wks".
+_SHORTENED = regex.compile(r"(?:\w{1,4}\.)+\p{L}{1,4}|(?![ai])\p{LC}|(?i:[b-df-hj-np-tv-z])[b-df-hj-np-tv-xz]{1,3}")
+_PAIRED = "|".join(rf"\{opens}[^{opens}{closes}]{{1,80}}\{closes}" for opens, closes in ("()", "“”", "「」", "«»"))
+_ASIDE = regex.compile(rf'{_PAIRED}|(?<!\w)"\w[^"]{{1,80}}(?<!\s)"(?!\w)')
+
+# These lead into a name or an example, so they end no sentence.
+_LEADING = frozenset("Mr Mrs Ms Messrs Dr Prof Rev Hon Mme mr mrs dr v vs Cf cf E.g e.g i.e viz Vit vit".split())
+# After an abbreviation, a capital is more often a name than a new sentence, unless it is one of these.
+_OPENERS = frozenset(
+    """a accordingly after all also although an and any as at because before both but by each even finally for from
+    further he her here his how however i if in instead it its later many moreover most my neither no nobody nor not
+    nothing now on once our please see she since so some such that the their then there therefore these they this those
+    though thus to under we what when where whether while who why with yet you your""".split()
+)
 
 
 def sentence_starts(text: str, language: str) -> list[int]:
-    """Character offsets, in no order. `language` may have a region, as in de-DE."""
-    code = re.split("[-_]", language.strip().lower())[0]
-    calm = _without_stray_quotes(_EMOTICON.sub(lambda face: re.sub("[()]", " ", face[0]), text))
-    starts = _in_windows(calm, code) if _UNSPACED_STOP.search(text) else _boundaries(calm, code)
-    return starts + [face.end() for face in _AFTER_EMOTICON.finditer(text)] + _item_starts(text)
+    """Character offsets, in order. `language` may have a region, as in de-DE."""
+    code = regex.split("[-_]", language.strip().lower())[0]
+    starts = []
+    for start, end in pairwise([0, *_block_starts(text), len(text)]):
+        block = text[start:end]
+        inner = _outside_asides(block, list(_starts_in_block(block, code)))
+        starts += [start + offset for offset in (0, *inner)]
+    return starts
 
 
-def _boundaries(text: str, language: str) -> list[int]:
-    return [sentence["start_index"] for sentence in sentencex.get_sentence_boundaries(language, text)]
-
-
-def _in_windows(text: str, language: str) -> list[int]:
-    """On text without spaces, sentencex takes quadratic time. Each window begins at a sentence of the last."""
-    starts, offset = [], 0
-    while len(text) - offset > _WINDOW:
-        found = [start for start in _boundaries(text[offset : offset + _WINDOW], language) if start > 0]
-        settled = [offset + start for start in found if start < _WINDOW - _MARGIN]
-        starts += settled
-        offset = settled[-1] if settled else offset + _WINDOW - 2 * _MARGIN
-    return starts + [offset + start for start in _boundaries(text[offset:], language) if start > 0]
-
-
-def _without_stray_quotes(text: str) -> str:
-    """sentencex pairs straight quotes in turn, so an inch mark or an unclosed quote would hide full stops."""
-    hidden: dict[int, str] = {}
-    opened, goes_on = None, False
-    for mark in re.finditer('"', text):
-        place = mark.start()
-        before, after = text[max(place - 1, 0) : place] or " ", text[place + 1 : place + 2] or " "
-        opens = (before.isspace() or before in "([") and after.isalnum()
-        closes = not before.isspace() and before not in "([:" and (after.isspace() or after in ".,;:!?)")
-        if opens:
-            # A quotation of several paragraphs opens again at each. Its sentences are kept apart to its end.
-            goes_on = opened is not None and _SENTENCE_START.match(text, place) is not None
-            if opened is not None:
-                hidden[opened] = text[opened + 1]
-            opened = place
-        elif opened is not None:
-            if goes_on:
-                hidden |= {opened: text[opened + 1], place: " "}
-            opened, goes_on = None, False
-        elif closes or (before.isascii() and before.isdigit()):
-            hidden[place] = " "
+def _block_starts(text: str) -> Iterator[int]:
+    """The lines that do not carry on from the line above."""
+    lines = list(_LINE.finditer(text))
+    bodies = [line["body"].strip() for line in lines]
+    is_item = [_ITEM.match(body) is not None for body in bodies]
+    has_list = sum(is_item) > 1  # one such line alone may be wrapped prose
+    for number in range(1, len(lines)):
+        above, body = bodies[number - 1], bodies[number]
+        if not body:
+            continue
+        width = max(map(len, bodies[max(number - 3, 0) : number + 2]))
+        is_full = width in _WRAP_WIDTHS and len(above) + len(body.split(maxsplit=1)[0]) > 0.8 * width
+        if not above or lines[number]["quoting"].count(">") != lines[number - 1]["quoting"].count(">"):
+            is_new = True
+        elif is_item[number] and (has_list or above[-1] in ".:;"):
+            is_new = not (is_full and _UNFINISHED.search(above[-10:]))
+        elif body[0].islower():
+            is_new = above[-1] in ":;" and not is_full
         else:
-            opened = place
-    return re.sub('"', lambda mark: hidden.get(mark.start(), '"'), text) if hidden else text
+            is_new = not (is_full or _UNFINISHED.search(above[-10:]))
+        if is_new:
+            yield lines[number].start()
 
 
-def _item_starts(text: str) -> list[int]:
-    """The items of a list and the turns of a chat. One such line alone may be wrapped prose."""
-    starts = [item.start() for item in _ITEM.finditer(text)] if "\n" in text else []
-    return starts + [heading.start() for heading in _HEADING.finditer(text)] if len(starts) > 1 else []
+def _starts_in_block(block: str, language: str) -> Iterator[int]:
+    start = 0
+    for stop in _STOP.finditer(block):
+        if stop.end() < len(block) and _ends_sentence(stop, start, language):
+            start = stop.end()
+            yield start
+
+
+def _ends_sentence(stop: regex.Match[str], start: int, language: str) -> bool:
+    """`start` is where the sentence began."""
+    block, mark = stop.string, stop["stop"]
+    if mark is None:  # an emoticon, or a space in Thai
+        return True
+    before = _WORD_BEFORE.match(block, start, stop.start())[0]
+    after = _WORD_AFTER.match(block, stop.end())[1]
+    if block[stop.end()] in ".,;:)、，" or (stop["closers"] and (after.islower() or after.startswith(("と", "って")))):
+        return False
+    if mark == "．":
+        return not after[:1].isdigit()
+    if not stop["gap"] and mark.isascii():
+        is_typo = before.isalpha() and before[-2:].islower() and block[stop.end()].isupper() and after.istitle()
+        if not (is_typo or _UNSPACED.match(after)):  # a number, an address or a file's name
+            return False
+    if mark.endswith(("..", ". .", "…")):
+        return after[:1].isupper()
+    if mark != ".":
+        return True
+    if stop.start() - start < 30 and _ONLY_A_NUMBER.fullmatch(block, start, stop.start()):
+        return False
+    if not before or stop["closers"]:
+        return True
+    if len(before) <= 7 and before.istitle() and _CITATION.match(block, stop.end()):
+        return False
+    return _is_full_stop(before, after, language, is_cased=block[start].isupper())
+
+
+@lru_cache(maxsize=1 << 14)
+def _is_full_stop(before: str, after: str, language: str, is_cased: bool) -> bool:
+    """Whether the dot between two words ends a sentence. sentencex knows each language's abbreviations."""
+    if before in _LEADING:
+        return False
+    is_opener = after.lower() in _OPENERS
+    following = "Name" if language == "en" else after  # German's "3." is an ordinal before a month
+    is_listed = len(sentencex.segment(language, f"So {before}. {following}")) == 1
+    if not (is_listed or _SHORTENED.fullmatch(before)):
+        # Who begins sentences with capitals has shortened a word, as in "susp. fracture".
+        return is_opener or not (is_cased and after.islower() and len(before) <= 5)
+    if language != "en" or not after[:1].isupper():
+        return False
+    return is_opener or (before.isalpha() and before.islower())  # "They said no. Ann left."
+
+
+def _outside_asides(block: str, starts: list[int]) -> list[int]:
+    """A short quotation or bracket within a sentence may hold one stop of its own."""
+    hidden = set()
+    for aside in _ASIDE.finditer(block):
+        first, last = bisect_left(starts, aside.start()), bisect_right(starts, aside.end() - 1)
+        if aside.start() > 0 and last - first == 1 and starts[first] > aside.start():
+            hidden.add(starts[first])
+    return [start for start in starts if start not in hidden]

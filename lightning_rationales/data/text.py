@@ -2,8 +2,8 @@
 
 import re
 import unicodedata
-from collections.abc import Sequence
-from itertools import chain, islice
+from collections.abc import Iterator, Sequence
+from itertools import chain, islice, pairwise
 
 import numpy as np
 import regex
@@ -13,11 +13,27 @@ from lightning_rationales.errors import require
 from lightning_rationales.lexical import encodable
 
 MAX_WORDS = 1_000_000
+MAX_SENTENCE_WORDS = 128  # a punctuation mark counts as a word
+_LEAST_CUT_WORDS = 16
 
-_LETTER = r"[\w--[\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}]]"
+_UNSPACED = r"[\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}]"
+_LETTER = rf"[\w--{_UNSPACED}]"
 # A run of letters, or else one visible character: punctuation, an emoji, or a sign of a script
 # that is written without spaces.
 _WORD = regex.compile(rf"{_LETTER}{{1,100}}(?:['’]{_LETTER}{{1,20}})?\p{{M}}*|(?![\s\p{{Cc}}\p{{Cf}}])\X", regex.V1)
+_PHRASE = regex.compile(rf"\s|{_UNSPACED}(?:\p{{Sentence_Terminal}}|{_UNSPACED}{{7}})")
+# What may stand before a word, from the weakest boundary to the strongest.
+_INNER_BOUNDARIES = [
+    regex.compile(pattern)
+    for pattern in (
+        r"(?<=\s)",
+        r"(?<=\n[ \t]{0,8})",
+        r"(?<=,\s{1,3}|[，、،])",
+        r"(?<=,\s{1,3})(?:and|but|or|so|which|provided)\b",
+        r"(?<=\s)\(\w{1,4}\)\s|(?<=:\s{1,3}|：)",
+        r"(?<=;\s{1,3}|[；؛]|\.\.\s{0,3}|…\s{0,3})[^.\s]",
+    )
+]
 
 Segmented = tuple[str, np.ndarray, np.ndarray]  # the text, its words' character spans, its sentences' word spans
 
@@ -42,14 +58,39 @@ def find_words(text: str, place: str = "The text") -> np.ndarray:
     return words
 
 
-def segment(text: str, language: str = "en", place: str = "The text") -> Segmented:
-    """A text with its words and sentences, as an `Example` takes them. `place` names it in errors."""
+def segment(text: str, language: str = "en", place: str = "The text", parts: Sequence[str] | None = None) -> Segmented:
+    """A text with its words and sentences, as an `Example` takes them. `place` names it in errors.
+
+    `parts` is the list that the text was joined from, with spaces. Unless they are its tokens, they are its sentences.
+    """
     words = find_words(text, place)
     if not len(words):
         return text, words, words
-    starts = sentence_starts(encodable(text), language)
-    edges = np.unique([0, *np.searchsorted(words[:, 0], starts), len(words)]).astype(np.int32)
-    return text, words, np.stack([edges[:-1], edges[1:]], axis=1)
+    if parts and not _are_tokens(parts):
+        edges = np.unique([0, *np.cumsum([len(find_words(part)) for part in parts])])
+    else:
+        starts = sentence_starts(encodable(text), language)
+        edges = np.unique([0, *np.searchsorted(words[:, 0], starts), len(words)])
+        edges = np.union1d(edges, [cut for span in pairwise(edges) for cut in _cuts(text, words, *span)])
+    return text, words, np.stack([edges[:-1], edges[1:]], axis=1).astype(np.int32)
+
+
+def _are_tokens(parts: Sequence[str]) -> bool:
+    """A token may now and then hold a space, as "New York" does."""
+    return sum(_PHRASE.search(part.strip()) is not None for part in parts) < len(parts) / 5
+
+
+def _cuts(text: str, words: np.ndarray, first: int, last: int) -> Iterator[int]:
+    """The words at which a sentence is cut, so that no part is too long, or very short."""
+
+    def strength(word: int) -> tuple[int, int]:
+        kinds = (kind.match(text, words[word, 0]) for kind in _INNER_BOUNDARIES)
+        return max((rank for rank, found in enumerate(kinds, start=1) if found), default=0), word
+
+    while last - first > MAX_SENTENCE_WORDS:
+        latest = min(first + MAX_SENTENCE_WORDS, last - _LEAST_CUT_WORDS)
+        first = max(range(first + _LEAST_CUT_WORDS, latest + 1), key=strength)
+        yield first
 
 
 def join_words(sentences: Sequence[Sequence[str]], place: str) -> Segmented:

@@ -76,7 +76,7 @@ class Explaining:
 
     def _encoded(self, document: Document) -> Encoded | None:
         task, place = self.model.task, document.origin.place
-        text, words, sentences = segment(document.text, task.reading.language, place)
+        text, words, sentences = segment(document.text, task.reading.language, place, document.origin.parts)
         if not len(words):
             return None
         example = Example(place, text, words, sentences, query_for(task, document.query, place))

@@ -153,8 +153,9 @@ class TableReader:
         for number, row in enumerate(self._table.rows(self._columns), start=1):
             if entry := entries.get(number):
                 gold = self._rationales.spans(row)
-                text = segment(row.text.replace("\r\n", "\n").replace("\r", "\n").strip(), language, row.place)
-                yield str(entry.split), Example(entry.id, *text, row.get("query"), entry.label, gold)
+                text = row.text.replace("\r\n", "\n").replace("\r", "\n").strip()
+                segmented = segment(text, language, row.place, row.tokens)
+                yield str(entry.split), Example(entry.id, *segmented, row.get("query"), entry.label, gold)
         self.warnings += self._rationales.finish()
 
 
