@@ -1,7 +1,7 @@
 """What the host knows of a device's tensors, so that a training step never waits for the device.
 
-Reading a tensor back stalls a GPU until its queue is empty. So a tensor that came from the host keeps
-its copy there, and shapes and indices are worked out from that copy, in numpy.
+Reading a tensor back stalls a GPU until its queue is empty. So a tensor that came from the host carries
+its copy, as each of a batch's does, and shapes and indices are worked out from that, in numpy.
 """
 
 from collections.abc import Iterator
@@ -11,9 +11,7 @@ from contextvars import ContextVar
 import numpy as np
 import torch
 from torch import Tensor
-from torch.utils.weak import WeakTensorKeyDictionary
 
-_copies = WeakTensorKeyDictionary()  # for each tensor: its values, and how often it had been changed by then
 _is_in_step = ContextVar("is_in_step", default=False)
 
 
@@ -45,7 +43,7 @@ def with_copy(tensor: Tensor, values: np.ndarray | None) -> Tensor:
     """Note that the tensor holds these values, if they are known."""
     could_change_unnoticed = tensor.is_inference()
     if values is not None and not (tensor.is_cpu or could_change_unnoticed):
-        _copies[tensor] = (values, tensor._version)
+        vars(tensor)["_host_copy"] = (values, _state(tensor))
     return tensor
 
 
@@ -72,10 +70,13 @@ def repeat_rows(tensor: Tensor, times: int) -> Tensor:
 
 
 def _copy_of(tensor: Tensor) -> np.ndarray | None:
-    if tensor.is_cpu or tensor not in _copies:
-        return None
-    values, changes = _copies[tensor]
-    return values if changes == tensor._version else None
+    values, state = vars(tensor).get("_host_copy", (None, None))
+    return values if values is not None and state == _state(tensor) else None
+
+
+def _state(tensor: Tensor) -> tuple[int, int]:
+    """It changes when the tensor does, and differs for a deep copy, which takes the attributes along."""
+    return id(tensor), tensor._version
 
 
 def _read(tensor: Tensor) -> np.ndarray:

@@ -25,6 +25,8 @@ class BackboneSettings:
             they stood. None means only under the `whole` window, which needs it.
         dropout: The backbone's dropout rate outside attention. None keeps its own.
         attention_dropout: The encoder's attention dropout. None keeps its own; 0 is much faster on a CPU.
+        activation_gb: How much an encoder may hold for the backward pass. Past that it computes again: the update
+            is the same, and takes up to a third longer. None means 0.6, or more on a GPU with over 8 GB.
     """
 
     encoder: str | None = DEFAULT_ENCODER
@@ -33,6 +35,7 @@ class BackboneSettings:
     close_gaps: bool | None = None
     dropout: float | None = None
     attention_dropout: float | None = None
+    activation_gb: float | None = None
 
     def __post_init__(self) -> None:
         self.encoder = None if self.encoder is None else str(self.encoder)
@@ -40,6 +43,8 @@ class BackboneSettings:
             require(getattr(self, name) in choices, f"{name} must be one of {choices}, got {getattr(self, name)!r}.")
         for rate in (self.dropout, self.attention_dropout):
             require(rate is None or 0 <= rate < 1, f"A dropout rate must be in 0..1, below 1, got {rate}.")
+        limit = self.activation_gb
+        require(limit is None or limit > 0, f"activation_gb must be above 0, got {limit}.")
 
 
 class Backbone(Part):

@@ -5,13 +5,10 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 from torch import Tensor
-from torch.utils.weak import WeakTensorKeyDictionary
 
 from lightning_rationales.host import fetch, may_read, peek
 from lightning_rationales.masks import pack
 from lightning_rationales.records import ALWAYS_READ, Batch
-
-_outlines = WeakTensorKeyDictionary()  # by their `needed`
 
 
 @dataclass(frozen=True)
@@ -24,19 +21,20 @@ class Outline:
 
 
 def needed_units(batch: Batch, mask: Tensor, readable: Tensor, keeps_closed: bool) -> Tensor:
-    """The `needed` of `Backbone.read`."""
+    """The `needed` of `Backbone.read`. Where it may not be read back, it carries its outline."""
     needed = readable if keeps_closed else readable & (mask > 0)
     if not may_read(needed):
         units, gates = fetch(batch.unit_sizes) > 0, peek(mask)
         if gates is None:
-            _outlines[needed] = Outline(units, has_closed_gates=keeps_closed, has_only_ones=False)
+            outline = Outline(units, has_closed_gates=keeps_closed, has_only_ones=False)
         else:
-            _outlines[needed] = _exact(gates, units if keeps_closed else units & (gates > 0))
+            outline = _exact(gates, units if keeps_closed else units & (gates > 0))
+        vars(needed)["_outline"] = outline
     return needed
 
 
 def outline_of(mask: Tensor, needed: Tensor) -> Outline:
-    return _outlines[needed] if needed in _outlines else _exact(fetch(mask), fetch(needed))
+    return vars(needed).get("_outline") or _exact(fetch(mask), fetch(needed))
 
 
 def _exact(gates: np.ndarray, units: np.ndarray) -> Outline:

@@ -1,5 +1,6 @@
 """A pretrained Hugging Face encoder, from its files or from a stored configuration."""
 
+import os
 from contextlib import nullcontext
 from typing import Any
 
@@ -16,15 +17,19 @@ from transformers import (
 from transformers.initialization import no_init_weights
 from transformers.masking_utils import sdpa_mask
 
+from lightning_rationales.backbones.activations import ATTENTION_DROPOUT
 from lightning_rationales.backbones.base import BackboneSettings
 from lightning_rationales.errors import require
 from lightning_rationales.pretrained import fetching, skips_random_weights
 
-# The names that the encoder families give to their dropout rates.
-_ATTENTION_DROPOUT = ("attention_probs_dropout_prob", "attention_dropout")
-_HIDDEN_DROPOUT = ("hidden_dropout_prob", "dropout", "embedding_dropout", "mlp_dropout")
+_HIDDEN_DROPOUT = ("hidden_dropout_prob", "dropout", "embedding_dropout", "mlp_dropout")  # by the families' names
 _MISSING_SHOWN = 4
 _ALWAYS_MASKED = "rationale_masked"
+
+# On a CPU, torch keeps a kernel with its buffers for each of the last 1,024 shapes, which in bfloat16 takes
+# gigabytes. Our batches seldom have a shape twice. Both caches read their size when they are first used.
+os.environ.setdefault("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "64")
+os.environ.setdefault("LRU_CACHE_CAPACITY", "1")
 
 
 def encoder_config(name: str, stored: dict[str, Any] | None, settings: BackboneSettings) -> PretrainedConfig:
@@ -34,7 +39,7 @@ def encoder_config(name: str, stored: dict[str, Any] | None, settings: BackboneS
             config = AutoConfig.from_pretrained(name, trust_remote_code=False)
     else:
         config = AutoConfig.for_model(**without_code(stored))
-    for rate, keys in ((settings.dropout, _HIDDEN_DROPOUT), (settings.attention_dropout, _ATTENTION_DROPOUT)):
+    for rate, keys in ((settings.dropout, _HIDDEN_DROPOUT), (settings.attention_dropout, ATTENTION_DROPOUT)):
         if rate is not None:
             config.update({key: rate for key in keys if hasattr(config, key)})
     return config

@@ -12,6 +12,7 @@ import torch
 from tokenizers import Tokenizer
 from torch import Tensor
 
+from lightning_rationales.backbones.activations import Activations
 from lightning_rationales.backbones.base import Backbone, BackboneSettings
 from lightning_rationales.backbones.memory import Memory, read_vectors, write_vectors
 from lightning_rationales.backbones.padded import LENGTH_STEP, embedded, padded_groups
@@ -56,6 +57,7 @@ class TextEncoder(Backbone):
         self.network.requires_grad_(not self.frozen)
         if not self.frozen:
             always_mask(self.network)
+        self._activations = Activations(settings.activation_gb)
         self._writes_to_disk = False
         self._memory = Memory()
         self._forget()
@@ -142,5 +144,11 @@ class TextEncoder(Backbone):
         _, present, segments = group
         if getattr(self.network.config, "type_vocab_size", 1) > 1:
             inputs["token_type_ids"] = segments
-        output = self.network(**inputs, attention_mask=present, output_hidden_states=self.reads_every_layer)
-        return self.summarise(output, present.bool()).float()
+        inputs["attention_mask"] = present
+
+        def encode(rows: slice) -> Tensor:
+            given = {name: values[rows] for name, values in inputs.items()}
+            output = self.network(**given, output_hidden_states=self.reads_every_layer)
+            return self.summarise(output, present[rows].bool()).float()
+
+        return encode(slice(None)) if self.frozen else self._activations.run(self.network, encode, present)

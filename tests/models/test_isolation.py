@@ -7,7 +7,7 @@ import torch
 from transformers import AutoModel
 
 import lightning_rationales as lr
-from lightning_rationales.backbones.transformer.attention import Visibility, gated_attention
+from lightning_rationales.backbones.gated_attention import Visibility, gated_attention
 from lightning_rationales.data.batching import collate
 from lightning_rationales.records import PADDING
 from tests.corpora import write_reviews

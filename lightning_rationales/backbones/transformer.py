@@ -1,4 +1,4 @@
-"""The backbone itself: units from chunks, and a reading of the selected pieces."""
+"""A pretrained encoder that reads the whole text at once, under gated attention."""
 
 import inspect
 from collections.abc import Sequence
@@ -8,7 +8,19 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from lightning_rationales.backbones.activations import Activations
 from lightning_rationales.backbones.base import Backbone, BackboneSettings
+from lightning_rationales.backbones.chunks import ChunkGroup, chunk_groups, pool_runs
+from lightning_rationales.backbones.gated_attention import (
+    GATED_ATTENTION,
+    Visibility,
+    attention_weights,
+    can_narrow,
+    narrowed,
+    prove_gating,
+    require_attention_interface,
+    take,
+)
 from lightning_rationales.backbones.outline import needed_pieces, outline_of
 from lightning_rationales.backbones.padded import embedded
 from lightning_rationales.backbones.pretrained import (
@@ -18,10 +30,6 @@ from lightning_rationales.backbones.pretrained import (
     load_encoder,
     without_code,
 )
-from lightning_rationales.backbones.transformer.admission import prove_gating, require_attention_interface
-from lightning_rationales.backbones.transformer.attention import GATED_ATTENTION, Visibility, attention_weights, take
-from lightning_rationales.backbones.transformer.chunks import ChunkGroup, chunk_groups, pool_runs
-from lightning_rationales.backbones.transformer.narrowing import can_narrow, narrowed
 from lightning_rationales.errors import require
 from lightning_rationales.host import upload
 from lightning_rationales.masks import fit_to_limit
@@ -60,6 +68,7 @@ class Transformer(Backbone):
             prove_gating(name, self.model)
         self.stored["config"] = without_code(self.model.config.to_dict())
 
+        self._activations = Activations(settings.activation_gb)
         self.pooling = settings.pooling
         self.predictor_pooling = settings.predictor_pooling
         self.close_gaps = settings.close_gaps or task.reading.window == "whole"
@@ -125,7 +134,7 @@ class Transformer(Backbone):
         for group in chunk_groups(batch):
             last_layer: dict[str, Any] = {}
             visibility = Visibility(group.present, group.positions, last_layer=last_layer)
-            self(self.word_vectors()(group.pieces), group.segments, visibility)
+            self._encode(self.word_vectors()(group.pieces), group.segments, visibility)
             weights = attention_weights(**last_layer).mean(1)
             readers = group.positions == 0 if self.predictor_pooling == "cls" else group.present
             received = (weights * readers[..., None]).sum(1) / readers.sum(1, keepdim=True)
@@ -135,6 +144,14 @@ class Transformer(Backbone):
 
     def forward(self, words: Tensor, segments: Tensor, visibility: Visibility, wanted: Tensor | None = None) -> Tensor:
         """From word vectors, every state `[batch, length, size]`, or those at the places `wanted`."""
+
+        def encode(rows: slice) -> Tensor:
+            places = None if wanted is None else wanted[rows]
+            return self._encode(words[rows], segments[rows], visibility.of_rows(rows), places)
+
+        return self._activations.run(self.model, encode, visibility.present, is_fused=not visibility.has_zero_gates)
+
+    def _encode(self, words: Tensor, segments: Tensor, visibility: Visibility, wanted: Tensor | None = None) -> Tensor:
         positions = visibility.positions + self._first_position
         inputs = {"inputs_embeds": words, "position_ids": positions, "visibility": visibility}
         inputs |= {"token_type_ids": segments} if self._reads_segments else {}
