@@ -33,7 +33,7 @@ def _panels(titles: Sequence[str], height: float, most_columns: int = 3) -> tupl
 
 
 def curves_figure(rows: Sequence[Mapping[str, float]], names: Sequence[str]) -> Figure | None:
-    names = [name for name in names if any(name in row for row in rows)]
+    names = [name for name in names if sum(name in row for row in rows) > 1]  # one dot is no curve
     if not names:
         return None
     figure, panels = _panels([curve_title(name) for name in names], 2.3)

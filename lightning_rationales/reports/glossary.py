@@ -31,6 +31,7 @@ _SCORES = {
 _FINDINGS = {
     "collapse": "The model has collapsed",
     "below_baseline": "A simple baseline does as well",
+    "weak_class": "Some classes are weak or unmeasured",
     "small_test": "Too little was tested",
     "position": "It selects by position",
     "near_duplicates": "Test rows repeat training rows",
@@ -38,6 +39,7 @@ _FINDINGS = {
     "encodes_label": "The rationales may be a code",
     "distractible": "One sentence can mislead it",
 }
+DOUBTS, NO_DOUBTS = "Reasons for doubt", "What was checked"
 _CURVES = {"task_loss": "Task loss", "sparsity_loss": "Sparsity loss", "kept": "Share of the units kept"}
 RULES = {
     "first": "the first {unit}s",
@@ -54,6 +56,19 @@ _INSERTS = {
 
 def finding_title(kind: str) -> str:
     return f"{_FINDINGS[kind]} ({kind})" if kind in _FINDINGS else kind
+
+
+def checks_in_words(found_any: bool, is_audited: bool = False) -> str:
+    """What the checks cover and what they do not, so that no finding is not taken for a good model."""
+    faults = "collapse, weak classes, a better simple baseline, selection by position, repeated rows, shortcut phrases"
+    if is_audited:
+        faults += ", rationales that are a code, inserts that mislead"
+    outcome = "" if found_any else ", and found none"
+    audit = "" if is_audited else " lr-cli audit adds two slower checks."
+    return (
+        f"The checks looked for {faults} and too few test rows{outcome}. They cannot tell whether the rationales "
+        f"make sense to a person, or how the model does on other kinds of text.{audit}"
+    )
 
 
 def curve_title(key: str) -> str:

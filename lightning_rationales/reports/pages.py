@@ -12,6 +12,7 @@ from matplotlib.figure import Figure
 from lightning_rationales.files import write_text
 from lightning_rationales.metrics.answers import is_right, tolerance
 from lightning_rationales.records import Task, classes_in
+from lightning_rationales.reports import glossary
 from lightning_rationales.reports.controls import controls_replaced, without_controls
 from lightning_rationales.reports.figures import as_data_url
 from lightning_rationales.reports.passages import Case, label_text
@@ -82,7 +83,9 @@ def documents(task: Task, cases: Mapping[str, Sequence[Case]]) -> str:
 
 @cache
 def _templates() -> Environment:
-    return Environment(loader=PackageLoader(__package__), autoescape=True, trim_blocks=True, lstrip_blocks=True)
+    templates = Environment(loader=PackageLoader(__package__), autoescape=True, trim_blocks=True, lstrip_blocks=True)
+    templates.globals["glossary"] = glossary
+    return templates
 
 
 def write_page(path: Path, template: str, **content: Any) -> None:

@@ -26,6 +26,7 @@ from lightning_rationales.reports.tables import Table, score_table
 _PHRASES_SHOWN = 8
 _PARTS = 10
 _THRESHOLDS = (0.0, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95)
+_SHORT_ENOUGH = 1500  # characters, for a text that is read at a glance
 _FEWEST_PLOTTED = 10  # answers; the accuracy of fewer is mostly noise
 
 
@@ -34,7 +35,8 @@ class RunPage:
     """What the page shows. `split` is the one that everything from `cases` on describes."""
 
     data: str
-    model: str
+    reading: str  # what the model reads and selects
+    parts: str
     task: Task
     config: Mapping[str, Any]
     notes: Sequence[str]
@@ -78,6 +80,15 @@ class RunPage:
             low, high = interval(resampled_task_scores(self.task, labels, answers))
             rows.append((name, task_score(self.task, labels, answers), low, high))
         return rows
+
+    def featured(self) -> list[tuple[int, str]]:
+        """The first row of each kind, with its caption. A short text is preferred, and never a flattering one."""
+        rows = sorted(range(len(self.cases)), key=lambda row: len(self.cases[row].passage.text) > _SHORT_ENOUGH)
+        first_of: dict[str, int] = {}
+        for row in rows:
+            case = self.cases[row]
+            first_of.setdefault("right" if is_right(self.task, case.label, case.answer) else "wrong", row)
+        return [(first_of[kind], f"A {kind} answer") for kind in ("right", "wrong") if kind in first_of]
 
     def against_rules(self) -> Table | None:
         if f"{self.split}/rule_first_token_f1" not in self.scores:

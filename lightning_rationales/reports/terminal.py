@@ -8,6 +8,7 @@ from rich.table import Table
 from rich.text import Text
 
 from lightning_rationales.reports.controls import without_controls
+from lightning_rationales.reports.glossary import DOUBTS, NO_DOUBTS, checks_in_words
 from lightning_rationales.reports.passages import Passage
 from lightning_rationales.reports.tables import score_table
 
@@ -61,12 +62,14 @@ def print_table(console: Console, header: Sequence[str], rows: Sequence[Sequence
     (console if console.is_terminal else Console(file=console.file, width=_NO_LIMIT)).print(table)
 
 
-def print_findings(console: Console, findings: Sequence[tuple[str, str]]) -> None:
+def print_findings(console: Console, findings: Sequence[tuple[str, str]], is_audited: bool = False) -> None:
     """Each with its title and its message."""
-    console.print(Text("\nReasons for doubt:" if findings else "\nThe checks found no reason for doubt.", "bold"))
+    console.print(Text(f"\n{DOUBTS if findings else NO_DOUBTS}:", "bold"))
     for title, message in findings:
         line = Text.assemble("- ", (without_controls(title), "bold yellow"), ": ", without_controls(message))
         console.print(line, soft_wrap=True)
+    if not findings:
+        console.print(Text(checks_in_words(False, is_audited)), soft_wrap=True)
 
 
 def print_scores(console: Console, scores: Mapping[str, float]) -> None:

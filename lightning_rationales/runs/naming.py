@@ -39,13 +39,18 @@ def encoder_in_words(config: Config) -> str:
     return _short(model["encoder"]) + f" ({' and '.join(names)})" * (names not in ([], ["Transformer"]))
 
 
-def model_in_words(config: Config, task: Task) -> str:
-    model, unit = config["model"], task.reading.unit
-    names = [_class_name(model[role]) for role in ("method", "sampler", "objective") if model.get(role)]
-    amount = model["budget"] or f"{100 * model['sparsity']:.3g}%"
-    aim = "" if {"FullText", "GoldRationale"} & set(names) else f", and answers from {amount} of the {unit}s"
-    method = ", ".join(name for name in names if name != "Joint")
-    return f"{method} on {encoder_in_words(config)}. It reads {_WINDOWS[task.reading.window]}{aim}."
+def parts_in_words(config: Config) -> str:
+    model = config["model"]
+    names = [_class_name(model[role]) for role in ("method", "sampler", "objective", "length") if model.get(role)]
+    return f"The model is {', '.join(name for name in names if name != 'Joint')}, on {encoder_in_words(config)}."
+
+
+def reading_in_words(task: Task, selected: float | None) -> str:
+    """`selected` is the share of the words that it was measured to select."""
+    reads = f"The model reads {_WINDOWS[task.reading.window]}"
+    if selected is None:
+        return f"{reads}."
+    return f"{reads}, selects {task.reading.unit}s that hold {selected:.0%} of the words, and answers from those alone."
 
 
 def checkpoint_in_words(facts: Mapping[str, Any], curves: Sequence[Mapping[str, float]]) -> str:

@@ -23,7 +23,7 @@ from lightning_rationales.reports.passages import Case
 from lightning_rationales.reports.run_page import RunPage
 from lightning_rationales.runs.curves import read_curves
 from lightning_rationales.runs.folder import RunFolder
-from lightning_rationales.runs.naming import checkpoint_in_words, data_in_words, model_in_words
+from lightning_rationales.runs.naming import checkpoint_in_words, data_in_words, parts_in_words, reading_in_words
 from lightning_rationales.runs.score import read_answered
 from lightning_rationales.samplers import MaskSampler
 
@@ -108,7 +108,8 @@ class Review:
         curves = read_curves(folder.curves)
         return RunPage(
             data=data_in_words(config),
-            model=model_in_words(config, evidence.task),
+            reading=reading_in_words(evidence.task, self.scores.get(f"{split}/selected")),
+            parts=parts_in_words(config),
             task=evidence.task,
             config=config,
             notes=notes,

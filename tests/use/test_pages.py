@@ -3,9 +3,10 @@ from pathlib import Path
 
 import pytest
 from playwright.sync_api import sync_playwright
+from rich.console import Console
 
 from lightning_rationales.records import Task
-from lightning_rationales.reports import html, tables
+from lightning_rationales.reports import figures, html, tables, terminal
 from lightning_rationales.reports.pages import write_comparison_report
 from lightning_rationales.reports.passages import Case, Passage
 from tests.corpora import read_lines, write_reviews
@@ -34,21 +35,28 @@ def open_page():
 def test_a_runs_page_filters_and_keeps_text_as_text(open_page, tiny, cli, tmp_path):
     source = write_reviews(tmp_path / "data", (8, 4, 25), {SCRIPT: SCRIPT, "POS": "superb"}, query=SCRIPT)
     data = ["--data", "EraserDataModule", "--data.source", source, "--data.max_sentences", 3]
-    cli("fit", *tiny, *data, "--trainer.max_epochs", 1, "--run_dir", "run")
+    cli("fit", *tiny, *data, "--trainer.max_epochs", 2, "--run_dir", "run")
     pairs = zip(read_lines(source / "test.jsonl"), read_lines(Path("run/test_results.jsonl")), strict=True)
     wrong = [
         truth["classification"] for truth, predicted in pairs if truth["classification"] != predicted["classification"]
     ]
 
     page = open_page("run/report.html")
-    articles = page.locator("article")
+    articles = page.locator("#examples article")
     assert articles.count() == 20
     assert articles.first.inner_text().count(SCRIPT) >= 3  # the label, the query and the document
     assert all(articles.locator(mark).count() for mark in (".selected", ".gold", ".unread"))
+    right, mistaken = page.locator("#featured article").all_inner_texts()[:2]
+    assert ("✗" in right, "✗" in mistaken) == (False, True)
+    text = page.inner_text("body")
+    order = ["Reasons for doubt", "A wrong answer", "By class", "Documents (test)", "GumbelBernoulli", "Every score"]
+    assert sorted(order, key=text.index) == order
     assert page.locator("img").evaluate("image => image.naturalWidth") > 0
     assert page.inner_text("h1") == "data"
     assert "25 test rows" in page.inner_text("#findings")
-    assert page.locator("svg.chart").count() == 3
+    charts = page.locator("svg.chart")
+    assert charts.count() >= 2
+    assert all(chart.locator("circle, rect, polyline").count() > 1 for chart in charts.all())
     phrase = page.locator("a[data-rows]").first
     phrase.click()
     assert 0 < articles.count() < 20
@@ -78,6 +86,22 @@ def test_a_comparisons_page_shows_methods_side_by_side(open_page):
     assert marks.first.bounding_box()["y"] == marks.last.bounding_box()["y"]
     page.get_by_label("other").uncheck()
     assert marks.all_inner_texts() == ["One."]
+
+
+def test_no_finding_is_said_to_be_no_more_than_that(open_page):
+    write_comparison_report(Path("p.html"), "", Task(("a", "b")), [], {}, {}, {})
+    console = Console(record=True)
+    terminal.print_findings(console, [])
+    shown = open_page("p.html").inner_text("#findings")
+    assert shown.replace("\n\n", ": ").split() == console.export_text().split()
+    assert "They cannot tell" in shown
+    assert "for doubt" not in shown
+
+
+def test_a_curve_of_one_dot_is_not_drawn():
+    rows = [{"step": 0, "train/kept": 0.5}, {"step": 1, "train/kept": 0.4, "val/task_f1": 0.7}]
+    assert len(figures.curves_figure(rows, ["train/kept", "val/task_f1"]).axes) == 1
+    assert figures.curves_figure(rows, ["val/task_f1"]) is None
 
 
 def test_terminal_escapes_are_inert_in_tables_and_fragments():

@@ -3,6 +3,7 @@ const byId = (id) => document.getElementById(id);
 const data = JSON.parse(byId("data").textContent);
 const comparing = data.methods.length > 1;
 const pageSize = comparing ? 1 : 20;
+const keptOfAGap = 120; // characters at each end
 const shownMethods = new Set(data.methods.keys());
 let matching = data.examples;
 let page = 0;
@@ -13,7 +14,13 @@ function element(tag, className, text = "") {
   return Object.assign(document.createElement(tag), { className, textContent: text });
 }
 
-function markedText(example, answer) {
+// The two ends of a long stretch, cut at spaces.
+function shortened(text) {
+  if (text.length <= 3 * keptOfAGap) return text;
+  return `${text.slice(0, keptOfAGap).replace(/\s+\S*$/, "")} […] ${text.slice(-keptOfAGap).replace(/^\S*\s+/, "")}`;
+}
+
+function markedText(example, answer, inBrief) {
   const characters = Array.from(data.texts[example.text]); // offsets count code points
   const unread = [[0, answer.window[0]], [answer.window[1], characters.length]];
   const kinds = Object.entries({ selected: answer.selected, gold: example.gold, unread });
@@ -23,21 +30,25 @@ function markedText(example, answer) {
   edges.slice(0, -1).forEach((start, index) => {
     const marks = kinds.filter(([, spans]) => spans.some(([a, b]) => a <= start && start < b));
     const names = marks.map(([name]) => name).join(" ");
-    text.append(element("span", names, characters.slice(start, edges[index + 1]).join("")));
+    const stretch = characters.slice(start, edges[index + 1]).join("");
+    const isGap = marks.every(([name]) => name === "unread" || name === "gold");
+    text.append(element("span", names, inBrief && isGap ? shortened(stretch) : stretch));
   });
   return text;
 }
 
-function article(example) {
+// One with a caption is shown in brief.
+function article(example, caption) {
   const node = element("article", "");
-  node.append(element("h3", "", `${example.id} · label: ${example.label}`));
+  node.append(element("h3", "", [caption, example.id, `label: ${example.label}`].filter(Boolean).join(" · ")));
   if (example.query) node.append(element("p", "query", `Query: ${example.query}`));
   const answers = element("div", "answers");
   example.answers.forEach((answer, method) => {
     if (!shownMethods.has(method)) return;
     const verdict = `${data.methods[method] || "Predicted"}: ${answer.label}${answer.wrong ? ` ✗ ${data.wrong}` : ""}`;
     const column = element("section", "");
-    column.append(element("p", answer.wrong ? "answer wrong" : "answer", verdict), markedText(example, answer));
+    column.append(element("p", answer.wrong ? "answer wrong" : "answer", verdict));
+    column.append(markedText(example, answer, Boolean(caption)));
     answers.append(column);
   });
   node.append(answers);
@@ -47,7 +58,7 @@ function article(example) {
 function draw() {
   const first = page * pageSize;
   const shown = matching.slice(first, first + pageSize);
-  byId("examples").replaceChildren(...shown.map(article));
+  byId("examples").replaceChildren(...shown.map((example) => article(example)));
   const range = shown.length > 1 ? `${first + 1} to ${first + shown.length}` : first + 1;
   byId("count").textContent = shown.length ? `${range} of ${matching.length}` : "No document matches";
   byId("previous").disabled = page === 0;
@@ -82,6 +93,9 @@ function showPhrase(text, rows) {
   filter();
 }
 
+for (const place of document.querySelectorAll("#featured > div")) {
+  place.append(article(data.examples[place.dataset.row], place.dataset.caption));
+}
 for (const link of document.querySelectorAll("a[data-rows]")) {
   link.addEventListener("click", () => showPhrase(link.textContent, new Set(JSON.parse(link.dataset.rows))));
 }
