@@ -5,11 +5,14 @@ import inspect
 import json
 import os
 import sys
+from collections.abc import Collection, Iterator
 from typing import Any
 
 from lightning_rationales.errors import InputError, require
 
 PACKAGE = "lightning_rationales"
+FIRST_ARGUMENTS = "_first_arguments"  # where a part keeps them once training may change its attributes
+_SET_BY_CLASS: dict[type, set[str]] = {}
 
 
 def is_built_in(class_path: str) -> bool:
@@ -34,19 +37,60 @@ def class_path_of(kind: type) -> str:
 
 def describe(part: object) -> dict[str, Any]:
     """The data that `build` needs to make this part again."""
-    kind = type(part)
+    return {"class_path": class_path_of(type(part)), "init_args": arguments_of(part)}
+
+
+def arguments_of(part: object, skip: Collection[str] = ()) -> dict[str, Any]:
+    """The arguments of its constructor, as they were before training changed any, and as plain data."""
+    stored = vars(part).get(FIRST_ARGUMENTS, {})
     arguments = {}
-    for name, parameter in inspect.signature(kind).parameters.items():
-        if parameter.kind in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD):
-            continue
+    for name in argument_names(part, skip):
         try:
-            arguments[name] = json.loads(json.dumps(getattr(part, name), default=os.fspath))
+            arguments[name] = stored[name] if name in stored else _plain(getattr(part, name))
         except (AttributeError, TypeError):
             raise InputError(
-                f"{kind.__name__} cannot be saved: it must store its constructor's argument "
+                f"{type(part).__name__} cannot be saved: it must store its constructor's argument "
                 f"`{name}` as `self.{name}`, and as plain data (numbers, strings, lists)."
             ) from None
-    return {"class_path": class_path_of(kind), "init_args": arguments}
+    return arguments
+
+
+def argument_names(part: object, skip: Collection[str] = ()) -> list[str]:
+    """Those of its constructor, and those that it passes on through `*args` and `**kwargs`."""
+    kind = type(part)
+    own, *of_bases = [[name for name in names if name not in skip] for names in _constructors(kind)]
+    inherited = [name for names in of_bases for name in names if name not in own]
+    if inherited and kind not in _SET_BY_CLASS:
+        _SET_BY_CLASS[kind] = _set_by_class(part, own, inherited)
+    return list(dict.fromkeys(own + [name for name in inherited if name not in _SET_BY_CLASS[kind]]))
+
+
+def _constructors(kind: type) -> Iterator[list[str]]:
+    """The names that each takes, up to the first that passes none on."""
+    for base in kind.__mro__:
+        if "__init__" in vars(base):
+            _, *parameters = inspect.signature(vars(base)["__init__"]).parameters.values()
+            named = [one.name for one in parameters if one.kind not in (one.VAR_POSITIONAL, one.VAR_KEYWORD)]
+            yield named
+            if len(named) == len(parameters):
+                return
+
+
+def _set_by_class(part: object, own: list[str], inherited: list[str]) -> set[str]:
+    """The arguments of its bases that the class gives them itself. Python names them when they come twice."""
+    fixed: set[str] = set()
+    while True:
+        try:
+            type(part)(**{name: getattr(part, name, None) for name in own + inherited if name not in fixed})
+        except (TypeError, ValueError) as error:
+            if twice := {name for name in inherited if f"argument '{name}'" in str(error)} - fixed:
+                fixed |= twice
+                continue
+        return fixed
+
+
+def _plain(value: Any) -> Any:
+    return json.loads(json.dumps(value, default=os.fspath))
 
 
 def build(description: dict[str, Any], base: type) -> Any:

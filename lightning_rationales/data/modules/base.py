@@ -38,7 +38,7 @@ def _key(*parts: object) -> str:
 class RationaleDataModule(LightningDataModule):
     """The examples, and how they are cut into units and batches.
 
-    A subclass writes `read` and `fingerprint`.
+    A subclass writes `read`.
 
     Args:
         source: Where the data is: a folder, an archive or a table.
@@ -88,8 +88,13 @@ class RationaleDataModule(LightningDataModule):
         raise NotImplementedError
 
     def fingerprint(self) -> str:
-        """A hash of everything that `read` reads."""
-        raise NotImplementedError
+        """A hash of what `read` returns, which keys the cache. If reading is slow, hash the files instead."""
+        corpus = self.read()
+        digest = hashlib.sha256()
+        for split, example in corpus.examples:
+            digest.update(json.dumps([split, vars(example)], default=lambda array: array.tolist()).encode())
+        digest.update(repr((list(corpus.labels), corpus.target_range, corpus.multilabel)).encode())
+        return digest.hexdigest()
 
     def missing_split_hint(self, split: str) -> str:
         return ""
@@ -171,7 +176,7 @@ class RationaleDataModule(LightningDataModule):
             label_counts=tuple(train.labels[label] if train else 0 for label in summary.labels),
             target_range=(low, high),
             constant=summary.constant,
-            balance_classes=getattr(self, "lopsided", self.balance_classes),  # the first release's name
+            balance_classes=self.balance_classes,
             has_queries=any(split.counts["queries"] for split in summary.splits.values()),
             default_query=train.default_query if train else "",
             gold_splits=tuple(
