@@ -45,13 +45,13 @@ _PAIRED = "|".join(rf"\{opens}[^{opens}{closes}]{{1,80}}\{closes}" for opens, cl
 _ASIDE = regex.compile(rf'{_PAIRED}|(?<!\w)"\w[^"]{{1,80}}(?<!\s)"(?!\w)')
 
 # These lead into a name or an example, so they end no sentence.
-_LEADING = frozenset("Mr Mrs Ms Messrs Dr Prof Rev Hon Mme mr mrs dr v vs Cf cf E.g e.g i.e viz Vit vit".split())
+_LEADING = regex.compile(r"[Mm]rs?|Ms|Messrs|Mme|[Dd]r|Prof|Rev|Hon|vs?|[Cc]f|[Ee]\.g|i\.e|viz|[Vv]it")
 # After an abbreviation, a capital is more often a name than a new sentence, unless it is one of these.
-_OPENERS = frozenset(
-    """a accordingly after all also although an and any as at because before both but by each even finally for from
-    further he her here his how however i if in instead it its later many moreover most my neither no nobody nor not
-    nothing now on once our please see she since so some such that the their then there therefore these they this those
-    though thus to under we what when where whether while who why with yet you your""".split()
+_OPENER = regex.compile(
+    "a|accordingly|after|all|also|although|an|and|any|as|at|because|before|both|but|by|each|even|finally|for|from"
+    "|further|he|her|here|his|how|however|i|if|in|instead|it|its|later|many|moreover|most|my|neither|no|nobody|nor|not"
+    "|nothing|now|on|once|our|please|see|she|since|so|some|such|that|the|their|then|there|therefore|these|they|this"
+    "|those|though|thus|to|under|we|what|when|where|whether|while|who|why|with|yet|you|your"
 )
 
 
@@ -129,9 +129,9 @@ def _ends_sentence(stop: regex.Match[str], start: int, language: str) -> bool:
 @lru_cache(maxsize=1 << 14)
 def _is_full_stop(before: str, after: str, language: str, is_cased: bool) -> bool:
     """Whether the dot between two words ends a sentence. sentencex knows each language's abbreviations."""
-    if before in _LEADING:
+    if _LEADING.fullmatch(before):
         return False
-    is_opener = after.lower() in _OPENERS
+    is_opener = _OPENER.fullmatch(after.lower()) is not None
     following = "Name" if language == "en" else after  # German's "3." is an ordinal before a month
     is_listed = len(sentencex.segment(language, f"So {before}. {following}")) == 1
     if not (is_listed or _SHORTENED.fullmatch(before)):

@@ -1,18 +1,23 @@
-"""An encoder's tokenizer, applied so that no piece spans two units."""
+"""An encoder's tokenizer, applied so that no piece spans two units.
 
+SentencePiece tokenizers need more care: they take every string for the start of a word, and find `</s>` in text.
+"""
+
+import re
 from collections.abc import Collection, Sequence
-from itertools import pairwise
+from itertools import accumulate, pairwise
 
 import numpy as np
-from tokenizers import Tokenizer
+from tokenizers import Regex, Tokenizer, pre_tokenizers
 from tokenizers.models import WordLevel
 
-from lightning_rationales.data import sentencepiece
 from lightning_rationales.lexical import encodable
 from lightning_rationales.pretrained import load_tokenizer
 
 MUCH_UNKNOWN = 0.2  # of the pieces. Text in a language that the encoder knows has almost none
 _REMEMBERED_WORDS = 50_000
+# It is saved with the tokenizer. Models exported without it learnt from each word's own pieces, and keep them.
+_MARK = "(?#special tokens are text)"
 Pieces = list[int]
 
 
@@ -26,8 +31,8 @@ class Vocabulary:
         self.tokenizer = tokenizer
         self._has_encoder = tokenizer.get_vocab_size() > 1
         self._known: dict[str, Pieces] = {}
-        self.joins_words = sentencepiece.is_adapted(tokenizer)  # whether a piece may span words that touch
-        self._continuing = sentencepiece.without_word_start(tokenizer) if self.joins_words else tokenizer
+        self.joins_words = _is_adapted(tokenizer)  # whether a piece may span words that touch
+        self._continuing = _without_word_start(tokenizer) if self.joins_words else tokenizer
         self._known_runs: dict[tuple[str, ...], list[Pieces]] = {}
         self._layouts = {False: tokenizer.encode("a"), True: tokenizer.encode("a", "a")}
         candidates = (tokenizer.token_to_id(name) for name in ("[UNK]", "<unk>"))
@@ -39,7 +44,7 @@ class Vocabulary:
         if name is None:
             return cls(Tokenizer(WordLevel({"[UNK]": 0}, unk_token="[UNK]")))
         tokenizer = load_tokenizer(str(name))
-        sentencepiece.adapt(tokenizer)
+        _adapt(tokenizer)
         return cls(tokenizer)
 
     def pieces(self, words: Sequence[str]) -> list[Pieces]:
@@ -64,7 +69,7 @@ class Vocabulary:
     def _run_pieces(self, run: tuple[str, ...]) -> list[Pieces]:
         if run not in self._known_runs:
             tokenizer = self.tokenizer if run[0].startswith(" ") else self._continuing
-            *others, last = sentencepiece.dealt(tokenizer, [encodable(word.removeprefix(" ")) for word in run])
+            *others, last = _dealt(tokenizer, [encodable(word.removeprefix(" ")) for word in run])
             self._known_runs[run] = [*others, last or [self._unknown]]
         return self._known_runs[run]
 
@@ -85,3 +90,44 @@ class Vocabulary:
             first, last = extent(0)
             before = ids[:first] + query + ids[last:start]
         return before, ids[end:], len(before) if layout.type_ids[start] else -1
+
+
+def _state(tokenizer: Tokenizer) -> str:
+    return "" if tokenizer.pre_tokenizer is None else tokenizer.pre_tokenizer.__getstate__().decode()
+
+
+def _adapt(tokenizer: Tokenizer) -> None:
+    """If it is a SentencePiece tokenizer, make it cut a typed special token after its first character."""
+    if '"Metaspace"' in _state(tokenizer) and not _is_adapted(tokenizer):
+        tokenizer.pre_tokenizer = pre_tokenizers.Sequence([tokenizer.pre_tokenizer, _special_cutter(tokenizer)])
+
+
+def _is_adapted(tokenizer: Tokenizer) -> bool:
+    return _MARK in _state(tokenizer)
+
+
+def _special_cutter(tokenizer: Tokenizer) -> pre_tokenizers.Split:
+    specials = sorted(token.content for token in tokenizer.get_added_tokens_decoder().values() if token.special)
+    starts = "|".join(f"{re.escape(token[:1])}(?={re.escape(token[1:])})" for token in specials)
+    return pre_tokenizers.Split(Regex(_MARK + (starts or "(?!)")), "isolated")
+
+
+def _without_word_start(tokenizer: Tokenizer) -> Tokenizer:
+    """The same tokenizer, for text that touches the word before it."""
+    continuing = Tokenizer(tokenizer.model)
+    continuing.normalizer = tokenizer.normalizer
+    continuing.pre_tokenizer = pre_tokenizers.Sequence([pre_tokenizers.WhitespaceSplit(), _special_cutter(tokenizer)])
+    return continuing
+
+
+def _dealt(tokenizer: Tokenizer, words: Sequence[str]) -> list[list[int]]:
+    """The pieces of words that touch. Where a piece spans several words, the last of them gets all of theirs."""
+    encoding = tokenizer.encode("".join(words), add_special_tokens=False)
+    inside = {place for start, end in encoding.offsets for place in range(start + 1, end)}
+    word_ends = list(accumulate(map(len, words)))
+    owners = [index for index, end in enumerate(word_ends) if end not in inside]
+    chosen = np.searchsorted([word_ends[index] for index in owners], [end for _, end in encoding.offsets])
+    pieces: list[list[int]] = [[] for _ in words]
+    for piece, owner in zip(encoding.ids, chosen, strict=True):
+        pieces[owners[owner]].append(piece)
+    return pieces
