@@ -13,6 +13,7 @@ from typing import Any
 import torch
 
 import lightning_rationales as lr
+from lightning_rationales.training.phases import phase_losses
 
 ENCODER = "google/bert_uncased_L-2_H-128_A-2"
 
@@ -80,7 +81,8 @@ def stepper(model: torch.nn.Module, loss: Callable[[int], torch.Tensor]) -> Call
 
 
 def our_loss(model: lr.Rationalizer, batch: Any) -> torch.Tensor:
-    return torch.stack([loss.mean() for loss in model.losses(batch)[0].values()]).sum()
+    losses, _ = phase_losses(model, batch, model.method.phases(model)[0])
+    return torch.stack([loss.mean() for loss in losses.values()]).sum()
 
 
 def our_stepper(model: lr.Rationalizer, batches: Sequence[Any]) -> Callable[[int], None]:

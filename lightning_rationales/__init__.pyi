@@ -45,6 +45,7 @@ from .methods.mgr import MGR as MGR
 from .methods.mrd import MRD as MRD
 from .methods.noise_injection import NoiseInjection as NoiseInjection
 from .methods.three_player import ThreePlayer as ThreePlayer
+from .metrics.rationale_scores import RationaleScores as RationaleScores
 from .objectives import L0 as L0
 from .objectives import Agreement as Agreement
 from .objectives import Continuity as Continuity
@@ -87,6 +88,7 @@ from .solvers import budget_map as budget_map
 from .solvers import gibbs_marginals as gibbs_marginals
 from .solvers import sparsemap as sparsemap
 from .training.rationalizer import Rationalizer as Rationalizer
+from .training.schedules import WarmUp as WarmUp
 
 __version__: str
 __all__: list[str]

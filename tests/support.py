@@ -17,6 +17,7 @@ from pytorch_lightning import Trainer
 import lightning_rationales as lr
 from lightning_rationales import objectives, samplers
 from lightning_rationales.masks import budget_for
+from lightning_rationales.training.phases import phase_losses
 
 ROOT = Path(__file__).parents[1]
 SHARED = ROOT.parent / "shared"
@@ -40,6 +41,18 @@ OBJECTIVES = {name: getattr(objectives, name) for name in ("KLPrior", "L0", "Con
 METHODS = {"Joint": lr.Joint, "MCD": lr.MCD, "ThreePlayer": lr.ThreePlayer, "FRESH": lambda: lr.FRESH(teacher_epochs=1)}
 METHODS |= {name: getattr(lr, name) for name in ("DR", "MRD", "MGR", "A2R", "NoiseInjection", "BestSentence")}
 METHODS |= {"BertMCD": lambda: lr.BertMCD(1), "DAR": lambda: lr.DAR(1), "GRAT": lambda: lr.GRAT(1, decay=0.2)}
+METHODS["Convex"] = lr.Convex
+
+
+def with_method(name):
+    """The model's arguments for one of `METHODS`."""
+    frozen = {"backbone": lr.NGrams(size=200)} if name == "Convex" else {}
+    return {"method": METHODS[name](), **frozen}
+
+
+def first_losses(model, batch):
+    """Each named loss of the method's first phase."""
+    return phase_losses(model, batch, model.method.phases(model)[0])[0]
 
 
 class Call(NamedTuple):

@@ -7,7 +7,6 @@ from lightning_rationales.metrics import calibration, spans, task
 from lightning_rationales.metrics.counts import Counts, mean, one_observation, ratio, total
 from lightning_rationales.metrics.faithfulness import faithfulness_counts
 from lightning_rationales.metrics.label_sets import label_set_scores
-from lightning_rationales.metrics.ranking import RANKING_SCORES, ranking_counts
 from lightning_rationales.records import Annotation, Label, Prediction, Rationale, Task
 
 RUN_IOU_THRESHOLDS = (0.1, 0.5)
@@ -15,6 +14,7 @@ AOPC_THRESHOLDS = (0.01, 0.05, 0.1, 0.2, 0.5)
 _AGREEMENT = ("iou_f1", "iou_f1_0.1", "token_f1", "token_f1_macro", "token_f1_annotated", "auprc")
 SCORE_NAMES = (
     *("task_f1", "task_f1_macro", "task_f1_micro", "accuracy", "mse", "constant_score", "linear_score", "ece"),
+    "loss",
     *(*_AGREEMENT, "token_precision", "token_recall", "gold_in_window"),
     *("comprehensiveness", "sufficiency", "selected", "sampled_sparsity", "sampled_sparsity_var"),
     *(f"rule_{rule}_{name}" for rule in ("first", "last", "random", "overlap") for name in ("token_f1", "iou_f1_0.1")),
@@ -28,7 +28,11 @@ def lower_is_better(score_name: str) -> bool:
 def monitorable_scores(of_task: Task) -> list[str]:
     """The scores that can choose a checkpoint."""
     names = ["mse"] if of_task.is_regression else ["task_f1", "task_f1_macro", "accuracy"]
-    return names + ["task_f1_micro"] * of_task.multilabel + list(_AGREEMENT) * ("val" in of_task.gold_splits)
+    if of_task.multilabel:
+        names.append("task_f1_micro")
+    if "val" in of_task.gold_splits:
+        names += _AGREEMENT
+    return [*names, "loss"]
 
 
 def count(
@@ -56,10 +60,10 @@ def count(
             first, last = rationale.window or (0, 0)
             parts.append({"gold in window": sum(first <= word < last for word in spans.words_of(gold))})
         if rationale.word_scores is not None:
-            parts.append(ranking_counts("token", gold, rationale.word_scores))
+            parts.append(spans.ranking_counts("token", gold, rationale.word_scores))
         if rationale.sentence_scores is not None:
             marked = annotation.sentence_spans.get(docid, [])
-            parts.append(ranking_counts("sentence", marked, rationale.sentence_scores))
+            parts.append(spans.ranking_counts("sentence", marked, rationale.sentence_scores))
     return total(parts)
 
 
@@ -73,6 +77,7 @@ def run_scores(totals: Counts, constant: Label | None = None) -> dict[str, float
         scores["accuracy"] = report["accuracy"]
     scores |= label_set_scores(totals)
     scores["ece"] = calibration.expected_error(totals)
+    scores["loss"] = mean(totals, "loss")
     if constant is not None:
         scores["constant_score"] = task.constant_score(totals, constant)
     if gold_words := totals.get(("token", "gold")):
@@ -108,7 +113,7 @@ def eraser_scores(totals: Counts, iou_thresholds: Sequence[float], aopc_threshol
             scores[name] = {"instance_micro": spans.micro(totals, level), "instance_macro": spans.macro(totals, level)}
     for level in ("token", "sentence"):
         if mean(totals, (level, "auprc")) is not None:
-            scores[f"{level}_soft_metrics"] = {name: mean(totals, (level, name)) for name in RANKING_SCORES}
+            scores[f"{level}_soft_metrics"] = {name: mean(totals, (level, name)) for name in spans.RANKING_SCORES}
     if task.confusion(totals):
         scores["classification_scores"] = _classification_scores(totals, aopc_thresholds)
     if of_label_sets := label_set_scores(totals):

@@ -16,10 +16,8 @@ class FiniteWatch:
         self.moment = "the model"  # training sets it to the epoch and the step
         self._unread: list[tuple[Tensor, list[str], str]] = []
 
-    def require(self, values: dict[str, Tensor], model: object = None) -> None:
+    def require(self, values: dict[str, Tensor]) -> None:
         """List causes before their effects."""
-        if getattr(model, "_trainer", None) is not None:
-            self.moment = f"at epoch {model.current_epoch}, step {model.global_step}"
         is_finite = torch.stack([tensor.isfinite().all() for tensor in values.values()])
         self._unread.append((is_finite, list(values), self.moment))
         if may_read(is_finite) or len(self._unread) >= _MOST_UNREAD:

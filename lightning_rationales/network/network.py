@@ -1,7 +1,7 @@
 """The model: a shell that joins the parts, and never asks which ones it holds. It needs no Lightning to predict."""
 
 from dataclasses import replace
-from typing import Any, Self
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -78,18 +78,11 @@ class Network(nn.Module):
         self.method.setup(self)
         self.sampler.setup(self.explainer.feature_size if self.explainer else 0)
         self.finite = FiniteWatch()
-        self._seed = torch.initial_seed()  # training's noise follows from it
 
     def description(self) -> Any:
         from lightning_rationales.storage.description import describe
 
         return describe(self)
-
-    @classmethod
-    def from_description(cls, description: Any, **overrides: Any) -> Self:
-        from lightning_rationales.storage.description import build_model
-
-        return build_model(description, cls, **overrides)
 
     def new_predictor(self) -> Predictor:
         return self.predictor.another()
@@ -120,7 +113,7 @@ class Network(nn.Module):
                 scores = replace(scores, logits=overlap(batch, letters=None))
             return scores.repeat(self.target.rationales)
         logits, features = explainer(batch)
-        self.finite.require({"the explainer's scores": logits}, self)
+        self.finite.require({"the explainer's scores": logits})
         if not may_read(logits):  # that check comes later, and until then a sampler must not crash
             logits, features = logits.nan_to_num(0.0, 0.0, 0.0), features.nan_to_num(0.0, 0.0, 0.0)
         opinions = len(logits) // len(batch)  # a method's own explainer may have one for all the rationales

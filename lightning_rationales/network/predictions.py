@@ -70,11 +70,3 @@ def _runs(words: np.ndarray) -> list[Span]:
     breaks = words[1:, 0] != words[:-1, 1]
     starts, ends = words[np.append(True, breaks), 0], words[np.append(breaks, True), 1]
     return list(zip(starts.tolist(), ends.tolist(), strict=True))
-
-
-def to_predictions(batch, selection, answers, unit):
-    from types import SimpleNamespace
-
-    labels = list(answers[0][1] or ())
-    behind = lambda label: {name: labels.index(name) for name in label} if isinstance(label, tuple) else None  # noqa: E731
-    return predictions_of(batch, selection, None, SimpleNamespace(answers=lambda _: answers, rows_behind=behind), unit)

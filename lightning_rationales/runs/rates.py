@@ -5,9 +5,9 @@ from pathlib import Path
 from typing import Any
 
 from pytorch_lightning import Callback, Trainer
+from torch.optim.lr_scheduler import LambdaLR
 
 from lightning_rationales.errors import InputError
-from lightning_rationales.training.optimisation import parameter_groups
 
 log = logging.getLogger(__name__)
 
@@ -23,12 +23,14 @@ class WatchRates(Callback):
         self._has_learned = self._has_warned = False
 
     def on_fit_start(self, trainer: Trainer, module: Any) -> None:
-        self._asked = [group["lr"] for group in parameter_groups(module)]
+        self._asked = [group["lr"] for group in module.optimization.groups(module)]
 
     def on_train_start(self, trainer: Trainer, module: Any) -> None:
         groups, peaks = trainer.optimizers[0].param_groups, _rates(trainer)
         for config in trainer.lr_scheduler_configs:  # the stored rates are those of a schedule that may have ended
             schedule: Any = config.scheduler
+            if not isinstance(schedule, LambdaLR):  # which alone works its rates out anew
+                return
             peaks = schedule.base_lrs
             for group, peak, factor in zip(groups, peaks, schedule.lr_lambdas, strict=True):
                 group["lr"] = peak * factor(schedule.last_epoch)

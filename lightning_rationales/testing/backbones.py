@@ -13,6 +13,7 @@ from lightning_rationales.data.text import segment
 from lightning_rationales.records import Batch, Example
 from lightning_rationales.testing.bench import Bench, bench
 from lightning_rationales.testing.rules import expect, rule, same
+from lightning_rationales.training.phases import phase_losses
 from lightning_rationales.training.rationalizer import Rationalizer
 
 _OTHER_SENTENCE = "The music was terrible, and the story was boring from start to finish."
@@ -122,5 +123,5 @@ def _padding(on: Bench, model: Rationalizer) -> None:
 
 def _mixed_precision(on: Bench, model: Rationalizer) -> None:
     with torch.autocast("cpu", torch.bfloat16):
-        losses, _ = model.train().losses(on.batch())
+        losses, _ = phase_losses(model.train(), on.batch(), model.method.phases(model)[0])
     expect(all(loss.isfinite().all() for loss in losses.values()), "a loss is not finite in bfloat16.")

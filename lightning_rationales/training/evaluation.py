@@ -1,25 +1,23 @@
-"""Evaluating a split: each batch's predictions, and then the scores of them all."""
+"""Evaluating a split: each batch's predictions and probes, and then the scores of them all."""
 
-import logging
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
+import torch
 from torch import Tensor
 
-from lightning_rationales.metrics.counts import Counts, total
-from lightning_rationales.metrics.scoring import count, run_scores
-from lightning_rationales.network.health import CollapseWatch
-from lightning_rationales.network.predictions import to_predictions
-from lightning_rationales.players.targets import Answer
-from lightning_rationales.ranks import gather_objects
-from lightning_rationales.records import Batch, Example, Prediction
-from lightning_rationales.training import probes
+from lightning_rationales.masks import budget_for, top_units
+from lightning_rationales.metrics.counts import Counts
+from lightning_rationales.metrics.rationale_scores import RationaleScores
+from lightning_rationales.network.network import Network
+from lightning_rationales.players.targets import Answer, Target
+from lightning_rationales.progress import Logbook, beside
+from lightning_rationales.ranks import gather_items
+from lightning_rationales.records import Batch, Erasure, Example, Prediction, Selection, UnitScores
+from lightning_rationales.samplers import MaskSampler
+from lightning_rationales.training.collapse import CollapseWatch
 
-if TYPE_CHECKING:
-    from lightning_rationales.training.rationalizer import Rationalizer
-
-log = logging.getLogger(__name__)
+SPARSITY_DRAWS = 20
 
 
 @dataclass
@@ -28,63 +26,103 @@ class Evaluated:
 
     answered: list[tuple[Example, Prediction]]
     totals: Counts
-    scores: dict[str, float]
+    scores: dict[str, float]  # with what the parts logged
 
 
 class Evaluation:
     """Collects a model's predictions until the end of a split. `latest` then holds the result."""
 
-    def __init__(self, watch: CollapseWatch) -> None:
-        self.latest: Evaluated | None = None
-        self._watch = watch
-        self._answered: list[tuple[int, Example, Prediction]] = []
+    def __init__(self, metric: RationaleScores, collapse: CollapseWatch) -> None:
+        self._metric = metric
+        self._collapse = collapse
+        self.forget()
 
-    def step(self, model: "Rationalizer", batch: Batch, aopc_thresholds: Sequence[float] = ()) -> list[Prediction]:
-        """Predict, and outside training also probe."""
+    def forget(self) -> None:
+        self.latest: Evaluated | None = None
+        self._kept: list[tuple[int, Example, Prediction]] = []
+        self._logbook = Logbook()
+        self._metric.reset()
+        self._metric.update([], [])  # a process may get nothing but filler, which is no mistake to warn of
+
+    def step(self, model: Network, batch: Batch, split: str, is_final: bool) -> list[Prediction]:
+        """Predict. An evaluation that is final, and so outside training, also probes."""
         if batch.is_filler:
             return []
-        scores, selection, output = model(batch)
-        model.finite.require({"the predictor's output": output}, model)
-        predictions = to_predictions(batch, selection, model.target.answers(output), model.task.reading.unit)
+        with self._logbook.opened(weight=len(batch)):
+            scores, selection, output = model(batch)
+        model.finite.require({"the predictor's output": output})
+        predictions = model.predictions(batch, selection, output)
 
         def answer_under(mask: Tensor) -> list[Answer]:
             return model.target.answers(model.predict_from(batch, mask, selection.probs))
 
-        if model.trainer.state.fn == "fit":
-            self._watch.see_validation(scores, output)
+        if not is_final:
+            self._collapse.see_validation(scores)
         elif not model.task.multilabel:  # the probes ask about one rationale
             if model.settings.faithfulness and not model.task.is_regression:
-                probes.add_faithfulness(predictions, selection, scores.valid, answer_under, aopc_thresholds)
+                thresholds = model.settings.aopc_thresholds if split == "test" else ()
+                add_faithfulness(predictions, selection, scores.valid, answer_under, thresholds)
             if model.sampler.needs_explainer and model.sampler.reads_gold == "never":
-                probes.add_sampled_shares(predictions, model.sampler, scores)
-        return self.keep(batch, predictions)
+                add_sampled_shares(predictions, model.sampler, scores)
+        return self.keep(batch, predictions, _task_losses(model.target, output, batch) if split == "val" else None)
 
-    def keep(self, batch: Batch, predictions: list[Prediction]) -> list[Prediction]:
-        self._answered += zip(batch.indices, batch.examples, predictions, strict=True)
+    def keep(self, batch: Batch, predictions: list[Prediction], losses: list[float] | None = None) -> list[Prediction]:
+        self._metric.update(batch.examples, predictions, losses=losses, places=batch.indices)
+        self._kept += zip(batch.indices, batch.examples, predictions, strict=True)
         return predictions
 
-    def forget(self) -> None:
-        self._answered = []
-        self.latest = None
-
-    def finish(self, model: "Rationalizer") -> Evaluated:
+    def finish(self, model: Network) -> Evaluated:
         """Score what was kept. Every process must call it."""
-        of_all_ranks = [entry for share in gather_objects(self._answered) for entry in share]
-        self._answered = []
-        in_order = sorted(of_all_ranks, key=lambda entry: entry[0])
+        in_order = sorted(gather_items(self._kept), key=lambda entry: entry[0])
         answered = [(example, prediction) for _, example, prediction in in_order]
-        totals = total(count(example.annotation(), prediction) for example, prediction in answered)
-        self.latest = Evaluated(answered, totals, run_scores(totals, model.task.constant))
-        return self.latest
+        self._metric.constant = model.task.constant
+        scores = {name: value.item() for name, value in self._metric.compute().items()}
+        evaluated = Evaluated(answered, self._metric.totals(), beside(scores, self._logbook.means_over_ranks()))
+        self.forget()
+        self.latest = evaluated
+        return evaluated
 
-    def finish_and_log(self, model: "Rationalizer", split: str) -> None:
-        evaluated = self.finish(model)
-        for name, value in evaluated.scores.items():
-            key = f"{split}/{name}"
-            model.log(key, value, prog_bar=key == model.task.monitor, reduce_fx="max", sync_dist=True)
-        if model.trainer.state.fn != "fit":
-            return
-        faults = self._watch.report(evaluated.totals, model.sampler.needs_explainer)
-        if model.trainer.is_global_zero and not (model.trainer.sanity_checking or model.in_preliminary_stage):
-            for fault in faults:
-                log.warning("Epoch %d: %s", model.current_epoch, fault)
+
+def _task_losses(target: Target, output: Tensor, batch: Batch) -> list[float]:
+    losses = target.loss(output.float(), target.of_each_rationale(batch.targets))
+    return losses.view(len(batch), -1).mean(1).tolist()
+
+
+def add_faithfulness(
+    predictions: Sequence[Prediction],
+    selection: Selection,
+    valid: Tensor,
+    answer: Callable[[Tensor], list[Answer]],
+    aopc_thresholds: Sequence[float],
+) -> None:
+    """Record the predictor's probabilities on the rest of the window, and on the top-ranked units."""
+
+    def probabilities(mask: Tensor) -> list[dict[str, float] | None]:
+        return [scores for _, scores in answer(mask)]
+
+    for prediction, without in zip(predictions, probabilities(valid * (1 - selection.mask)), strict=True):
+        prediction.erasure = Erasure(without, prediction.scores)  # it was made from the rationale alone
+    previous = None
+    for threshold in sorted(aopc_thresholds):
+        top = top_units(selection.probs, valid, budget_for(threshold, valid.sum(-1)))
+        if previous is None or not torch.equal(top, previous):  # small shares often mean the same sentence
+            erasures = list(map(Erasure, probabilities(valid * (1 - top)), probabilities(top)))
+        previous = top
+        for prediction, erasure in zip(predictions, erasures, strict=True):
+            prediction.erasure_at[threshold] = erasure
+
+
+def add_sampled_shares(predictions: Sequence[Prediction], sampler: MaskSampler, scores: UnitScores) -> None:
+    """Record the share of units that training-time masks keep, when rounded to 0 or 1.
+
+    Each example seeds its own draws, so the result depends on no batch and no process.
+    """
+    device = scores.logits.device
+    with torch.random.fork_rng([] if device.type == "cpu" else [device], device_type=device.type):
+        for row, prediction in enumerate(predictions):
+            copies = scores.row(row).repeat(SPARSITY_DRAWS)
+            if device.type == "cpu":
+                torch.default_generator.manual_seed(int(copies.seeds[0]))
+            else:
+                torch.manual_seed(int(copies.seeds[0]))
+            prediction.sampled_shares = copies.mean(sampler.sample(copies).mask > 0.5).tolist()

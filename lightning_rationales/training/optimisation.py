@@ -1,136 +1,204 @@
-"""Which weights learn at which rate, and how the rates change."""
+"""The optimiser and its scheduler, and which weights learn at which rate."""
 
+import inspect
 import math
-from collections.abc import Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Literal
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from typing import Any, Literal, NamedTuple
 
 import torch
+from pytorch_lightning import Trainer
 from torch import nn
-from torch.optim.lr_scheduler import LambdaLR
+from torch.optim import Optimizer
+from torch.optim.lr_scheduler import CyclicLR, LRScheduler, OneCycleLR, ReduceLROnPlateau
 
+from lightning_rationales import parts
 from lightning_rationales.backbones.base import Backbone
-from lightning_rationales.errors import require
-from lightning_rationales.players.explainer import Explainer
+from lightning_rationales.errors import InputError, require
+from lightning_rationales.methods.base import Method
+from lightning_rationales.metrics.scoring import lower_is_better
+from lightning_rationales.network.network import Network
+from lightning_rationales.players.base import Player
+from lightning_rationales.players.explainer import LinearExplainer
+from lightning_rationales.progress import Part
+from lightning_rationales.training.schedules import WarmUp
 
-if TYPE_CHECKING:
-    from lightning_rationales.training.rationalizer import Rationalizer
+Maker = Callable[..., Any] | dict[str, Any]  # a class, a `partial` of one, or `{class_path, init_args}`
+Interval = Literal["step", "epoch"]
+Group = dict[str, Any]
 
-_WARM_UP_SHARE = 0.05
-
-
-@dataclass(kw_only=True)
-class Rates:
-    """How fast the weights learn.
-
-    Args:
-        explainer_lr: Adam's learning rate for the explainer's backbone.
-        predictor_lr: The same for the backbone of the predictor, and of a method's further players.
-        head_lr: The same for the heads, and for the parameters of the sampler, objective and terms.
-        embedding_lr: The same for the word embeddings. None means the rate of their backbone.
-        predictor_slowdown: Divides the learning rates of the predictor's backbone.
-        lr_schedule: `linear` warms up over the first 5% of a stage's steps, and then falls to 0 at its last.
-        weight_decay: Decoupled weight decay.
-    """
-
-    explainer_lr: float = 5e-5
-    predictor_lr: float = 5e-5
-    head_lr: float = 5e-5
-    embedding_lr: float | None = None
-    predictor_slowdown: float = 1.0
-    lr_schedule: Literal["constant", "linear"] = "constant"
-    weight_decay: float = 0.0
-
-    def __post_init__(self) -> None:
-        for name in ("explainer_lr", "predictor_lr", "head_lr", "embedding_lr", "weight_decay"):
-            require((getattr(self, name) or 0) >= 0, f"{name} must be 0 or more, got {getattr(self, name)}.")
-        require(self.predictor_slowdown > 0, "predictor_slowdown must be above 0.")
-        choices = ("constant", "linear")
-        require(self.lr_schedule in choices, f"lr_schedule must be one of {choices}, got {self.lr_schedule!r}.")
+_STEPPED_EACH_UPDATE = (WarmUp, OneCycleLR, CyclicLR)
+_RATES_OF_SCHEDULERS = ("base_lr", "max_lr")  # they replace the optimiser's own
 
 
-def optimizer_for(model: "Rationalizer") -> Any:
-    """What `configure_optimizers` returns: one AdamW for all the players, with its schedule if it has one."""
-    fused = model.device.type in ("cpu", "cuda")
-    optimizer = torch.optim.AdamW(parameter_groups(model), weight_decay=model.settings.weight_decay, fused=fused)
-    # Or Lightning would refuse to clip under mixed precision, and show float16's gradients to hooks still scaled.
-    optimizer._step_supports_amp_scaling = False
-    if model.settings.lr_schedule == "constant":
+class Optimisation:
+    """One optimiser for all the players, with a group of weights for each rate."""
+
+    def __init__(self, optimizer: Maker | None, scheduler: Maker | None, interval: Interval | None) -> None:
+        self.optimizer, self.optimizer_arguments = _class_and_arguments(optimizer, Optimizer, "optimizer")
+        self.scheduler, self.scheduler_arguments = _class_and_arguments(scheduler, LRScheduler, "lr_scheduler")
+        require(interval in (None, "step", "epoch"), f"lr_scheduler_interval is step or epoch, got {interval!r}.")
+        require(
+            interval is None or (self.scheduler and not issubclass(self.scheduler, ReduceLROnPlateau)),
+            "lr_scheduler_interval needs an lr_scheduler, other than ReduceLROnPlateau, which follows each validation.",
+        )
+        self.interval = interval
+        self.stored_group_sizes: list[int] | None = None
+
+    def described(self) -> dict[str, Any]:
+        """What was chosen, as a config gives it."""
+        chosen = {
+            "optimizer": (self.optimizer, self.optimizer_arguments),
+            "lr_scheduler": (self.scheduler, self.scheduler_arguments),
+        }
+        return {name: _described(kind, arguments) for name, (kind, arguments) in chosen.items() if kind is not None}
+
+    def expect(self, optimizer_states: Sequence[dict[str, Any]]) -> None:
+        """Note the groups of a checkpoint that training may resume from."""
+        for state in optimizer_states:
+            self.stored_group_sizes = [len(group["params"]) for group in state["param_groups"]]
+
+    def configure(self, model: Network, trainer: Any) -> Any:
+        """What `configure_optimizers` returns."""
+        optimizer = self._optimizer(model)
+        if self.scheduler is None and model.settings.lr_schedule == "constant":
+            return optimizer
+        kind = self.scheduler or WarmUp
+        interval = self.interval or ("step" if issubclass(kind, _STEPPED_EACH_UPDATE) else "epoch")
+        arguments = _completed(kind, self.scheduler_arguments, model, trainer, interval)
+        for name in arguments.keys() & _RATES_OF_SCHEDULERS:
+            if isinstance(arguments[name], int | float):
+                arguments[name] = _in_proportion(optimizer.param_groups, arguments[name], self._first_rate(model))
+        config = {"scheduler": _built(kind, optimizer, arguments), "interval": interval}
+        if trainer.lightning_module.automatic_optimization:
+            config["reduce_on_plateau"] = False  # see `step_on_plateau`
+        return {"optimizer": optimizer, "lr_scheduler": config}
+
+    def groups(self, model: Network) -> list[Group]:
+        groups = parameter_groups(model, parts_apart=True)
+        if self.stored_group_sizes not in (None, [len(group["params"]) for group in groups]):
+            groups = parameter_groups(model, parts_apart=False)  # as in the checkpoints of formats 1 and 2
+        if "lr" in self.optimizer_arguments:
+            rates = _in_proportion(groups, self.optimizer_arguments["lr"], model.settings.explainer_lr)
+            groups = [group | {"lr": rate} for group, rate in zip(groups, rates, strict=True)]
+        return groups
+
+    def _first_rate(self, model: Network) -> float:
+        return self.optimizer_arguments.get("lr", model.settings.explainer_lr)
+
+    def _optimizer(self, model: Network) -> Optimizer:
+        kind, arguments = self.optimizer or torch.optim.AdamW, dict(self.optimizer_arguments)
+        if model.settings.weight_decay or "weight_decay" in inspect.signature(kind).parameters:
+            arguments.setdefault("weight_decay", model.settings.weight_decay)
+        if self.optimizer is None:
+            arguments["fused"] = next(model.parameters()).device.type in ("cpu", "cuda")
+        optimizer = _built(kind, self.groups(model), arguments)
+        # Or Lightning would refuse to clip under mixed precision, and show float16's gradients to hooks still scaled.
+        optimizer._step_supports_amp_scaling = False
         return optimizer
-    schedule: dict[str, Any] = {"scheduler": _linear_schedule(optimizer, model)}
-    if model.automatic_optimization:
-        schedule["interval"] = "step"
-    return {"optimizer": optimizer, "lr_scheduler": schedule}
 
 
-@contextmanager
-def scaled_rates(model: "Rationalizer") -> Iterator[None]:
-    """The method's `rate_factors`, for one update. Scaling a loss instead would change nothing under Adam."""
-    groups = model.trainer.optimizers[0].param_groups
-    unscaled = [group["lr"] for group in groups]
-    for player, factor in model.method.rate_factors(model).items():
-        factor = factor if groups[0].get("fused") else float(factor)  # only that kind takes a rate on the device
-        weights = set(player.parameters())
-        for group in groups:
-            if group["params"][0] in weights:
-                group["lr"] = group["lr"] * factor
+def _class_and_arguments(maker: Any, base: type, role: str) -> tuple[type | None, dict[str, Any]]:
+    """An argument that is None is left to the model, or else to the class."""
+    arguments = {}
+    if isinstance(maker, dict):
+        maker, arguments = parts.class_of(maker["class_path"], base), maker.get("init_args") or {}
+    elif isinstance(maker, partial) and not maker.args:
+        maker, arguments = maker.func, maker.keywords
+    require(
+        maker is None or (isinstance(maker, type) and issubclass(maker, base)),
+        f"{role} must be a subclass of {base.__name__}, or a functools.partial of one with keywords, so that the run "
+        f"can record it. Got {maker!r}.",
+    )
+    return maker, {name: value for name, value in arguments.items() if value is not None}
+
+
+def _described(kind: type, arguments: dict[str, Any]) -> dict[str, Any]:
+    def plain(value: Any) -> Any:
+        if isinstance(value, list | tuple):
+            return list(map(plain, value))
+        return value if isinstance(value, bool | int | float | str | None) else repr(value)
+
+    is_torchs = getattr(torch.optim, kind.__name__, None) is kind  # whose own modules are private
+    class_path = f"torch.optim.{kind.__name__}" if is_torchs else parts.class_path_of(kind)
+    return {"class_path": class_path, "init_args": {name: plain(value) for name, value in arguments.items()}}
+
+
+def _built(kind: type, first: Any, arguments: dict[str, Any]) -> Any:
     try:
-        yield
-    finally:
-        for group, rate in zip(groups, unscaled, strict=True):
-            group["lr"] = rate
+        return kind(first, **arguments)
+    except (TypeError, ValueError) as error:
+        raise InputError(f"Cannot train with {kind.__name__}: {error}") from None
 
 
-def parameter_groups(model: "Rationalizer") -> list[dict[str, Any]]:
-    """Every trainable weight once, at the rate of the first part that holds it."""
-    rates = model.settings
-    further_explainers = [player for player in model.method.modules() if isinstance(player, Explainer)]
+def _in_proportion(groups: Sequence[Group], wanted: float, explainer_rate: float) -> list[float]:
+    """One rate that was given for all: the explainer gets it, and the others keep their ratios to the explainer."""
+    require(explainer_rate > 0, "One rate for all the players is set in proportion to explainer_lr, which is 0.")
+    return [wanted * (group["lr"] / explainer_rate) for group in groups]
+
+
+def _completed(kind: type, given: dict[str, Any], model: Network, trainer: Trainer, interval: Interval) -> Group:
+    """A scheduler's arguments, with those that only the trainer or the task can know."""
+    arguments, taken = dict(given), inspect.signature(kind).parameters
+    if issubclass(kind, ReduceLROnPlateau):
+        arguments.setdefault("mode", "min" if lower_is_better(given.get("monitor", model.task.monitor)) else "max")
+    if "total_steps" in taken and not given.keys() & {"total_steps", "epochs"}:
+        steps = trainer.estimated_stepping_batches if interval == "step" else trainer.max_epochs or -1
+        require(0 <= steps < math.inf, "This learning-rate schedule needs an end: set trainer.max_epochs or max_steps.")
+        arguments["total_steps"] = steps
+    if issubclass(kind, WarmUp) and "preliminary_steps" in taken and model.method.preliminary_epochs:
+        trainer.fit_loop.setup_data()
+        each_epoch = math.ceil(trainer.num_training_batches / trainer.accumulate_grad_batches)
+        steps = model.method.preliminary_epochs * (each_epoch if interval == "step" else 1)
+        arguments.setdefault("preliminary_steps", steps)
+    return arguments
+
+
+class _Claim(NamedTuple):
+    weights: Iterator[nn.Parameter]
+    rate: float
+    decay: float | None = None  # None leaves it to the optimiser
+
+
+def parameter_groups(model: Network, parts_apart: bool = True) -> list[Group]:
+    """Every trainable weight once, at the rate of the first to claim it."""
+    rates, method = model.settings, model.method
+    further_explainers = [player for player in method.modules() if isinstance(player, LinearExplainer)]
     explainers = nn.ModuleList([model.explainer, *further_explainers])
-    parts = [
-        *_backbone_rates(explainers, rates.explainer_lr, rates.embedding_lr, slowdown=1),
-        *_backbone_rates(model.predictor, rates.predictor_lr, rates.embedding_lr, rates.predictor_slowdown),
-        *_backbone_rates(model.method, rates.predictor_lr, rates.embedding_lr, rates.predictor_slowdown),
-        *((player, rates.head_lr) for player in model.method.rate_factors(model)),
-        (model, rates.head_lr),
+    claims = [
+        *_of_backbones(explainers, rates.explainer_lr, rates.embedding_lr, slowdown=1),
+        *_of_backbones(model.predictor, rates.predictor_lr, rates.embedding_lr, rates.predictor_slowdown),
+        *_of_backbones(method, rates.predictor_lr, rates.embedding_lr, rates.predictor_slowdown),
+        *(_Claim(player.parameters(), rates.head_lr) for player in method.rate_factors(model)),
+        *(_of_parts(model, rates.head_lr) if parts_apart else ()),
+        _Claim(model.parameters(), rates.head_lr),
     ]
     groups = []
     taken: set[nn.Parameter] = set()
-    for part, rate in parts:
-        if fresh := [weights for weights in part.parameters() if weights.requires_grad and weights not in taken]:
-            groups.append({"params": fresh, "lr": rate})
+    for claim in claims:
+        if fresh := [weights for weights in claim.weights if weights.requires_grad and weights not in taken]:
+            decay = {} if claim.decay is None else {"weight_decay": claim.decay}
+            groups.append({"params": fresh, "lr": claim.rate, **decay})
             taken.update(fresh)
     return groups
 
 
-def _backbone_rates(
-    player: nn.Module | None, rate: float, embedding_rate: float | None, slowdown: float
-) -> Iterator[tuple[nn.Module, float]]:
+def _of_backbones(player: nn.Module | None, rate: float, of_vectors: float | None, slowdown: float) -> Iterator[_Claim]:
     for backbone in () if player is None else player.modules():
-        if isinstance(backbone, Backbone):
-            if embedding_rate is not None and (vectors := backbone.word_vectors()) is not None:
-                yield vectors, embedding_rate / slowdown
-            yield backbone, rate / slowdown
+        if not isinstance(backbone, Backbone):
+            continue
+        if of_vectors is not None and (vectors := backbone.word_vectors()) is not None:
+            yield _Claim(vectors.parameters(), of_vectors / slowdown, backbone.weight_decay)
+        yield _Claim(backbone.parameters(), _own_rate(backbone, rate / slowdown), backbone.weight_decay)
 
 
-def _linear_schedule(optimizer: torch.optim.Optimizer, model: "Rationalizer") -> LambdaLR:
-    trainer = model.trainer
-    steps = trainer.estimated_stepping_batches
-    require(0 <= steps < math.inf, "A linear lr_schedule needs an end: set trainer.max_epochs or max_steps.")
-    preliminary = 0
-    if model.method.preliminary_epochs:
-        steps_an_epoch = math.ceil(trainer.num_training_batches / trainer.accumulate_grad_batches)
-        preliminary = model.method.preliminary_epochs * steps_an_epoch
-
-    def factor(step: int) -> float:
-        if step < preliminary:
-            return _rise_and_fall(step, preliminary)
-        return _rise_and_fall(step - preliminary, steps - preliminary)
-
-    return LambdaLR(optimizer, factor)
+def _of_parts(model: nn.Module, head_rate: float) -> Iterator[_Claim]:
+    """A temperature or a multiplier is no weight to shrink. What a method holds in modules is its players'."""
+    for part in model.modules():
+        if isinstance(part, Part) and not isinstance(part, Backbone | Player):
+            weights = part.parameters(recurse=not isinstance(part, Method))
+            yield _Claim(weights, _own_rate(part, head_rate), part.weight_decay or 0.0)
 
 
-def _rise_and_fall(step: int, steps: float) -> float:
-    rising = (step + 1) / max(_WARM_UP_SHARE * steps, 1)
-    falling = 1 - step / max(steps, 1)
-    return max(min(rising, falling), 0)
+def _own_rate(part: Part, otherwise: float) -> float:
+    return otherwise if part.learning_rate is None else part.learning_rate

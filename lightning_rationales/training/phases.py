@@ -1,7 +1,7 @@
 """The losses of one of a method's phases."""
 
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -9,26 +9,23 @@ from torch import Tensor, nn
 from lightning_rationales.errors import require
 from lightning_rationales.host import detached, without_waiting
 from lightning_rationales.methods.base import Losses, Phase, evaluating
-from lightning_rationales.network.scores import blank_scores, unit_scores
+from lightning_rationales.network.network import Network
 from lightning_rationales.records import Batch, Selection, Step, UnitScores
 
-if TYPE_CHECKING:
-    from lightning_rationales.training.rationalizer import Rationalizer
 
-
-def teaches_explainer(model: "Rationalizer", phase: Phase) -> bool:
+def teaches_explainer(model: Network, phase: Phase) -> bool:
     explainer = model.explainer if phase.explainer is None else phase.explainer
     return any(learner is explainer for learner in phase.learners)
 
 
-def learning_weights(model: "Rationalizer", phase: Phase) -> list[nn.Parameter]:
+def learning_weights(model: Network, phase: Phase) -> list[nn.Parameter]:
     helpers = [model.sampler, model.objective, model.terms] if teaches_explainer(model, phase) else []
     learners = nn.ModuleList(part for part in (*phase.learners, *helpers) if part is not None)
     return [weights for weights in learners.parameters() if weights.requires_grad]
 
 
 @without_waiting()
-def phase_losses(model: "Rationalizer", batch: Batch, phase: Phase) -> tuple[Losses, Step]:
+def phase_losses(model: Network, batch: Batch, phase: Phase) -> tuple[Losses, Step]:
     """The phase's own losses and, if the explainer learns, those that the other parts put on its selection."""
     scores, selection = _select(model, batch, phase)
     rows = batch.repeat(len(selection.mask) // len(batch))
@@ -39,15 +36,14 @@ def phase_losses(model: "Rationalizer", batch: Batch, phase: Phase) -> tuple[Los
         rows = replace(rows, has_gold=rows.has_gold & (targets[:, 0] > 0))
 
     def predict(mask: Tensor, player: Any = None) -> Tensor:
-        chosen = {} if player is None else {"player": player}  # a subclass's `predict_from` may not take one
-        return model.predict_from(batch, mask.float(), selection.probs.detach(), **chosen)
+        return model.predict_from(batch, mask.float(), selection.probs.detach(), player)
 
     def task_loss(output: Tensor) -> Tensor:
         return model.target.loss(output, targets)
 
     as_read = replace(selection, mask=detached(selection.mask)) if phase.mask == "detached" else selection
     output = predict(as_read.mask, phase.reader)
-    step = Step(scores, as_read, rows.gold, rows.has_gold, output, predict, task_loss, rows)
+    step = Step(scores, as_read, rows.gold, rows.has_gold, output, predict, task_loss, rows, model.target.divergence)
     losses = dict(phase.losses(step))
     for name, loss in losses.items():
         require(loss.shape == rows.has_gold.shape, f"The {name} loss must have one value for each example.")
@@ -62,27 +58,21 @@ def phase_losses(model: "Rationalizer", batch: Batch, phase: Phase) -> tuple[Los
     return losses, step
 
 
-def _select(model: "Rationalizer", batch: Batch, phase: Phase) -> tuple[UnitScores, Selection]:
+def _select(model: Network, batch: Batch, phase: Phase) -> tuple[UnitScores, Selection]:
     if phase.mask == "full":
-        scores = blank_scores(batch, model.settings).repeat(model.target.rationales)
+        scores = model.blank_scores(batch)
         return scores, Selection(scores.valid.float(), scores.valid.float())
     learns = teaches_explainer(model, phase)
     with torch.set_grad_enabled(torch.is_grad_enabled() and learns):
         if phase.mask == "decoded":
             with evaluating(None if learns else phase.explainer or model.explainer):
-                scores = _score(model, batch, phase)
+                scores = model.score_units(batch, explainer=phase.explainer)
             return scores, model.sampler.decode(scores)
-        scores = _score(model, batch, phase).repeat(model.sampler.num_samples)
+        scores = model.score_units(batch, explainer=phase.explainer).repeat(model.sampler.num_samples)
         return scores, model.sampler.sample(scores)
 
 
-def _score(model: "Rationalizer", batch: Batch, phase: Phase) -> UnitScores:
-    if phase.explainer is None:
-        return model.score_units(batch)
-    return unit_scores(model, phase.explainer, batch, model.settings)
-
-
-def _penalty(model: "Rationalizer", selection: Selection, step: Step) -> Tensor:
+def _penalty(model: Network, selection: Selection, step: Step) -> Tensor:
     if model.objective is None:
         return torch.zeros_like(step.has_gold, dtype=torch.float32)
     penalty = model.objective(selection, step.scores)

@@ -1,42 +1,83 @@
-"""The LightningModule: the model, with the hooks that train and evaluate it."""
+"""The LightningModule: the network, with the hooks that train it, evaluate it and store it."""
 
-from functools import cached_property
-from typing import Any
+import copy
+import inspect
+import logging
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, Self
 
+import numpy as np
+import torch
+from pytorch_lightning import LightningModule
 from torch import Tensor
 
-from lightning_rationales.methods.base import Losses
-from lightning_rationales.network import requirements
+from lightning_rationales.metrics.rationale_scores import RationaleScores
 from lightning_rationales.network.network import Network
-from lightning_rationales.records import Batch, Prediction, Step
-from lightning_rationales.training import splits
+from lightning_rationales.records import Batch, Prediction
+from lightning_rationales.storage import checkpoints
+from lightning_rationales.storage.description import describe_parts
+from lightning_rationales.training import preparation
+from lightning_rationales.training.collapse import CollapseWatch
 from lightning_rationales.training.evaluation import Evaluation
-from lightning_rationales.training.optimisation import optimizer_for
-from lightning_rationales.training.phases import phase_losses
-from lightning_rationales.training.saving import SavedModule
-from lightning_rationales.training.step import Training
+from lightning_rationales.training.optimisation import Interval, Maker, Optimisation
+from lightning_rationales.training.schedules import is_on_plateau, step_on_plateau
+from lightning_rationales.training.step import TrainingStep
+
+log = logging.getLogger(__name__)
 
 
-class Rationalizer(Network, SavedModule):
-    __doc__ = Network.__doc__
+class Rationalizer(Network, LightningModule):
+    __doc__ = f"""{Network.__doc__}
+    optimizer: A `torch.optim` class, or a `partial` of one. None means AdamW. Each player keeps its own rate.
+    lr_scheduler: The same for a scheduler, such as `WarmUp`. It takes the place of `lr_schedule`.
+    lr_scheduler_interval: When it steps. None means `step` for WarmUp, OneCycleLR and CyclicLR, or else `epoch`.
+"""
 
-    @cached_property
-    def _training(self) -> Training:
-        return Training()
+    def __init__(
+        self,
+        *arguments: Any,
+        optimizer: Maker | None = None,
+        lr_scheduler: Maker | None = None,
+        lr_scheduler_interval: Interval | None = None,
+        **keywords: Any,
+    ) -> None:
+        optimization = Optimisation(optimizer, lr_scheduler, lr_scheduler_interval)
+        super().__init__(*arguments, **keywords)
+        self.optimization = optimization
+        self.scores = RationaleScores()
+        self._collapse = CollapseWatch()
+        self._step = TrainingStep(self._collapse)
+        self.evaluation = Evaluation(self.scores, self._collapse)
+        self._seed = torch.initial_seed()  # training's noise follows from it
+        self._note_hyperparameters()
 
-    @cached_property
-    def evaluation(self) -> Evaluation:
-        return Evaluation(self._training.watch)
+    __init__.__signature__ = inspect.signature(Network.__init__)  # type: ignore[attr-defined]
+
+    def _note_hyperparameters(self) -> None:
+        """As plain data: `save_hyperparameters` would pickle the parts into every checkpoint."""
+        settings = vars(self.settings) | {"aopc_thresholds": list(self.settings.aopc_thresholds)}
+        self.hparams.update(settings | describe_parts(self, with_stored=False) | self.optimization.described())
+        self._hparams_initial = copy.deepcopy(self.hparams)
+        self._log_hyperparams = True
 
     @property
     def in_preliminary_stage(self) -> bool:
         return self.current_epoch < self.method.preliminary_epochs
 
-    def losses(self, batch: Batch) -> tuple[Losses, Step]:
-        """Each named loss of the phase in progress, or else of the first, for each sample of each example."""
-        return phase_losses(self, batch, self._training.phase or self.method.phases(self)[0])
+    @property
+    def learning_rate(self) -> float:
+        """The explainer's. `Tuner.lr_find` tries one rate for all the players, so setting it sets them all."""
+        return self.settings.explainer_lr
 
-    # Lightning's hooks
+    @learning_rate.setter
+    def learning_rate(self, rate: float) -> None:
+        rates: dict[str, Any] = dict.fromkeys(("explainer_lr", "predictor_lr", "head_lr"), rate)
+        self.settings = replace(self.settings, **rates, embedding_lr=None, predictor_slowdown=1.0)
+        self.optimization.optimizer_arguments.pop("lr", None)
+        self._note_hyperparameters()
+
+    # Before training
 
     def configure_callbacks(self) -> list[Any]:
         if not self.method.is_one_update:  # until `setup`, or Lightning would refuse to clip and to accumulate
@@ -44,42 +85,95 @@ class Rationalizer(Network, SavedModule):
         return []
 
     def setup(self, stage: str) -> None:
-        requirements.check_gold(self.sampler, self.terms, self.task, stage)
-        requirements.check_trainer(self, stage)
+        preparation.check(self, self._trainer, stage)
         self.evaluation.forget()
+        self.optimization.stored_group_sizes = None
         if not self.method.is_one_update:
             self.automatic_optimization = False
 
     def configure_optimizers(self) -> Any:
-        return optimizer_for(self)
+        return self.optimization.configure(self, self._trainer)
 
     def on_train_start(self) -> None:
-        requirements.warn_if_unteachable(self)
-        splits.start_training(self)
+        preparation.before_training(self, self.trainer)
 
-    def on_validation_start(self) -> None:
-        splits.start_validation(self)
+    # Training
 
     def on_train_epoch_start(self) -> None:
-        self._training.start_epoch(self)
+        # So that a checkpoint between epochs needs no random state. Every rank starts from the same seed.
+        entropy = np.random.SeedSequence([self._seed, self.current_epoch, self.global_rank])
+        torch.manual_seed(int(entropy.generate_state(1)[0]))
+
+    def training_step(self, batch: Batch, batch_index: int) -> Tensor:
+        loss, values = self._step(self, self.trainer, batch, batch_index)
+        for name, value in values.items():
+            self.log(f"train/{name}", value, batch_size=len(batch))
+        return loss
+
+    def lr_scheduler_step(self, scheduler: Any, metric: Any) -> None:
+        if metric is not None or not is_on_plateau(scheduler):  # ours steps after each validation
+            super().lr_scheduler_step(scheduler, metric)
 
     def on_train_epoch_end(self) -> None:
         self.finite.check()
 
-    def training_step(self, batch: Batch, batch_index: int) -> Tensor:
-        return self._training.step(self, batch, batch_index)
+    # Evaluation
+
+    def on_validation_start(self) -> None:
+        if self._is_fitting:
+            preparation.before_validation(self, self.trainer)
 
     def validation_step(self, batch: Batch, batch_index: int) -> dict[str, list[Prediction]]:
-        return {"predictions": self.evaluation.step(self, batch)}
+        is_final = self.trainer.state.fn != "fit"
+        return {"predictions": self.evaluation.step(self, batch, "val", is_final)}
+
+    def on_validation_epoch_end(self) -> None:
+        evaluated = self.evaluation.finish(self)
+        values = self._log_scores("val", evaluated.scores)
+        faults = self._collapse.faults(self.task, evaluated.answered, self.sampler.needs_explainer)
+        if self._is_fitting and not self.in_preliminary_stage:
+            step_on_plateau(self.trainer, values, self.task.monitor)
+            for fault in faults if self.trainer.is_global_zero else ():
+                log.warning("Epoch %d: %s", self.current_epoch, fault)
 
     def test_step(self, batch: Batch, batch_index: int) -> dict[str, list[Prediction]]:
-        return {"predictions": self.evaluation.step(self, batch, self.settings.aopc_thresholds)}
+        return {"predictions": self.evaluation.step(self, batch, "test", is_final=True)}
+
+    def on_test_epoch_end(self) -> None:
+        self._log_scores("test", self.evaluation.finish(self).scores)
 
     def predict_step(self, batch: Batch, batch_index: int) -> list[Prediction]:
         return [] if batch.is_filler else self.predict(batch)
 
-    def on_validation_epoch_end(self) -> None:
-        self.evaluation.finish_and_log(self, "val")
+    @property
+    def _is_fitting(self) -> bool:
+        return self.trainer.state.fn == "fit" and not self.trainer.sanity_checking
 
-    def on_test_epoch_end(self) -> None:
-        self.evaluation.finish_and_log(self, "test")
+    def _log_scores(self, split: str, scores: dict[str, float]) -> dict[str, float]:
+        values = {f"{split}/{name}": value for name, value in scores.items()}
+        for key, value in values.items():  # every rank has the same, which `max` leaves as it is
+            self.log(key, value, prog_bar=key == self.task.monitor, reduce_fx="max", sync_dist=True)
+        return values
+
+    # Checkpoints, which hold a description and weights in place of Lightning's pickles
+
+    def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        checkpoints.add_description(self, checkpoint)
+
+    def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        checkpoints.restore(self, checkpoint)
+        self.optimization.expect(checkpoint.get("optimizer_states", []))
+
+    @classmethod
+    def load_from_checkpoint(  # type: ignore[override]
+        cls,
+        checkpoint_path: str | Path,
+        map_location: str | torch.device | None = None,
+        strict: bool = True,
+        weights_only: bool = True,
+        trust_code: bool = False,
+        **overrides: Any,
+    ) -> Self:
+        """The model in a checkpoint, unless `overrides` change it. Only with `trust_code` does it import a module."""
+        model = checkpoints.load_checkpoint(cls, checkpoint_path, strict, weights_only, trust_code, **overrides)
+        return model.to(map_location or "cpu")

@@ -1,104 +1,85 @@
-"""A training batch: each phase of the method in turn, and what is logged of it."""
+"""A training batch: for each phase of the method, its losses (phases.py) and then its update (updates.py)."""
 
-from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
 
-import numpy as np
 import torch
+from pytorch_lightning import Trainer
 from torch import Tensor, nn
 
+from lightning_rationales.backbones.base import Backbone
 from lightning_rationales.errors import require
 from lightning_rationales.host import fetch, may_read, without_waiting
 from lightning_rationales.methods.base import Phase
-from lightning_rationales.network.health import CollapseWatch
-from lightning_rationales.progress import announce_progress
+from lightning_rationales.network.network import Network
+from lightning_rationales.progress import Logbook, announce_progress, beside
 from lightning_rationales.records import Batch
-from lightning_rationales.training.compiling import CompiledLayers
-from lightning_rationales.training.phases import learning_weights
+from lightning_rationales.training.collapse import CollapseWatch
+from lightning_rationales.training.phases import learning_weights, phase_losses
 from lightning_rationales.training.updates import Updates, ends_accumulation
 
-if TYPE_CHECKING:
-    from lightning_rationales.training.rationalizer import Rationalizer
-
-_ON_THE_PROGRESS_BAR = ("train/task_loss", "train/kept")
+Values = dict[str, Tensor]  # to log, by name
+_ON_THE_PROGRESS_BAR = ("task_loss", "kept")
 
 
-class Training:
-    """What a model remembers between training batches, other than its weights."""
+class TrainingStep:
+    """Called with each batch. Between batches it keeps the gradients that are being accumulated."""
 
-    def __init__(self) -> None:
-        self.watch = CollapseWatch()
-        self.phase: Phase | None = None  # the one that `Rationalizer.losses` is being asked about
+    def __init__(self, collapse: CollapseWatch) -> None:
+        self._collapse = collapse
         self._updates = Updates()
         self._compiled = CompiledLayers()
 
-    def start_epoch(self, model: "Rationalizer") -> None:
-        # So that a checkpoint between epochs needs no random state. Every rank starts from the same seed.
-        entropy = np.random.SeedSequence([model._seed, model.current_epoch, model.global_rank])
-        torch.manual_seed(int(entropy.generate_state(1)[0]))
-
     @without_waiting()
-    def step(self, model: "Rationalizer", batch: Batch, batch_index: int) -> Tensor:
-        """The batch's loss. Unless Lightning takes the step from it, the weights have been updated."""
-        is_logged = _is_logged(model, batch_index)
-        announce_progress(model, model.global_step, model.current_epoch)
-        phases = model.method.phases(model)
-        require(len(phases) == 1 or not model.automatic_optimization, "A method with is_one_update has one phase.")
-        logged: dict[str, Tensor] = {}
-        losses: list[Tensor] = []
-        updates = _by_update(phases)
-        for number, together in enumerate(updates):
-            learners: dict[nn.Parameter, None] = {}
-            for phase in together:
-                loss, values = self._loss(model, batch, phase)
-                # Of two phases' values, the earlier one's, unless that one read the full text.
-                logged = logged | values if logged and phases[len(losses) - 1].mask == "full" else values | logged
-                losses.append(loss)
-                if not model.automatic_optimization:
-                    weights = learning_weights(model, phase)
-                    self._updates.gather(model.trainer, number, loss, weights)
-                    learners |= dict.fromkeys(weights)
-            if not model.automatic_optimization and ends_accumulation(model.trainer, batch_index):
-                self._updates.apply(model, number, list(learners), is_last=number == len(updates) - 1)
-        total = torch.stack(losses).sum()
-        logged = {"train/sparsity_loss": torch.zeros_like(total)} | logged | {"train/loss": total}
-        for name, value in logged.items():
-            model.log(name, value, batch_size=len(batch))
-        if is_logged or may_read(total):
+    def __call__(self, model: Network, trainer: Trainer, batch: Batch, index: int) -> tuple[Tensor, dict[str, Any]]:
+        """The batch's loss, and the values to log. Unless Lightning steps from that loss, the weights are updated."""
+        is_logged = _is_logged(trainer, index)
+        model.finite.moment = f"at epoch {trainer.current_epoch}, step {trainer.global_step}"
+        logbook = Logbook()
+        with logbook.opened():
+            announce_progress(model, trainer.global_step, trainer.current_epoch)
+            values = self._run_phases(model, trainer, batch, index)
+        if is_logged or may_read(values["loss"]):
             model.finite.check()
-            # Not by `log`, which would read them back at every step.
-            shown = fetch(torch.stack([logged[name] for name in _ON_THE_PROGRESS_BAR])).tolist()
-            model.trainer.progress_bar_metrics.update(zip(_ON_THE_PROGRESS_BAR, shown, strict=True))
-        return total
+            _show_on_progress_bar(trainer, values)
+        of_parts = logbook.means_over_ranks() if is_logged else logbook.means()
+        return values["loss"], beside(values, of_parts)
 
-    def _loss(self, model: "Rationalizer", batch: Batch, phase: Phase) -> tuple[Tensor, dict[str, Tensor]]:
-        """The phase's loss, and the values to log."""
-        self.phase = phase
+    def _run_phases(self, model: Network, trainer: Trainer, batch: Batch, index: int) -> Values:
+        phases = model.method.phases(model)
+        lightning_steps = trainer.lightning_module.automatic_optimization
+        require(len(phases) == 1 or not lightning_steps, "A method with is_one_update has one phase.")
+        updates = _by_update(phases)
+        done: list[tuple[Phase, Values]] = []
+        for number, together in enumerate(updates):
+            for phase in together:
+                values = self._phase_values(model, batch, phase)
+                done.append((phase, values))
+                if not lightning_steps:
+                    self._updates.gather(trainer, number, values["loss"], learning_weights(model, phase))
+            if not lightning_steps and ends_accumulation(trainer, index):
+                self._updates.apply(trainer, number, model.method.rate_factors(model), number == len(updates) - 1)
+        return _joined(done)
+
+    def _phase_values(self, model: Network, batch: Batch, phase: Phase) -> Values:
+        """The phase's `loss`, each of the losses that it sums, and the share of units `kept`."""
         try:
-            with self._compiled.in_use(model):
-                losses, step = model.losses(batch)
+            with self._compiled.in_use(model, model.settings.compile):
+                losses, step = phase_losses(model, batch, phase)
         except (ValueError, RuntimeError):
             model.finite.check()  # a NaN that has not been read yet would be the cause
             raise
-        finally:
-            self.phase = None
         causes = {"the sampler's mask": step.selection.mask, "the predictor's output": step.output}
-        model.finite.require(causes | {f"the {name} loss": loss for name, loss in losses.items()}, model)
-        means = {f"train/{name}_loss": loss.mean() for name, loss in losses.items()}
-        loss = torch.stack(list(means.values())).sum()
+        model.finite.require(causes | {f"the {name} loss": loss for name, loss in losses.items()})
+        values = {f"{name}_loss": loss.mean() for name, loss in losses.items()}
+        values["loss"] = torch.stack(list(values.values())).sum()
         if "task" not in losses:
-            means["train/task_loss"] = step.task_loss(step.output).mean()
-        kept = step.scores.mean(step.selection.mask.detach()).mean()
+            values["task_loss"] = step.task_loss(step.output).mean()
+        values["kept"] = step.scores.mean(step.selection.mask.detach()).mean()
         if phase.mask != "full":
-            self.watch.see_training(kept, step.scores.sparsity.mean())
-        return loss, means | {"train/kept": kept}
-
-
-def _is_logged(model: "Rationalizer", batch_index: int) -> bool:
-    """Whether Lightning hands this batch's values to the loggers, and so waits for the device."""
-    trainer: Any = model.trainer
-    every = trainer.log_every_n_steps
-    return every > 0 and (model.global_step + 1) % every == 0 and ends_accumulation(trainer, batch_index)
+            self._collapse.see_training(values["kept"], step.scores.sparsity.mean())
+        return values
 
 
 def _by_update(phases: Sequence[Phase]) -> list[list[Phase]]:
@@ -108,3 +89,52 @@ def _by_update(phases: Sequence[Phase]) -> list[list[Phase]]:
             updates.append([])
         updates[-1].append(phase)
     return updates
+
+
+def _joined(done: Sequence[tuple[Phase, Values]]) -> Values:
+    """The sum of the losses. Any other value is the first phase's, where those that read the full text come last."""
+    total = torch.stack([values["loss"] for _, values in done]).sum()
+    joined = {"loss": total}
+    for _, values in sorted(done, key=lambda entry: entry[0].mask == "full"):
+        joined = values | joined
+    return {"sparsity_loss": torch.zeros_like(total)} | joined
+
+
+def _is_logged(trainer: Any, index: int) -> bool:
+    """Whether Lightning hands this batch's values to the loggers, and so waits for the device."""
+    every = trainer.log_every_n_steps
+    return every > 0 and (trainer.global_step + 1) % every == 0 and ends_accumulation(trainer, index)
+
+
+def _show_on_progress_bar(trainer: Trainer, values: Values) -> None:
+    """Not by `log`, which would read them back at every step."""
+    shown = fetch(torch.stack([values[name] for name in _ON_THE_PROGRESS_BAR])).tolist()
+    for name, value in zip(_ON_THE_PROGRESS_BAR, shown, strict=True):
+        trainer.progress_bar_metrics[f"train/{name}"] = value
+
+
+class CompiledLayers:
+    """`model.compile`: a layer at a time, for any length, so that twelve layers cost what one does.
+
+    Outside a step the model is as it was: its weights keep their names, and evaluation compiles nothing more.
+    """
+
+    def __init__(self) -> None:
+        self._forwards: dict[nn.Module, Callable[..., Any]] = {}
+
+    @contextmanager
+    def in_use(self, model: nn.Module, is_wanted: bool) -> Iterator[None]:
+        if is_wanted and not self._forwards:
+            backbones = (module for module in model.modules() if isinstance(module, Backbone))
+            layers = (layer for backbone in backbones for layer in backbone.repeated_layers())
+            self._forwards = {layer: torch.compile(layer.forward, dynamic=True) for layer in layers}
+        for layer, forward in self._forwards.items():
+            layer.forward = forward
+        try:
+            yield
+        finally:
+            for layer in self._forwards:
+                del layer.forward
+
+    def __reduce__(self) -> tuple[type, tuple]:
+        return CompiledLayers, ()  # a copy of the model has other layers

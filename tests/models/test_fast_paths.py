@@ -10,7 +10,7 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 
 import lightning_rationales as lr
 from lightning_rationales.runs.trainers import tensor_cores
-from tests.support import plain_trainer
+from tests.support import first_losses, plain_trainer
 
 ON_A_GPU = pytest.param("cuda", marks=pytest.mark.gpu)
 
@@ -73,7 +73,7 @@ def test_a_checkpoint_of_an_unfused_optimiser_resumes_under_a_loss_scaler(data):
 def test_a_soft_mask_keeps_attention_on_a_fused_kernel(device, data):
     model, batch = new_model(data).to(device), next(iter(data.train_dataloader())).to(device)
     with sdpa_kernel([SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION]), torch.profiler.profile() as run:
-        model.losses(batch)[0]["task"].sum().backward()
+        first_losses(model, batch)["task"].sum().backward()
     called = {event.key: event.count for event in run.key_averages()}
     assert called["aten::scaled_dot_product_attention"] == 4  # two layers in each half
     assert model.explainer.head.weight.grad.any()

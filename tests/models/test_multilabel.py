@@ -14,7 +14,7 @@ from lightning_rationales.cli.main import main
 from lightning_rationales.metrics.counts import total
 from lightning_rationales.metrics.label_sets import Thresholds, constant_micro_f1, label_set_counts, label_set_scores
 from tests.corpora import read_lines, sentence, write_csv
-from tests.support import METHODS, plain_trainer, read_json
+from tests.support import METHODS, plain_trainer, read_json, with_method
 
 CUES = {"acting": "The film was superb.", "music": "The text was awful.", "plot": "We rode a zebra."}
 FILLER = "We sat in town."
@@ -104,7 +104,7 @@ def test_a_labels_output_depends_on_its_own_mask_alone(table, encoder):
 
 
 REFUSING = ("A2R", "NoiseInjection", "BestSentence", "BertMCD", "DAR", "GRAT")
-PARTS = {name: lambda make=make: {"method": make()} for name, make in METHODS.items() if name not in REFUSING} | {
+PARTS = {name: lambda name=name: with_method(name) for name in METHODS if name not in REFUSING} | {
     "several samples": lambda: {"sampler": lr.Reinforce("leave_one_out", 2), "terms": [lr.Agreement()]},
     "structured": lambda: {"sampler": lr.GaussianSparseMAP(learn_sigma=True), "sentence_weight": 0.5},
     "a rule": lambda: {"sampler": lr.RandomUnits()},

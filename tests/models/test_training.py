@@ -8,7 +8,7 @@ import lightning_rationales as lr
 from lightning_rationales.errors import TrainingError
 from tests.corpora import write_beer
 from tests.encoders import FAMILIES
-from tests.support import OBJECTIVES, SAMPLERS, plain_trainer
+from tests.support import OBJECTIVES, SAMPLERS, first_losses, plain_trainer
 
 TRAINABLE = [name for name, make in SAMPLERS.items() if make().needs_explainer]
 
@@ -20,7 +20,7 @@ def model_and_batch(encoder, reviews, sampler=None, objective=None, unit="senten
 
 
 def total_loss(model, batch):
-    return sum(loss.mean() for loss in model.losses(batch)[0].values())
+    return sum(loss.mean() for loss in first_losses(model, batch).values())
 
 
 @pytest.mark.parametrize("name", TRAINABLE)
@@ -129,7 +129,7 @@ def test_supervised_examples_lose_the_objective_and_the_others_keep_it(encoder, 
     data = lr.MoviesDataModule(reviews, encoder=encoder, gold_share=0.25, batch_size=48)
     model = lr.Rationalizer(data.task, encoder, objective=lr.KLPrior(), terms=[lr.Supervision()])
     batch = next(iter(data.train_dataloader()))
-    losses, _ = model.losses(batch)
+    losses = first_losses(model, batch)
     assert batch.has_gold.sum() == 12
     assert torch.equal(losses["supervision"] > 0, batch.has_gold)
     assert torch.equal(losses["sparsity"] > 0, ~batch.has_gold)
@@ -200,7 +200,7 @@ def test_an_empty_selection_still_gives_a_prediction_and_scores(encoder, tmp_pat
         ("explainer", -30.0, "keeps almost nothing"),
         ("explainer", 30.0, "keeps almost everything"),
         ("explainer", 0.0, "the same score"),
-        ("predictor", 0.0, "answers 'NEG' for every"),
+        ("predictor", 0.0, "answers 'NEG' for 9 of the 9"),
     ],
 )
 def test_a_collapse_is_said_in_words(half, bias, warning, encoder, reviews, caplog):

@@ -11,9 +11,10 @@ import lightning_rationales as lr
 from lightning_rationales.errors import TrainingError
 from lightning_rationales.host import peek, upload, without_waiting
 from lightning_rationales.progress import announce_progress
+from lightning_rationales.training.phases import phase_losses
 from tests.device import DEVICE, device
 from tests.encoders import FAMILIES
-from tests.support import METHODS, OBJECTIVES, SAMPLERS, plain_trainer
+from tests.support import METHODS, OBJECTIVES, SAMPLERS, plain_trainer, with_method
 
 BACKBONES = {
     "Transformer": lr.Transformer,
@@ -45,8 +46,7 @@ def gradients(model, batch):
     torch.manual_seed(0)
     total = 0
     for phase in model.method.phases(model):
-        model._training.phase = phase
-        total = total + sum(loss.mean() for loss in model.losses(batch)[0].values())
+        total = total + sum(loss.mean() for loss in phase_losses(model, batch, phase)[0].values())
     learning = [weights for weights in model.parameters() if weights.requires_grad]
     return [total, *torch.autograd.grad(total, learning, materialize_grads=True)]
 
@@ -99,7 +99,7 @@ def test_no_family_of_encoders_waits(family, name, encoder_of, reviews):
 
 @pytest.mark.parametrize("name", METHODS)
 def test_no_method_waits(name, data):
-    assert waits_of_a_step(model_for(data, method=METHODS[name]()), data) == []
+    assert waits_of_a_step(model_for(data, **with_method(name)), data) == []
 
 
 @pytest.mark.parametrize("name", OBJECTIVES)
@@ -162,7 +162,7 @@ def test_the_host_forgets_its_copy_of_a_changed_tensor(mode):
 @pytest.mark.parametrize("precision", ["bf16-mixed", "16-mixed"])
 @pytest.mark.parametrize("name", METHODS)
 def test_every_method_trains_on_a_gpu(name, precision, data):
-    model = model_for(data, method=METHODS[name]())
+    model = model_for(data, **with_method(name))
     before = model.predictor.head.weight.detach().clone()
     trainer = plain_trainer(accelerator="gpu", devices=1, precision=precision, max_epochs=2, gradient_clip_val=1.0)
     trainer.fit(model, data)

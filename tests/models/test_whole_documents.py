@@ -5,7 +5,7 @@ import torch
 
 import lightning_rationales as lr
 from tests.corpora import VERDICTS, sentence, write_reviews
-from tests.support import SAMPLERS, plain_trainer
+from tests.support import SAMPLERS, first_losses, plain_trainer
 
 
 @pytest.mark.parametrize("unit", ["sentence", "word"])
@@ -15,7 +15,7 @@ def test_the_reported_spans_are_exactly_what_the_predictor_read(name, unit, enco
     model, read = lr.Rationalizer(data.task, encoder, SAMPLERS[name](), sparsity=0.8), []
     model.predictor.encoder.register_forward_pre_hook(lambda _, inputs: read.append(inputs))
     batch = next(iter(data.test_dataloader()))
-    model.losses(batch)
+    first_losses(model, batch)
     predictions = model.eval().predict(batch)
     (in_training, _, _), (vectors, _, visibility) = read
     assert batch.pieces.shape[1] > 24 >= max(in_training.shape[1], vectors.shape[1])

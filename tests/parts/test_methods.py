@@ -14,7 +14,7 @@ import lightning_rationales as lr
 from lightning_rationales.testing import check_method
 from lightning_rationales.training.phases import phase_losses
 from tests.corpora import write_beer
-from tests.support import METHODS, plain_trainer
+from tests.support import METHODS, plain_trainer, with_method
 
 NO_DROPOUT = {"dropout": 0.0, "attention_dropout": 0.0}
 RATES = dict.fromkeys(("explainer_lr", "predictor_lr", "head_lr"), 0.01)
@@ -47,7 +47,7 @@ def players_changed_by_each_update(model, data, players, **settings):
 
 @pytest.mark.parametrize("name", METHODS)
 def test_every_method_passes_its_checks(name):
-    check_method(METHODS[name]())
+    check_method(**with_method(name))
 
 
 class Forgetful(lr.ThreePlayer):
@@ -151,7 +151,7 @@ def test_a_preliminary_stage_is_added_to_the_epochs_and_is_never_the_best(data):
 @pytest.mark.parametrize("name", [name for name in METHODS if name not in ("Joint", "BestSentence")])
 def test_every_method_trains_on_numbers_and_exports_only_what_predicts(name, encoder, tmp_path):
     beer = lr.BeerDataModule(write_beer(tmp_path / "beer"), encoder=encoder, aspect="aroma", unit="word")
-    trained = lr.fit(model_of(METHODS[name](), beer), beer, "run", max_epochs=1, enable_progress_bar=False)
+    trained = lr.fit(model_of(data=beer, **with_method(name)), beer, "run", max_epochs=1, enable_progress_bar=False)
     with safe_open("run/model/model.safetensors", "pt") as stored:
         assert {key.partition(".")[0] for key in stored.keys()} == {"explainer", "predictor"}  # noqa: SIM118
     assert lr.load("run").explain("we sat . superb !") == trained.explain("we sat . superb !")

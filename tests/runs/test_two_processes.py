@@ -4,6 +4,7 @@ from pathlib import Path
 import pytest
 import torch
 
+from lightning_rationales.runs.curves import read_curves
 from tests.corpora import read_lines
 from tests.support import LR_CLI, METHODS, ROOT, SAMPLERS, process_group, read_json
 
@@ -26,6 +27,10 @@ def test_every_sampler_and_method_trains_on_two_ranks(encoder, reviews, tmp_path
         assert weights == other_weights
     assert first["by hand"][1] == pytest.approx(first["Joint"][1], abs=5e-5)
     assert len(list(tmp_path.glob("cache/read by *"))) == 1
+    step = read_curves(Path("log/version_0/metrics.csv"))[0]
+    assert (step["train/rank"], step["train/second's alone"]) == (0.5, 7)
+    alone, *together = first["scores"] + second["scores"]
+    assert together == [alone] * 5
 
 
 @pytest.mark.parametrize("accelerator", ["cpu", pytest.param("gpu", marks=pytest.mark.gpu)])
