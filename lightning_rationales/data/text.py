@@ -1,5 +1,6 @@
 """Words and sentences, with their offsets, from raw or already tokenised text."""
 
+import html
 import re
 import unicodedata
 from collections.abc import Iterator, Sequence
@@ -21,6 +22,11 @@ _LETTER = rf"[\w--{_UNSPACED}]"
 # A run of letters, or else one visible character: punctuation, an emoji, or a sign of a script
 # that is written without spaces.
 _WORD = regex.compile(rf"{_LETTER}{{1,100}}(?:['’]{_LETTER}{{1,20}})?\p{{M}}*|(?![\s\p{{Cc}}\p{{Cf}}])\X", regex.V1)
+_PLAIN_WORD = regex.compile(rf"{_LETTER}+|[\w\p{{So}}]", regex.V1)
+# A minus sign and a decimal mark are meaning.
+_TYPOGRAPHY = regex.compile(
+    r"[\s\p{Cf}\p{Quotation_Mark}`ʼ′]+|(?<=\w)\p{Pd}|\p{Pd}(?!\d)|(?<!\d)[.,]|[.,](?!\d)|[;:!?。、]"
+)
 _PHRASE = regex.compile(rf"\s|{_UNSPACED}(?:\p{{Sentence_Terminal}}|{_UNSPACED}{{7}})")
 # What may stand before a word, from the weakest boundary to the strongest.
 _INNER_BOUNDARIES = [
@@ -45,6 +51,20 @@ def check_length(words: int, place: str) -> None:
 def tidy(text: str) -> str:
     """Without invisible marks and odd spacing, and with accents composed."""
     return " ".join(re.sub("[\u200b\u200e\u200f\ufeff]", "", unicodedata.normalize("NFC", text)).split())
+
+
+def untyped(text: str) -> str:
+    """What stays when a text is typed again: not its case, spacing, quote marks, dashes, stops or HTML entities."""
+    return _TYPOGRAPHY.sub("", _folded(text))
+
+
+def plain_words(text: str) -> list[str]:
+    """Likewise, as words without punctuation."""
+    return _PLAIN_WORD.findall(_folded(text))
+
+
+def _folded(text: str) -> str:
+    return unicodedata.normalize("NFKC", html.unescape(text).replace("´", "'")).casefold()
 
 
 def has_words(text: str) -> bool:
