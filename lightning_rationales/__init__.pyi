@@ -8,6 +8,7 @@ from .backbones.gru import GRU as GRU
 from .backbones.ngrams import NGrams as NGrams
 from .backbones.transformer import Transformer as Transformer
 from .backbones.unitwise import Unitwise as Unitwise
+from .cli.rationale_cli import RationaleCLI as RationaleCLI
 from .data.corpus import Corpus as Corpus
 from .data.modules.base import RationaleDataModule as RationaleDataModule
 from .data.modules.beer import BeerDataModule as BeerDataModule

@@ -65,12 +65,12 @@ def _configs(arguments: Sequence[str]) -> None:
     parser.add_argument("name", nargs="?", help="a config to print, such as movies_sib or methods/reinforce")
     name = parser.parse_args(arguments).name
 
-    from lightning_rationales.config import stacking
+    from lightning_rationales.config import files
 
     if name is not None:
-        print(read_text(stacking.find(name)), end="")
+        print(read_text(files.find(name)), end="")
         return
-    shipped = stacking.shipped()
+    shipped = files.shipped()
     width = max(map(len, shipped)) + 2
     for name, path in shipped.items():
         print(name.ljust(width) + read_text(path).splitlines()[0].removeprefix("# "))

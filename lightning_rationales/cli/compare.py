@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 from rich.console import Console
 
 from lightning_rationales.compare.launch import SRUN_ADVICE
-from lightning_rationales.config import stacking
+from lightning_rationales.config import files
 from lightning_rationales.errors import TrainingError, require
 from lightning_rationales.reports import terminal
 
@@ -72,15 +72,14 @@ def run(command: str, arguments: Sequence[str]) -> int:
 
     from lightning_rationales.compare import outputs, plan, schedule, summary, wording
     from lightning_rationales.compare.cluster import Submissions
-    from lightning_rationales.runs.setup import split_arguments
 
-    path = stacking.find(options.config[0])
+    path = files.find(options.config[0])
     folder = options.run_dir or Path("runs") / path.stem
     comparison, slots = plan.read_comparison(path), schedule.slots(options.jobs, options.gpus)
     log.info("Checking every variant.")
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", SRUN_ADVICE)
-        rows = plan.plan(comparison, path, options.config[1:], split_arguments(flags)[1], folder, queue is not None)
+        rows = plan.plan(comparison, path, options.config[1:], flags, folder, queue is not None)
     jobs = [job for row in rows for job in row.jobs_due]
     if options.check:
         lines = Submissions(queue, folder, jobs).listing() if queue else [str(job.folder.path) for job in jobs]

@@ -1,22 +1,18 @@
 """The entry point. Each command's module is imported only when it is called."""
 
 import argparse
-import io
-import logging
-import os
-import re
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from importlib import import_module
 
 from lightning_rationales import __version__
-from lightning_rationales.errors import InputError, TrainingError
+from lightning_rationales.cli.messages import Failed, as_a_command
 
 _COMMANDS = {
-    "fit": ("train", "train a model, test its best checkpoint, and write a run folder"),
-    "validate": ("train", "score a checkpoint on the validation split"),
-    "test": ("train", "score a checkpoint on the test split"),
-    "predict": ("train", "write a checkpoint's test predictions, without the faithfulness passes"),
+    "fit": ("rationale_cli", "train a model, test its best checkpoint, and write a run folder"),
+    "validate": ("rationale_cli", "score a checkpoint on the validation split"),
+    "test": ("rationale_cli", "score a checkpoint on the test split"),
+    "predict": ("rationale_cli", "write a checkpoint's test predictions, without the faithfulness passes"),
     "explain": ("explain", "predict and highlight the rationale for new text"),
     "audit": ("commands", "run the slower checks on a finished run, and add them to its findings"),
     "evaluate": ("commands", "score a model on every row of a labelled table"),
@@ -32,22 +28,6 @@ _EXAMPLES = """examples:
   lr-cli explain runs/reviews --text "The plot is thin. The acting is wonderful."
 
 `lr-cli COMMAND --help` lists a command's options."""
-_DISK = re.compile("No space left on device|Disk quota exceeded|not enough space on the disk")
-_MEMORY = re.compile("out of memory|can't allocate memory|Cannot allocate memory|not enough memory|bad_alloc")
-
-
-class _Messages(logging.Handler):
-    """Writes to whatever standard error is at the moment, which a progress bar may have wrapped."""
-
-    def emit(self, record: logging.LogRecord) -> None:
-        if not hasattr(record, "only_in_python"):
-            _say(("Warning: " if record.levelno >= logging.WARNING else "") + record.getMessage())
-
-
-def _say(message: str) -> None:
-    from lightning_rationales.reports.controls import without_controls
-
-    print(without_controls(message), file=sys.stderr, flush=True)
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -64,59 +44,11 @@ def _parser() -> argparse.ArgumentParser:
     return parser
 
 
-def _let_output_hold_any_text() -> None:
-    """A pipe on Windows, or an ASCII locale, would otherwise stop at the first letter that it lacks."""
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(encoding=sys.stdout.encoding if sys.stdout.isatty() else "utf-8", errors="replace")
-
-
 def main(arguments: Sequence[str] | None = None) -> int:
     arguments = list(sys.argv[1:] if arguments is None else arguments)
     command = _parser().parse_args(arguments[:1] or ["--help"]).command
-    _let_output_hold_any_text()
-    log = logging.getLogger("lightning_rationales")
-    handler, level = _Messages(), log.level
-    log.addHandler(handler)
-    log.setLevel(logging.INFO)
     try:
-        module = import_module(f"{__package__}.{_COMMANDS[command][0]}")
-        return module.run(command, arguments[1:])
-    except (InputError, TrainingError) as error:
-        _say(f"lr-cli: error: {error}")
-        return 2 if isinstance(error, InputError) else 1
-    except KeyboardInterrupt:
-        return 130
-    except BrokenPipeError:  # as in `lr-cli explain ... | head`
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        return 141
-    except Exception as error:
-        if (cause := _shortage(error)) is None:
-            raise
-        _say(f"lr-cli: error: {cause}")
-        return 1
-    finally:
-        log.removeHandler(handler)
-        log.setLevel(level)
-
-
-def _shortage(error: BaseException) -> str | None:
-    """A full disk or a lack of memory, whichever library met it. None for a fault of ours."""
-    for cause in _chain(error):
-        first_line = str(cause).strip().partition("\n")[0][:200] or type(cause).__name__
-        if _DISK.search(str(cause)):
-            return (
-                f"The disk is full ({first_line}). Free some space, or choose another disk with --run_dir and "
-                "LIGHTNING_RATIONALES_CACHE. Files that were already written are whole."
-            )
-        if isinstance(cause, MemoryError) or _MEMORY.search(str(cause)):
-            return (
-                f"Out of memory ({first_line}). Lower --data.batch_size (--trainer.accumulate_grad_batches makes up "
-                "for it), --data.eval_batch_size or --data.max_length; for `explain`, --batch_size."
-            )
-    return None
-
-
-def _chain(error: BaseException | None) -> Iterator[BaseException]:
-    while error is not None:
-        yield error
-        error = error.__cause__ or error.__context__
+        with as_a_command():
+            return import_module(f"{__package__}.{_COMMANDS[command][0]}").run(command, arguments[1:])
+    except Failed as failure:
+        return failure.args[0]

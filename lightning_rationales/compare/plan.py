@@ -13,15 +13,16 @@ import jsonargparse
 
 from lightning_rationales import parts
 from lightning_rationales.compare.rows import Job, Row, Settings, describe
-from lightning_rationales.config import stacking
-from lightning_rationales.config.parser import shortened
-from lightning_rationales.config.stacking import Config
+from lightning_rationales.config import files, stacking
+from lightning_rationales.config.files import Config
+from lightning_rationales.config.flags import Flags
 from lightning_rationales.errors import InputError, require
 from lightning_rationales.methods.base import Method
 from lightning_rationales.metrics.scoring import SCORE_NAMES
 from lightning_rationales.runs.folder import RunFolder
+from lightning_rationales.runs.parser import shortened
 from lightning_rationales.runs.run import monitor_for
-from lightning_rationales.runs.setup import Setup, apply_class_flags, resolve
+from lightning_rationales.runs.setup import Setup, resolve
 
 RULES = ("random", "first", "last", "overlap")
 _OF_THE_METHOD = ("model.sampler", "model.objective", "model.terms", "model.method")  # what a rule has no use for
@@ -54,7 +55,7 @@ class Comparison:
 
 
 def read_comparison(path: Path) -> Comparison:
-    raw = stacking.read(path)
+    raw = files.read(path)
     require(
         isinstance(raw.get("variants"), dict) and raw["variants"],
         f"{path} is not a comparison: it needs `variants`, a mapping from names to overlays or settings.",
@@ -118,7 +119,7 @@ def plan(
     """Every row with its runs, each checked as far as it can be without training or, if `elsewhere`, its devices."""
 
     def find(names: Sequence[str], near: Path | None = path.parent) -> list[Path]:
-        return [stacking.find(name, near, but_not=path) for name in names]
+        return [files.find(name, near, but_not=path) for name in names]
 
     base = [*stacking.read_in_order([*find(comparison.base), *find(overlays, None)]), comparison.settings]
     variants = [(name, variant, comparison.grid, "fit") for name, variant in comparison.variants.items()]
@@ -176,16 +177,13 @@ def plan(
 
 def _trains_an_explainer(base: Config, flags: Sequence[str]) -> bool:
     """Whether the method that every run starts from has no meaning for a rule."""
-    stacked, _ = apply_class_flags(base, flags)
-    method = stacked["model"].get("method")
+    method = stacking.stack(Flags.of(flags).layers(), base)["model"].get("method")
     return bool(method) and parts.class_of(method["class_path"], Method).needs_explainer
 
 
 def _without_method(flags: Sequence[str]) -> list[str]:
-    dropped = {
-        place for index, flag in enumerate(flags) if flag.startswith("--model.method") for place in (index, index + 1)
-    }
-    return [flag for index, flag in enumerate(flags) if index not in dropped]
+    kept = [(key, value) for key, value in Flags.of(flags).settings if not key.startswith("model.method")]
+    return [f"--{key}={'null' if value is None else value}" for key, value in kept]
 
 
 def _on_any_machine(setup: Setup) -> Setup:

@@ -1,33 +1,36 @@
-"""Finding, reading and stacking config files.
+"""Laying settings over one another. A config file is one layer, and so is each flag.
 
-The stacking is ours, not jsonargparse's, which lets the arguments of a replaced class live on.
+The stacking is ours, not jsonargparse's, which lets the arguments of a replaced class live on. jsonargparse then
+checks the result, and gives each flag's text its type.
 """
 
 import copy
 import difflib
 import logging
 import re
-from collections.abc import Iterable, Mapping, Sequence
-from itertools import combinations
+import sys
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import combinations, pairwise
 from pathlib import Path
 from typing import Any
 
-import yaml
-
 import lightning_rationales
-from lightning_rationales.errors import InputError, check_format, require
-from lightning_rationales.files import read_text
+from lightning_rationales.config.files import Config, parse_yaml, read, shipped
+from lightning_rationales.errors import InputError, require
 from lightning_rationales.parts import PACKAGE
 
 log = logging.getLogger(__name__)
 
-Config = dict[str, Any]
-FORMAT_VERSION = 1
+OPTIMISATION_KEYS = ("optimizer", "lr_scheduler")  # their classes are torch's, which jsonargparse finds by name
 BACKBONE_KEYS = ("model.backbone", "model.predictor_backbone")  # each a part, or a list of them
-PART_KEYS = ("data", "model.sampler", "model.objective", "model.method", *BACKBONE_KEYS)
+_MODEL_KEYS = ("model.sampler", "model.objective", "model.method", "model.length", *BACKBONE_KEYS)
+PART_KEYS = ("data", *_MODEL_KEYS, *OPTIMISATION_KEYS)
 _MEMBER_KEY = re.compile(
     r"(?P<list>model\.(?:terms|backbone|predictor_backbone))\.(?P<name>[A-Z]\w*|\d+)(?:\.(?P<argument>.+))?"
 )
+_KEYS_OF_A_CLASS = ("class_path", "init_args", "dict_kwargs")
+# These answer one question, how much is selected. Each would lose to those that it lists, so giving it unsets them.
+_OUTRANKED_BY = {"sparsity": ("budget", "length"), "budget": ("length",)}
 
 TRAINER_DEFAULTS: Config = {
     "max_epochs": 10,
@@ -44,73 +47,21 @@ DEFAULTS: Config = {
 }
 
 
-class _Loader(yaml.SafeLoader):
-    """Reads 5e-5 as a number, which YAML 1.1 does not."""
-
-
-_Loader.add_implicit_resolver(
-    "tag:yaml.org,2002:float", re.compile(r"^[-+]?\d+\.?\d*[eE][-+]?\d+$"), list("-+0123456789")
-)
-
-
-def parse_yaml(text: str, source: object) -> Any:
-    try:
-        return yaml.load(text, _Loader)
-    except yaml.YAMLError as error:
-        mark = getattr(error, "problem_mark", None)
-        place = f"{source}, line {mark.line + 1}" if mark else source
-        raise InputError(f"{place}: not valid YAML ({getattr(error, 'problem', error)}).") from None
-
-
-def shipped() -> dict[str, Path]:
-    """The configs that come with the package, by name."""
-    package = Path(lightning_rationales.__file__).parent
-    folder = package / "configs" if (package / "configs").is_dir() else package.parent / "configs"
-    paths = sorted(folder.rglob("*.yaml"), key=lambda path: (len(path.parts), path))
-    return {path.relative_to(folder).with_suffix("").as_posix(): path for path in paths}
-
-
-def find(name: str, near: Path | None = None, but_not: Path | None = None) -> Path:
-    """A file, beside `near` or from the current folder, or else a shipped config."""
-    for path in ([near / name] if near else []) + [Path(name).expanduser()]:
-        if path.is_file() and not (but_not and path.samefile(but_not)):
-            return path
-    known, stem = shipped(), name.removeprefix("configs/").removesuffix(".yaml")
-    for candidate in (stem, f"methods/{stem}", f"compare/{stem}"):
-        if candidate in known:
-            return known[candidate]
-    raise InputError(f"{name}: no such config file, and no shipped config of that name. See `lr-cli configs`.")
-
-
-def read(path: Path) -> Config:
-    config = parse_yaml(read_text(path), path)
-    config = {} if config is None else config
-    require(isinstance(config, dict), f"{path}: expected a mapping of settings.")
-    check_format(config.pop("format_version", FORMAT_VERSION), FORMAT_VERSION, f"The config {path}")
-    return config
-
-
-def stack(configs: Iterable[Mapping[str, Any]]) -> Config:
-    """Later settings over earlier ones, from the defaults up."""
-    stacked: Config = {}
-    for config in (DEFAULTS, *configs):
-        for key, value in config.items():
-            assign(stacked, str(key), value)
-    return stacked
-
-
 def read_in_order(paths: Sequence[Path]) -> list[Config]:
+    return in_order([(path, read(path)) for path in paths])
+
+
+def in_order(files: Sequence[tuple[Path, Config]]) -> list[Config]:
     """The configs, with each shipped recipe before the overlays, which it would otherwise undo."""
     ours = {path.resolve() for path in shipped().values()}
-    given = [(path, read(path)) for path in paths]
-    is_shipped_recipe = [path.resolve() in ours and is_recipe(config) for path, config in given]
+    is_shipped_recipe = [path.resolve() in ours and is_recipe(config) for path, config in files]
     reordered = max((index + 1 for index, is_one in enumerate(is_shipped_recipe) if is_one), default=0)
-    given[:reordered] = sorted(given[:reordered], key=lambda item: not is_recipe(item[1]))
-    for (overlay_path, overlay), (path, config) in combinations(given, 2):
+    files = [*sorted(files[:reordered], key=lambda file: not is_recipe(file[1])), *files[reordered:]]
+    for (overlay_path, overlay), (path, config) in combinations(files, 2):
         is_undone = overlay_path.resolve() in ours and not is_recipe(overlay) and is_recipe(config)
         if is_undone and (undone := _differing(overlay, config)):
             log.warning("%s comes after %s, and undoes its %s.", path, overlay_path.stem, ", ".join(undone))
-    return [config for _, config in given]
+    return [config for _, config in files]
 
 
 def is_recipe(config: Config) -> bool:
@@ -119,25 +70,56 @@ def is_recipe(config: Config) -> bool:
 
 
 def _differing(earlier: Config, later: Config) -> list[str]:
-    keys = []
-    for section in ("model", "trainer"):
-        old, new = earlier.get(section) or {}, later.get(section) or {}
-        keys += [f"{section}.{key}" for key in old if key in new and new[key] != old[key]]
-    return keys
+    old = dict(_settings(earlier))
+    return [key for key, value in _settings(later) if key in old and old[key] != value]
 
 
-def assign(config: Config, key: str, value: Any) -> None:
+def stack(layers: Iterable[Mapping[str, Any]], base: Config | None = None) -> Config:
+    """Later settings over earlier ones, from an earlier stack or else from the defaults."""
+    if str(Path.cwd()) not in sys.path:
+        sys.path.append(str(Path.cwd()))  # where a layer's my_module.MyClass may be
+    stacked = stack([DEFAULTS], {}) if base is None else copy.deepcopy(base)
+    for layer in layers:
+        settings = list(_settings(copy.deepcopy(layer)))
+        for key, value in settings:
+            if key.startswith("model.") and value is not None:
+                for rival in _OUTRANKED_BY.get(key.removeprefix("model."), ()):
+                    stacked["model"].pop(rival, None)
+        for key, value in settings:
+            _assign(stacked, key, value)
+    return stacked
+
+
+def _settings(layer: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
+    """A layer's settings by their dotted keys. A section's are given one by one, so that they merge."""
+    for key, value in layer.items():
+        if key in ("model", "trainer", "wandb"):
+            value = _structured(value, key) or {}
+            if key == "model" and isinstance(value, str):
+                value = {"class_path": value}
+            require(isinstance(value, dict), f"{key} must be a mapping of settings.")
+            value = dict(value)
+            value |= value.pop("init_args", None) or {}  # as Lightning writes a model that has a class_path
+        is_section = isinstance(value, dict) and "." not in key and key not in PART_KEYS
+        if is_section and (key == "model" or "class_path" not in value):
+            yield from ((f"{key}.{inner}", setting) for inner, setting in value.items())
+        else:
+            yield key.replace("model.init_args.", "model.", 1), value
+
+
+def _assign(config: Config, key: str, value: Any) -> None:
     """Set a dotted key, such as `model.sampler.temperature` or `model.terms.Continuity.weight`.
 
-    A mapping is merged in, a list replaces (or, as `key+`, extends), and a part whose class
-    changes starts afresh.
+    A list replaces (or, as `key+`, extends), and a part whose class changes starts afresh.
     """
-    value = copy.deepcopy(value)
-    part = next((name for name in PART_KEYS if key == name or key.startswith(f"{name}.")), None)
+    whole = key.removesuffix("+")
+    part = next((name for name in PART_KEYS if whole == name or key.startswith(f"{name}.")), None)
+    if whole in (*PART_KEYS, "model.terms") or whole != key:
+        value = _structured(value, key)
     if member := _MEMBER_KEY.fullmatch(key):
         _assign_to_member(config, member["list"], member["name"], member["argument"], value)
-    elif key.removesuffix("+") == "model.terms" or (key in BACKBONE_KEYS and isinstance(value, list)):
-        _assign_plainly(config, key, None if value is None else _parts(value, key))
+    elif whole == "model.terms" or (whole in BACKBONE_KEYS and (isinstance(value, list) or whole != key)):
+        _assign_plainly(config, key, None if value is None else _parts(value, whole))
     elif part is not None:
         parent, name = _parent(config, part)
         argument = key.removeprefix(part).removeprefix(".")
@@ -148,49 +130,64 @@ def assign(config: Config, key: str, value: Any) -> None:
             )
             old = None
         parent[name] = _merged_part(old, {argument: value} if argument else value, part)
-    elif isinstance(value, dict) and (key in ("model", "trainer", "wandb")):
-        for inner, setting in value.items():
-            assign(config, f"{key}.{inner}", setting)
     else:
         _assign_plainly(config, key, value)
 
 
-def addresses_a_part(key: str) -> bool:
-    """Whether a key chooses a class or reaches into a list of parts, which only `assign` can do."""
-    chooses = key.removesuffix(".class_path") in (*PART_KEYS, "model.terms", "model.terms+")
-    return chooses or bool(_MEMBER_KEY.fullmatch(key))
-
-
 def _assign_plainly(config: Config, key: str, value: Any) -> None:
     parent, name = _parent(config, key.removesuffix("+"))
-    parent[name] = [*_listed(parent.get(name) or []), *_listed(value)] if key.endswith("+") else value
+    if key.endswith("+"):
+        value = [*_listed(_structured(parent.get(name), key) or []), *_listed(value)]
+    parent[name] = value
 
 
 def _assign_to_member(config: Config, key: str, name: str, argument: str | None, value: Any) -> None:
+    """A part that stands alone counts as a list of one. Null removes a member."""
     parent, last = _parent(config, key)
     members = _listed(parent.get(last) or [])
-    matching = [i for i, part in enumerate(members) if name in (str(i), part["class_path"].rpartition(".")[2])]
+    matching = [i for i, part in enumerate(members) if name in (str(i), part.get("class_path", "").rpartition(".")[2])]
     require(len(matching) == 1, f"{key} must hold exactly one part called {name}.")
-    members[matching[0]] = _merged_part(members[matching[0]], {argument: value} if argument else value, key)
+    change = {argument: value} if argument else _structured(value, key)
+    members[matching[0]] = _merged_part(members[matching[0]], change, key)
+    kept = [member for member in members if member is not None]
+    parent[last] = (kept or None) if isinstance(parent[last], list) else members[0]
 
 
-def _parts(value: Any, key: str) -> list[Config | None]:
-    members = [_merged_part(None, member, key) for member in _listed(value)]
-    require(all(part and "class_path" in part for part in members), f"Every one of {key} needs a class_path.")
-    return members
+def _parent(config: Config, key: str) -> tuple[Config, str]:
+    """The mapping that holds a key, and its name there. As in jsonargparse, a key reaches into a class's arguments,
+    and into the last member of a list."""
+    steps = key.split(".")
+    holder: Any
+    for step, following in pairwise(steps):
+        inner = config[step] = _structured(config.get(step), key)
+        holder, place = (inner, -1) if isinstance(inner, list) and inner else (config, step)
+        holder[place] = _as_mapping(holder[place])
+        config = holder[place]
+        if "class_path" in config and step != "model" and following not in _KEYS_OF_A_CLASS:
+            config = config.setdefault("init_args", {})
+    return config, steps[-1]
+
+
+def _as_mapping(value: Any) -> Config:
+    if isinstance(value, str):
+        return {"class_path": value}
+    return value if isinstance(value, dict) else {}
+
+
+def _structured(value: Any, key: str) -> Any:
+    """A flag's value is text, which here may be a list or a mapping."""
+    is_yaml = isinstance(value, str) and value.lstrip().startswith(("[", "{"))
+    return parse_yaml(value, key) if is_yaml else value
 
 
 def _listed(value: Any) -> list[Any]:
     return value if isinstance(value, list) else [value]
 
 
-def _parent(config: Config, key: str) -> tuple[Config, str]:
-    *path, name = key.split(".")
-    for step in path:
-        if not isinstance(config.get(step), dict):
-            config[step] = {}
-        config = config[step]
-    return config, name
+def _parts(value: Any, key: str) -> list[Config | None]:
+    members = [_merged_part(None, member, key) for member in _listed(value)]
+    require(all(part and "class_path" in part for part in members), f"Every one of {key} needs a class_path.")
+    return members
 
 
 def _merged_part(old: Config | None, new: Any, key: str) -> Config | None:
@@ -200,16 +197,21 @@ def _merged_part(old: Config | None, new: Any, key: str) -> Config | None:
     require(isinstance(new, dict), f"{key} must be a class name or a mapping, got {new!r}.")
     part = old or {"init_args": {}}
     if class_path := new.pop("class_path", None):
-        class_path = _full_name(str(class_path), key)
-        if part.setdefault("class_path", class_path) != class_path:
+        class_path = str(class_path) if key in OPTIMISATION_KEYS else full_name(str(class_path), key)
+        if not _is_same_class(part.setdefault("class_path", class_path), class_path):
             part = {"class_path": class_path, "init_args": {}}
-    arguments = new.pop("init_args", None) or {}
+    arguments = _structured(new.pop("init_args", None), key) or {}
     require(isinstance(arguments, dict), f"{key}.init_args must be a mapping.")
-    part["init_args"] |= {str(name).removeprefix("init_args."): v for name, v in (arguments | new).items()}
+    for name, value in (arguments | new).items():
+        _assign_plainly(part["init_args"], name.removeprefix("init_args."), value)
     return part
 
 
-def _full_name(name: str, key: str) -> str:
+def _is_same_class(one: str, other: str) -> bool:
+    return one == other or one.rpartition(".")[2] == other or other.rpartition(".")[2] == one
+
+
+def full_name(name: str, key: str) -> str:
     if "." in name:
         return name
     if name not in lightning_rationales.__all__:

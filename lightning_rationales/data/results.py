@@ -13,7 +13,7 @@ import numpy as np
 from lightning_rationales.data.eraser import checked_span
 from lightning_rationales.errors import InputError, require
 from lightning_rationales.files import read_json_lines, read_lines, write_text
-from lightning_rationales.records import Erasure, Prediction, Rationale
+from lightning_rationales.records import Erasure, Example, Prediction, Rationale
 
 # A document's numbers of words and of sentences, given its id and the place that names it.
 SizeOf = Callable[[str, str], tuple[int, int]]
@@ -171,3 +171,19 @@ def _rationale(record: dict[str, Any], place: str, size_of: SizeOf) -> Rationale
         window and (window[0], window[1]),
         words,
     )
+
+
+def sizes_in(examples: Iterable[Example]) -> SizeOf:
+    known = {docid: (b - a, len(e.sentences)) for e in examples for docid, (a, b) in e.documents.items()}
+
+    def size_of(docid: str, place: str) -> tuple[int, int]:
+        require(docid in known, f"{place}: the document {docid!r} is not in this split.")
+        return known[docid]
+
+    return size_of
+
+
+def read_answered(path: Path, examples: Iterable[Example]) -> list[tuple[Example, Prediction]]:
+    """A run's own results, each with its example."""
+    by_id = {example.id: example for example in examples}
+    return [(by_id[prediction.id], prediction) for _, prediction in read_results(path, sizes_in(by_id.values()))]

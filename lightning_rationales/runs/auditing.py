@@ -8,13 +8,14 @@ from pathlib import Path
 from filelock import Timeout
 
 from lightning_rationales.audit.checks import quick_checks, slow_checks
+from lightning_rationales.config import files, stacking
 from lightning_rationales.errors import InputError, require
 from lightning_rationales.files import read_text, write_json
 from lightning_rationales.inference import moved_to
 from lightning_rationales.runs import tracking
 from lightning_rationales.runs.folder import RunFolder
 from lightning_rationales.runs.review import Review, gather_evidence, stored_answers
-from lightning_rationales.runs.setup import parse
+from lightning_rationales.runs.setup import resolve
 from lightning_rationales.runs.splits import keep_split_of
 from lightning_rationales.storage.export import DESCRIPTION, read_export
 
@@ -35,7 +36,9 @@ def audit_run(path: Path, device: str) -> Review:
 
 
 def _audit(folder: RunFolder, device: str) -> Review:
-    setup = parse("test", ["--config", str(folder.config)])
+    config = files.read(folder.config)  # it may hold the arguments of a user's own RationaleCLI
+    setup = resolve("test", stacking.stack([{key: config[key] for key in ("data", "model", "wandb")}]), [], "audit")
+    config |= {key: setup.config[key] for key in ("data", "model")}
     data = setup.data()
     require(
         folder.data_hash in (None, data.data_hash),
@@ -49,10 +52,10 @@ def _audit(folder: RunFolder, device: str) -> Review:
     audit_scores, found = slow_checks(evidence)
     review = Review(evidence, evidence.scores | folder.scores(), [*quick_checks(evidence), *found], audit_scores)
 
-    review.write(folder, setup.config, data, folder.read_facts())
+    review.write(folder, config, data, folder.read_facts())
     description = json.loads(read_text(folder.model / DESCRIPTION))
     write_json(folder.model / DESCRIPTION, description | review.for_export())
     if setup.options.wandb.project:
-        with tracking.wandb_run(asdict(setup.options.wandb), folder.path, "fit", setup.config) as tracker:
+        with tracking.wandb_run(asdict(setup.options.wandb), folder.path, "fit", config) as tracker:
             tracking.log_review(tracker, review.scores | audit_scores, review.findings)
     return review

@@ -1,7 +1,7 @@
 """Checkpoints, early stopping, and the lines that a run produces as it goes."""
 
-import logging
-import time
+import os
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -10,13 +10,10 @@ from pytorch_lightning import Callback, LightningModule, Trainer
 from pytorch_lightning.callbacks import EarlyStopping, ModelCheckpoint
 from pytorch_lightning.plugins.io import TorchCheckpointIO
 
+from lightning_rationales.errors import require
 from lightning_rationales.files import atomic
 from lightning_rationales.records import Batch
 from lightning_rationales.runs.folder import RunFolder
-
-log = logging.getLogger(__name__)
-
-_FEW_STEPS = 150
 
 
 class WholeCheckpoints(TorchCheckpointIO):
@@ -56,6 +53,20 @@ class LastCheckpoint(_Checkpoint):
         )
 
 
+def put_beside_ours(checkpoints: Iterable[Any], folder: RunFolder) -> None:
+    """Have a user's `ModelCheckpoint` write into the run's `checkpoints/`, under names that are not ours."""
+    place = os.path.realpath(folder.last.parent)
+    for theirs in checkpoints:
+        if isinstance(theirs, ModelCheckpoint) and not isinstance(theirs, _Checkpoint):
+            theirs.dirpath = theirs.dirpath or place
+            if theirs.dirpath == place:
+                theirs.CHECKPOINT_NAME_LAST = "latest"
+                require(
+                    theirs.filename not in (folder.best.stem, folder.last.stem),
+                    f"The run writes {theirs.filename}.ckpt itself. Give your ModelCheckpoint another filename.",
+                )
+
+
 class StopEarly(EarlyStopping):
     """Also stops a resumed run that had already run out of patience, as the unbroken run did."""
 
@@ -90,52 +101,6 @@ class Calibrate(Callback):
     def on_validation_end(self, trainer: Trainer, module: Any) -> None:
         if trainer.state.fn == "fit" and not trainer.sanity_checking and module.evaluation.latest.answered:
             module.target.calibrate(module.evaluation.latest.answered)
-
-
-class EpochLog(Callback):
-    """A line for each epoch, and the training time over all the sittings of a run."""
-
-    def __init__(self, monitor: str) -> None:
-        self.monitor = monitor
-        self.seconds = 0.0
-        self._score: torch.Tensor | None = None
-
-    def on_train_start(self, trainer: Trainer, module: Any) -> None:
-        steps = trainer.estimated_stepping_batches if trainer.is_global_zero else 0
-        if module.method.needs_many_steps and 0 < steps < _FEW_STEPS:
-            log.warning("Training takes only %d steps, which may be too few. Raise --trainer.max_epochs.", steps)
-        self._started = time.monotonic()  # so that what a method solves before its first step counts
-        self.on_train_epoch_start(trainer, module)  # a run that resumes in mid-epoch has none
-
-    def on_train_epoch_start(self, trainer: Trainer, module: LightningModule) -> None:
-        self._steps: list[torch.Tensor] = []
-        self._score = None
-
-    def on_validation_end(self, trainer: Trainer, module: Any) -> None:
-        self._score = None if module.in_preliminary_stage else trainer.callback_metrics.get(self.monitor)
-
-    def on_train_batch_end(self, trainer: Trainer, module: LightningModule, *_: Any) -> None:
-        names = ("train/task_loss", "train/sparsity_loss", "train/kept")
-        self._steps.append(torch.stack([trainer.callback_metrics[name] for name in names]))
-
-    def on_train_epoch_end(self, trainer: Trainer, module: Any) -> None:
-        if not self._steps:
-            return
-        seconds = time.monotonic() - self._started
-        self._started += seconds
-        self.seconds += seconds
-        task, sparsity, kept = torch.stack(self._steps).mean(0).tolist()
-        if trainer.is_global_zero:
-            checked = "" if self._score is None else f", {self.monitor} {self._score:.4f}"
-            stage = " (a preliminary stage)" * module.in_preliminary_stage
-            line = "Epoch %d%s: task loss %.4f, sparsity loss %.4f, kept %.2f%s (%.0f s)"
-            log.info(line, trainer.current_epoch, stage, task, sparsity, kept, checked, seconds)
-
-    def state_dict(self) -> dict[str, Any]:
-        return {"seconds": self.seconds}
-
-    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
-        self.seconds = state_dict["seconds"]
 
 
 class KeepPredictions(Callback):

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from lightning_rationales.audit.checks import quick_checks
-from lightning_rationales.config.stacking import Config
+from lightning_rationales.config.files import Config
 from lightning_rationales.data.modules.base import RationaleDataModule
 from lightning_rationales.data.results import write_results
 from lightning_rationales.data.tables.layout import Layout

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from lightning_rationales.config.stacking import Config
+from lightning_rationales.config.files import Config
 from lightning_rationales.metrics.scoring import lower_is_better
 from lightning_rationales.records import Task
 from lightning_rationales.reports.glossary import in_words

@@ -12,7 +12,7 @@ from typing import Any
 import pandas
 from pytorch_lightning.utilities.seed import isolate_rng
 
-from lightning_rationales.config import stacking
+from lightning_rationales.config import files, stacking
 from lightning_rationales.data.documents import documents_in
 from lightning_rationales.data.modules.table import TableDataModule
 from lightning_rationales.data.tables.columns import column_key
@@ -35,7 +35,7 @@ def fit_recipe(
     rationales: Iterable[Any] | None,
 ) -> TrainedModel:
     """Nothing is left on disk but a frozen encoder's vectors, which the next fold needs too."""
-    stacked = stacking.stack([*stacking.read_in_order([stacking.find(str(name)) for name in recipes]), *overlays])
+    stacked = stacking.stack([*stacking.read_in_order([files.find(str(name)) for name in recipes]), *overlays])
     is_for_tables = stacked["data"].get("class_path") == f"{PACKAGE}.TableDataModule"
     require(is_for_tables, f"The recipe must be one for tables, such as table_quick, and {list(recipes)} is not.")
     setup = resolve("fit", stacked, [], "estimator")

@@ -1,15 +1,24 @@
-"""Where a run starts: in which folder, and from which checkpoint."""
+"""Where a run starts: in which folder, from which checkpoint, and at that checkpoint's rates."""
 
+import logging
 import os
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
-from lightning_rationales.config.stacking import Config
+from pytorch_lightning import Callback, Trainer
+from torch.optim.lr_scheduler import LambdaLR
+
+from lightning_rationales.config.files import Config
 from lightning_rationales.data.modules.base import RationaleDataModule
-from lightning_rationales.errors import require
+from lightning_rationales.errors import InputError, require
 from lightning_rationales.runs.folder import RunFolder
 from lightning_rationales.runs.splits import keep_split_of
 from lightning_rationales.storage.checkpoints import read_checkpoint
+
+log = logging.getLogger(__name__)
+
+_INIT_FROM = "To go on from a run's weights with a fresh optimiser, use --init_from RUN in place of --ckpt_path."
 
 
 @dataclass
@@ -18,6 +27,24 @@ class Start:
     resumes_in_place: bool = False  # whether the run continues the one in its folder
     step: int = 0
     epochs: int = 0  # those that the checkpoint has finished
+
+
+def find_checkpoint(
+    command: str, given: Path | None, run: RunFolder | None, run_dir: Path | None
+) -> tuple[Path | None, Path | None]:
+    """The checkpoint and the folder to write to. `best` and `last` are those in `run_dir`, or else those of `run`."""
+    if given is None or str(given) not in ("best", "last") or given.is_file():
+        return given, run_dir
+    for folder in filter(None, (run_dir and RunFolder(run_dir), run)):
+        checkpoint = folder.best if str(given) == "best" else folder.last
+        if checkpoint.is_file():
+            only_reads_it = folder.path == run_dir and command != "fit"
+            return checkpoint, None if only_reads_it else run_dir
+    require(
+        command == "fit" and str(given) == "last" and run_dir and not run,  # a job's first sitting
+        f"--ckpt_path {given} needs a run that has {given}.ckpt. Name it with --config RUN/config.yaml or --run_dir.",
+    )
+    return None, run_dir
 
 
 def choose_folder(
@@ -64,3 +91,43 @@ def find_start(
 
 def _is_last_of(folder: RunFolder, checkpoint: Path) -> bool:
     return checkpoint.resolve() == folder.last.resolve()
+
+
+class WatchRates(Callback):
+    """For a fit from a checkpoint: refuses to start at a rate of 0, and tells of rates that are not those asked for."""
+
+    def __init__(self, checkpoint: Path) -> None:
+        self._checkpoint = checkpoint
+        self._asked: list[float] = []
+        self._has_learned = self._has_warned = False
+
+    def on_fit_start(self, trainer: Trainer, module: Any) -> None:
+        self._asked = [group["lr"] for group in module.optimization.groups(module)]
+
+    def on_train_start(self, trainer: Trainer, module: Any) -> None:
+        groups, peaks = trainer.optimizers[0].param_groups, _rates(trainer)
+        for config in trainer.lr_scheduler_configs:  # the stored rates are those of a schedule that may have ended
+            schedule: Any = config.scheduler
+            if not isinstance(schedule, LambdaLR):  # which alone works its rates out anew
+                return
+            peaks = schedule.base_lrs
+            for group, peak, factor in zip(groups, peaks, schedule.lr_lambdas, strict=True):
+                group["lr"] = peak * factor(schedule.last_epoch)
+        if any(peaks) and peaks != self._asked and trainer.is_global_zero:
+            log.warning("%s keeps its own learning rates, not those that were given. %s", self._checkpoint, _INIT_FROM)
+
+    def on_train_batch_start(self, trainer: Trainer, *_: Any) -> None:
+        if any(_rates(trainer)) or not any(self._asked):
+            self._has_learned = True
+        elif not self._has_learned:
+            raise InputError(
+                f"{self._checkpoint} is at the end of its learning-rate schedule, so under these settings it would "
+                f"train at a rate of 0. {_INIT_FROM}"
+            )
+        elif not self._has_warned and trainer.is_global_zero:
+            self._has_warned = True
+            log.warning("The checkpoint's schedule has reached a learning rate of 0, before the end. %s", _INIT_FROM)
+
+
+def _rates(trainer: Trainer) -> list[float]:
+    return [group["lr"] for group in trainer.optimizers[0].param_groups]

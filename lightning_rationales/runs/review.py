@@ -9,9 +9,10 @@ from typing import Any
 
 from lightning_rationales.audit.evidence import Answered, Evidence, Sample
 from lightning_rationales.audit.findings import Finding, for_export
-from lightning_rationales.config.stacking import Config
+from lightning_rationales.config.files import Config
 from lightning_rationales.data.encoding import encode
 from lightning_rationales.data.modules.base import RationaleDataModule
+from lightning_rationales.data.results import read_answered
 from lightning_rationales.errors import InputError
 from lightning_rationales.files import read_text, write_json
 from lightning_rationales.inference.explaining import Explaining
@@ -24,7 +25,6 @@ from lightning_rationales.reports.run_page import RunPage
 from lightning_rationales.runs.curves import read_curves
 from lightning_rationales.runs.folder import RunFolder
 from lightning_rationales.runs.naming import checkpoint_in_words, data_in_words, parts_in_words, reading_in_words
-from lightning_rationales.runs.score import read_answered
 from lightning_rationales.samplers import MaskSampler
 
 FINDINGS, AUDIT, REPORT = "findings.json", "audit.json", "report.html"

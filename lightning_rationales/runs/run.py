@@ -1,7 +1,9 @@
 """One run: train or evaluate, and fill its folder."""
 
 import logging
+import tempfile
 import time
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from dataclasses import asdict, dataclass, field
 from functools import cached_property
@@ -9,9 +11,10 @@ from pathlib import Path
 from typing import Any
 
 from pytorch_lightning import Callback, Trainer
-from pytorch_lightning.loggers import WandbLogger
+from pytorch_lightning.loggers import Logger, WandbLogger
+from pytorch_lightning.profilers import PassThroughProfiler
 
-from lightning_rationales.config.stacking import Config
+from lightning_rationales.config.files import Config
 from lightning_rationales.data.modules.base import RationaleDataModule
 from lightning_rationales.errors import require
 from lightning_rationales.files import write_json
@@ -19,17 +22,16 @@ from lightning_rationales.inference import TrainedModel
 from lightning_rationales.metrics.scoring import lower_is_better, monitorable_scores
 from lightning_rationales.records import Task
 from lightning_rationales.reports.data import data_in_brief
-from lightning_rationales.runs import callbacks, tracking
+from lightning_rationales.runs import callbacks, progress, tracking, trainers
 from lightning_rationales.runs.curves import CurveLogger
 from lightning_rationales.runs.environment import describe_environment
 from lightning_rationales.runs.finishing import Finished, finish, trained_model
 from lightning_rationales.runs.folder import RunFolder
 from lightning_rationales.runs.init_from import Earlier
-from lightning_rationales.runs.rates import WatchRates
-from lightning_rationales.runs.resuming import Start, find_start
+from lightning_rationales.runs.resuming import WatchRates, find_start
 from lightning_rationales.runs.splits import say_what_is_scored
 from lightning_rationales.runs.termination import StopOnSigterm
-from lightning_rationales.runs.trainers import build_trainer, quiet_lightning, tensor_cores
+from lightning_rationales.runs.trainers import quiet_lightning
 from lightning_rationales.training.evaluation import Evaluated
 from lightning_rationales.training.rationalizer import Rationalizer
 
@@ -59,14 +61,29 @@ def monitor_for(task: Task, chosen: str | None) -> str:
 
 @dataclass
 class Run:
-    """`fit`, `validate`, `test` or `predict`. It can be checked before it has a model, or a folder."""
+    """`fit`, `validate`, `test` or `predict`: `check` it, `build_trainer`, and `execute` it."""
 
     command: str
     data: RationaleDataModule
-    folder: RunFolder | None
+    folder: RunFolder | None  # None keeps nothing
     config: Config
     options: RunOptions
     trainer_settings: dict[str, Any]
+
+    def __post_init__(self) -> None:
+        if self.is_trial:
+            self.folder = None
+
+    @property
+    def is_trial(self) -> bool:
+        return bool(self.trainer_settings.get("fast_dev_run"))
+
+    @cached_property
+    def _place(self) -> RunFolder:
+        if self.folder is not None:
+            return self.folder
+        self._scratch = tempfile.TemporaryDirectory()
+        return RunFolder(Path(self._scratch.name) / "run")
 
     @cached_property
     def _earlier(self) -> Earlier | None:
@@ -74,60 +91,28 @@ class Run:
         return Earlier.of(source, self.data) if source is not None and self.command == "fit" else None
 
     @quiet_lightning()
-    def check(self) -> Start:
+    def check(self) -> None:
+        """It needs no model, and writes nothing."""
         if self._earlier is not None:
             self._earlier.prepare(self.data)
-        start = find_start(self.command, self.folder, self.options.ckpt_path, self.config, self.data)
+        self._start = find_start(self.command, self.folder, self.options.ckpt_path, self.config, self.data)
         for split in {"fit": ("train", "val"), "validate": ("val",)}.get(self.command, ("test",)):
             self.data.split(split)
-        monitor_for(self.data.task, self.options.monitor)
-        trainer = build_trainer(self.trainer_settings)
-        if self.folder is not None and trainer.is_global_zero and not start.resumes_in_place:
+        self._epochs = progress.EpochLog(monitor_for(self.data.task, self.options.monitor))
+        trainer = trainers.build_trainer(self.trainer_settings)
+        if self.folder is not None and trainer.is_global_zero and not self._start.resumes_in_place:
             self.folder.require_free(self.config)
-        return start
 
     @quiet_lightning()
-    def execute(self, model: Rationalizer) -> TrainedModel:
-        """The model with the weights that were evaluated. Only the first process writes anything."""
-        start, folder = self.check(), self.folder
-        assert folder is not None
-        epochs = callbacks.EpochLog(monitor_for(self.data.task, self.options.monitor))
-        trainer = self._trainer(model, folder, start, epochs)
-        with ExitStack() as stack:
-            tracker = self._open(stack, model, folder, start) if trainer.is_global_zero else None
-            if self.options.wandb.project:  # on every rank, since Lightning expects the same loggers
-                trainer.loggers.append(WandbLogger(experiment=tracker))
-            checkpoint = start.checkpoint
-            if self.command == "fit":
-                if self._earlier is not None:  # also under a checkpoint, which then replaces the weights
-                    model = self._earlier.start(model, self.data)
-                with tensor_cores(trainer):
-                    trainer.fit(model, self.data, ckpt_path=checkpoint, weights_only=True)
-                checkpoint = _best_checkpoint(trainer) or checkpoint
-                _warn_if_unfinished(model)
-            trainer.loggers = []  # the best checkpoint's scores are no part of the curves
-            facts = {  # now, before loading the best checkpoint turns the clock back
-                "command": self.command,
-                "checkpoint": checkpoint and str(checkpoint),
-                "monitor": epochs.monitor if self.command == "fit" and folder.best.is_file() else None,
-                "epochs": trainer.current_epoch if self.command == "fit" else None,
-                "training_seconds": epochs.seconds,
-            }
-            started = time.monotonic()
-            evaluated = self._evaluate(trainer, model, checkpoint)
-            facts["evaluation_seconds"] = time.monotonic() - started
-            if not trainer.is_global_zero:
-                return trained_model(model, self.data)
-            return finish(Finished(folder, self.config, self.data, model, evaluated, facts), tracker)
-
-    def _trainer(self, model: Rationalizer, folder: RunFolder, start: Start, epochs: callbacks.EpochLog) -> Trainer:
-        ours: list[Callback] = [callbacks.KeepPredictions()]
+    def build_trainer(self, model: Rationalizer, make: Callable[..., Trainer] = Trainer) -> Trainer:
+        folder, start, monitor = self._place, self._start, self._epochs.monitor
+        ours: list[Callback] = [callbacks.KeepPredictions(), progress.Pace()]
         settings = dict(self.trainer_settings)
         if self.command == "fit":
-            mode = "min" if lower_is_better(epochs.monitor) else "max"
-            stop = callbacks.StopEarly(epochs.monitor, self.options.patience, mode)
-            ours += [callbacks.ValidateAtMaxSteps(), callbacks.Calibrate(), epochs, stop]
-            ours += [callbacks.BestCheckpoint(folder, epochs.monitor, mode), callbacks.LastCheckpoint(folder)]
+            mode = "min" if lower_is_better(monitor) else "max"
+            stop = callbacks.StopEarly(monitor, self.options.patience, mode)
+            ours += [callbacks.ValidateAtMaxSteps(), callbacks.Calibrate(), self._epochs, stop]
+            ours += [callbacks.BestCheckpoint(folder, monitor, mode), callbacks.LastCheckpoint(folder)]
             if start.checkpoint is not None:
                 ours.append(WatchRates(start.checkpoint))
             if (settings.get("max_epochs") or 0) > 0:
@@ -139,40 +124,99 @@ class Run:
                 "To go on from it, raise --trainer.max_epochs.",
             )
         curves = CurveLogger(folder.curves, start.step if start.resumes_in_place else 0)
-        return build_trainer(settings, [*ours, StopOnSigterm(folder)], [curves], folder.path)
+        trainer = trainers.build_trainer(settings, [*ours, StopOnSigterm(folder)], [curves], folder.path, make)
+        callbacks.put_beside_ours(trainer.checkpoint_callbacks, folder)
+        return trainer
 
-    def _open(self, stack: ExitStack, model: Rationalizer, folder: RunFolder, start: Start) -> Any:
+    @quiet_lightning()
+    def execute(self, model: Rationalizer, trainer: Trainer) -> TrainedModel:
+        """The model with the weights that were evaluated. Only the first process writes anything."""
+        with ExitStack() as stack:
+            if self.folder is None:
+                stack.enter_context(self._scratch)
+            tracker = self._open(stack, model, trainer) if trainer.is_global_zero else None
+            their_loggers = [logger for logger in trainer.loggers if not isinstance(logger, CurveLogger)]
+            for logger in their_loggers:
+                logger.log_hyperparams(self.config)
+            if self._uses_wandb:  # on every rank, since Lightning expects the same loggers
+                trainer.loggers.append(WandbLogger(experiment=tracker))
+            if self._earlier is not None:  # also under a checkpoint, which then replaces the weights
+                model = self._earlier.start(model, self.data)
+            checkpoint = self._train(model, trainer) if self.command == "fit" else self._start.checkpoint
+            facts = {  # now, before loading the best checkpoint turns the clock back
+                "command": self.command,
+                "checkpoint": checkpoint and str(checkpoint),
+                "monitor": self._epochs.monitor if self.command == "fit" and self._place.best.is_file() else None,
+                "epochs": trainer.current_epoch if self.command == "fit" else None,
+                "training_seconds": self._epochs.seconds,
+            }
+            last_step, started = trainer.global_step, time.monotonic()
+            evaluated = self._evaluate(trainer, model, checkpoint)
+            facts["evaluation_seconds"] = time.monotonic() - started
+            if self.is_trial:
+                log.info("The trial ran through. Under fast_dev_run nothing is kept.")
+            if self.is_trial or not trainer.is_global_zero:
+                return trained_model(model, self.data)
+            trained = finish(Finished(self._place, self.config, self.data, model, evaluated, facts), tracker)
+            self._log_scores(their_loggers, last_step)
+            return trained
+
+    @property
+    def _uses_wandb(self) -> bool:
+        return bool(self.options.wandb.project) and not self.is_trial
+
+    def _open(self, stack: ExitStack, model: Rationalizer, trainer: Trainer) -> Any:
         """Claim the folder and begin its records. Returns the W&B run, if there is one."""
+        folder, start = self._place, self._start
         for level, line in data_in_brief(self.data.summary):
             log.log(level, "%s", line)
-        stack.enter_context(folder.claim(self.config, start.resumes_in_place))
-        log.info("%s %s", "Resuming the run in" if start.resumes_in_place else "Run folder:", folder.path)
-        if not (start.resumes_in_place and folder.environment.exists()):
-            write_json(folder.environment, describe_environment(self.data, model))
+        stack.enter_context(folder.claim(self.config, describe_environment(self.data, model), start.resumes_in_place))
+        if self.folder is not None:
+            log.info("%s %s", "Resuming the run in" if start.resumes_in_place else "Run folder:", folder.path)
+        progress.say_device(trainer, model, is_training=self.command == "fit")
         if self.command == "fit":
             write_json(folder.split, self.data.split_record())
         elif start.checkpoint is not None:
             say_what_is_scored(start.checkpoint, self.data, "val" if self.command == "validate" else "test")
         else:
             log.warning("No --ckpt_path: the model is untrained, so only a rule's rationale scores mean anything.")
-        if not self.options.wandb.project:
+        if not self._uses_wandb:
             return None
         return stack.enter_context(
             tracking.wandb_run(asdict(self.options.wandb), folder.path, self.command, self.config)
         )
 
+    def _train(self, model: Rationalizer, trainer: Trainer) -> Path | None:
+        """Returns the checkpoint to evaluate."""
+        with trainers.tensor_cores(trainer), trainers.refusing_rejected_settings():
+            trainer.fit(model, self.data, ckpt_path=self._start.checkpoint, weights_only=True)
+        trainer.profiler = PassThroughProfiler()  # type: ignore[attr-defined]  # its report is on training alone
+        _warn_if_unfinished(model)
+        return _best_checkpoint(trainer) or self._start.checkpoint
+
     def _evaluate(self, trainer: Trainer, model: Rationalizer, checkpoint: Path | None) -> dict[str, Evaluated]:
         options: dict[str, Any] = {"datamodule": self.data, "ckpt_path": checkpoint, "weights_only": True}
         splits = {"fit": ("val", "test"), "validate": ("val",)}.get(self.command, ("test",))
+        loggers, trainer.loggers = trainer.loggers, []  # the best checkpoint's scores are no part of the curves
         evaluated = {}
         for split in (split for split in splits if split in self.data.summary.splits):
-            if self.command == "predict":
-                trainer.predict(model, return_predictions=False, **options)
-            else:
-                (trainer.validate if split == "val" else trainer.test)(model, verbose=False, **options)
+            log.info("Scoring the %s split.", split)
+            with trainers.refusing_rejected_settings():
+                if self.command == "predict":
+                    trainer.predict(model, return_predictions=False, **options)
+                else:
+                    (trainer.validate if split == "val" else trainer.test)(model, verbose=False, **options)
             if model.evaluation.latest is not None:  # the trainer may be told to evaluate no batches
                 evaluated[split] = model.evaluation.latest
+        trainer.loggers = loggers
         return evaluated
+
+    def _log_scores(self, loggers: Sequence[Logger], step: int) -> None:
+        split = "val/" if self.command == "validate" else "test/"
+        scores = {name: value for name, value in self._place.scores().items() if name.startswith(split)}
+        for logger in loggers:
+            logger.log_metrics(scores, step)
+            logger.finalize("success")
 
 
 def _best_checkpoint(trainer: Trainer) -> Path | None:

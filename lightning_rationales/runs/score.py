@@ -10,34 +10,17 @@ from typing import Any
 from lightning_rationales.data.beer import ASPECTS, BeerFolder, holds_beer
 from lightning_rationales.data.classes import class_key, class_names
 from lightning_rationales.data.eraser import EraserFolder, holds_eraser
-from lightning_rationales.data.results import SizeOf, read_results
+from lightning_rationales.data.results import SizeOf, read_answered, read_results, sizes_in  # noqa: F401
 from lightning_rationales.data.sources import as_folder
 from lightning_rationales.errors import InputError, require
 from lightning_rationales.files import read_json_lines
 from lightning_rationales.metrics.counts import total
 from lightning_rationales.metrics.scoring import count, eraser_scores
-from lightning_rationales.records import Annotation, Erasure, Example, Prediction
+from lightning_rationales.records import Annotation, Erasure, Prediction
 
 log = logging.getLogger(__name__)
 
 _NAMED = 5  # faulty rows that a message names
-Answered = list[tuple[Example, Prediction]]
-
-
-def _sizes(examples: Iterable[Example]) -> SizeOf:
-    known = {docid: (b - a, len(e.sentences)) for e in examples for docid, (a, b) in e.documents.items()}
-
-    def size_of(docid: str, place: str) -> tuple[int, int]:
-        require(docid in known, f"{place}: the document {docid!r} is not in this split.")
-        return known[docid]
-
-    return size_of
-
-
-def read_answered(path: Path, examples: Iterable[Example]) -> Answered:
-    """A run's own results, each with its example."""
-    by_id = {example.id: example for example in examples}
-    return [(by_id[prediction.id], prediction) for _, prediction in read_results(path, _sizes(by_id.values()))]
 
 
 def score_file(
@@ -145,4 +128,4 @@ def _truth(data: Path, split: str, first: dict[str, Any]) -> tuple[list[tuple[An
         require(aspect in ASPECTS, "For Beer, an annotation_id is <aspect>-<split>-<number>, as in aroma-test-0.")
         corpus = BeerFolder(folder, aspect).corpus(binarize=not is_regression)
         examples = [example for name, example in corpus.examples if name == split]
-    return [(example.annotation(), set(example.documents)) for example in examples], _sizes(examples)
+    return [(example.annotation(), set(example.documents)) for example in examples], sizes_in(examples)

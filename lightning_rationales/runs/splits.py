@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from lightning_rationales import parts
-from lightning_rationales.config import stacking
+from lightning_rationales.config import files, stacking
 from lightning_rationales.data.modules.base import RationaleDataModule
 from lightning_rationales.data.modules.table import TableDataModule
 from lightning_rationales.errors import InputError, require
@@ -37,7 +37,7 @@ def _split_from_source(run: RunFolder, data: RationaleDataModule) -> dict[str, A
     if run.data_hash is None or not run.config.is_file():
         return None
     with suppress(InputError):
-        described = stacking.stack([stacking.read(run.config)])["data"]
+        described = stacking.stack([files.read(run.config)])["data"]
         described["init_args"]["encoder"] = data.encoder
         original = parts.build(described, RationaleDataModule)
         if original.data_hash == run.data_hash:

@@ -1,14 +1,17 @@
 """Lightning's Trainer, as a run needs it."""
 
 import logging
+import sys
+import traceback
 import warnings
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 import torch
 from pytorch_lightning import Callback, Trainer
+from pytorch_lightning.callbacks import StochasticWeightAveraging
 from pytorch_lightning.loggers import Logger
 from pytorch_lightning.plugins import CheckpointIO
 from pytorch_lightning.utilities import rank_zero_only
@@ -17,7 +20,11 @@ from pytorch_lightning.utilities.exceptions import MisconfigurationException
 from lightning_rationales.errors import InputError, require
 from lightning_rationales.runs.callbacks import WholeCheckpoints
 
-_LIGHTNING_LOGS = ("pytorch_lightning", "lightning_fabric", "lightning.pytorch")
+OTHER_LIGHTNING = "This package is built on `pytorch_lightning`, whose classes do not mix with those of `lightning`."
+_PRECISIONS = ("32-true", "bf16-mixed", "16-mixed")
+_LIGHTNING = ("pytorch_lightning", "lightning_fabric")
+_LOG_LEVELS = {f"{name}{child}": logging.WARNING for name in _LIGHTNING for child in ("", ".utilities")}
+_LOG_LEVELS["pytorch_lightning.profilers"] = logging.INFO  # their reports
 # Lightning's advice that does not apply here.
 _IRRELEVANT_WARNINGS = (
     ".*does not have many workers",
@@ -37,29 +44,79 @@ def build_trainer(
     callbacks: Sequence[Callback] = (),
     loggers: Sequence[Logger] = (),
     root: Path | None = None,
+    make: Callable[..., Trainer] = Trainer,
 ) -> Trainer:
-    """The configured trainer, with these callbacks and loggers before the user's own."""
+    """The configured trainer, with these callbacks before the user's own and these loggers after theirs."""
     require(
         settings.get("enable_checkpointing") is not False,
         "A run tests and exports its best checkpoint, so trainer.enable_checkpointing cannot be false.",
     )
-    plugins = _as_list(settings.get("plugins"))
-    if not any(isinstance(plugin, CheckpointIO) for plugin in plugins):
-        plugins.append(WholeCheckpoints())
+    theirs = {name: _as_list(settings.get(name)) for name in ("callbacks", "logger", "plugins")}
+    for given in (given for kind in theirs.values() for given in kind):
+        is_foreign = any(base.__module__.startswith("lightning.") for base in type(given).__mro__)
+        require(not is_foreign, f"{type(given).__name__} comes from `lightning`. {OTHER_LIGHTNING}")
+    if not any(isinstance(plugin, CheckpointIO) for plugin in theirs["plugins"]):
+        theirs["plugins"].append(WholeCheckpoints())
     ours = {
-        "callbacks": [*callbacks, *_as_list(settings.get("callbacks"))],
-        "logger": [*loggers, *_as_list(settings.get("logger"))] or False,
-        "plugins": plugins,
+        "callbacks": [*callbacks, *theirs["callbacks"]],
+        "logger": [*theirs["logger"], *loggers] or False,
+        "plugins": theirs["plugins"],
         "default_root_dir": root,
     }
     try:
-        trainer = Trainer(**{**settings, **ours})
+        trainer = make(**on_this_machine(settings) | ours)
         if cluster := getattr(trainer.strategy, "cluster_environment", None):  # Lightning would ask only at the launch
             cluster.validate_settings(trainer.num_devices, trainer.num_nodes)
     except (MisconfigurationException, ValueError, ImportError, RuntimeError, TypeError) as error:
-        hint = " Under SLURM, --trainer.devices must equal --ntasks-per-node." * ("ntasks" in str(error))
-        raise InputError(f"The trainer's settings do not work here: {error}{hint}") from None
+        raise _refusal(error) from None
+    _require_supported(trainer)
     return trainer
+
+
+def on_this_machine(settings: Mapping[str, Any]) -> dict[str, Any]:
+    """The settings, with those that were left open decided."""
+    decided = dict(settings)
+    if decided.get("accelerator", "auto") == "auto":
+        decided["accelerator"] = "cuda" if torch.cuda.is_available() else "cpu"
+    if decided.get("enable_progress_bar") is None:
+        decided["enable_progress_bar"] = sys.stdout.isatty() or "ipykernel" in sys.modules
+    return decided
+
+
+def _require_supported(trainer: Any) -> None:
+    require(
+        trainer.strategy.root_device.type != "mps",
+        "Apple's GPU lacks the float64 that the solvers and the scores use. Set trainer.accelerator to cpu.",
+    )
+    require(
+        trainer.precision in _PRECISIONS,
+        f"The weights stay in float32, so trainer.precision is one of {', '.join(_PRECISIONS)}, "
+        f"and not {trainer.precision}.",
+    )
+    require(
+        not any(isinstance(callback, StochasticWeightAveraging) for callback in trainer.callbacks),
+        "StochasticWeightAveraging makes its average after the last validation, so no checkpoint would hold it. "
+        "Use Lightning's WeightAveraging, whose average is validated, tested and exported.",
+    )
+
+
+@contextmanager
+def refusing_rejected_settings() -> Iterator[None]:
+    """Lightning can judge some settings only once it has the data, such as a `val_check_interval` past the epoch."""
+    try:
+        yield
+    except (MisconfigurationException, ValueError) as error:
+        *_, (origin, _) = traceback.walk_tb(error.__traceback__)
+        if not origin.f_globals.get("__name__", "").startswith(_LIGHTNING):
+            raise
+        raise _refusal(error) from None
+
+
+def _refusal(error: Exception) -> InputError:
+    message = f"The trainer's settings do not work here: {' '.join(str(error).split())}"
+    if "ntasks" in message:
+        message += " Under SLURM, --trainer.devices must equal --ntasks-per-node."
+    return InputError(message)
 
 
 def is_first_process() -> bool:
@@ -88,15 +145,14 @@ def tensor_cores(trainer: Trainer) -> Iterator[None]:
 
 @contextmanager
 def quiet_lightning() -> Iterator[None]:
-    logs = [logging.getLogger(f"{name}{child}") for name in _LIGHTNING_LOGS for child in ("", ".utilities")]
-    levels = [log.level for log in logs]
+    levels = {name: logging.getLogger(name).level for name in _LOG_LEVELS}
     with warnings.catch_warnings():
         for pattern in _IRRELEVANT_WARNINGS:
             warnings.filterwarnings("ignore", pattern)
-        for log in logs:
-            log.setLevel(logging.WARNING)
+        for name, level in _LOG_LEVELS.items():
+            logging.getLogger(name).setLevel(level)
         try:
             yield
         finally:
-            for log, level in zip(logs, levels, strict=True):
-                log.setLevel(level)
+            for name, level in levels.items():
+                logging.getLogger(name).setLevel(level)

@@ -9,13 +9,13 @@ import yaml
 
 import lightning_rationales as lr
 from lightning_rationales.compare.plan import plan, read_comparison
-from lightning_rationales.config import stacking
+from lightning_rationales.config import files, stacking
 from lightning_rationales.runs.setup import parse
 from tests.corpora import table_rows, write_beer, write_csv, write_reviews
 
-SHIPPED = stacking.shipped()
+SHIPPED = files.shipped()
 COMPARISONS = [name for name in SHIPPED if name.startswith("compare/")]
-RECIPES = [name for name, path in SHIPPED.items() if "class_path" in stacking.read(path).get("data", {})]
+RECIPES = [name for name, path in SHIPPED.items() if "class_path" in files.read(path).get("data", {})]
 OVERLAYS = [name for name in SHIPPED if name not in RECIPES + COMPARISONS]
 
 
@@ -60,7 +60,7 @@ def part_as_given(given, old):
 def test_an_overlay_changes_what_it_names_and_nothing_else(name, odd):
     arguments, before = odd
     expected = copy.deepcopy(before)
-    for section, settings in stacking.read(SHIPPED[name]).items():
+    for section, settings in files.read(SHIPPED[name]).items():
         for key, value in settings.items():
             if section == "data":
                 expected["data"]["init_args"][key] = value
@@ -110,7 +110,7 @@ def test_every_shipped_comparison_plans_its_runs(name, encoder, reviews, tmp_pat
     elif task == "table":
         flags = ["--data.source", str(write_csv(tmp_path / "rows.csv", table_rows()))]
     elif task not in ("movies", "hatexplain"):
-        labels = getattr(lr, stacking.read(SHIPPED[comparison.base[0]])["data"]["class_path"]).labels
+        labels = getattr(lr, files.read(SHIPPED[comparison.base[0]])["data"]["class_path"]).labels
         flags = ["--data.source", str(write_reviews(tmp_path, (6, 3, 3), dict.fromkeys(labels, "superb")))]
     rows = plan(comparison, SHIPPED[name], [], [*flags, "--model.encoder", encoder], tmp_path / "out")
     rules = [] if comparison.rules == "none" else ["random", "first", "last"]
@@ -162,7 +162,7 @@ def test_a_config_saved_on_windows(encoding):
         ("model: {sparsty: 0.1}", "sparsty"),
         ("model: {sampler: Reinforse}", "Did you mean Reinforce?"),
         ("model: {sampler: {temperature: -1}}", "temperature must be above 0"),
-        ("format_version: 2", "format version 2"),
+        ("format_version: 9", "format version 9"),
     ],
 )
 def test_a_bad_config_is_refused(text, cause, tiny, refusal):

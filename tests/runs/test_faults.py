@@ -139,7 +139,7 @@ def test_a_disk_that_fills_under_a_checkpoint_is_named(tiny, cli, monkeypatch):
     with Path("/dev/full").open("wb", buffering=0) as full:
         monkeypatch.setattr(torch, "save", lambda checkpoint, _, save=torch.save: save(checkpoint, full))
         assert "The disk is full" in cli("fit", *tiny, "--trainer.max_steps=1", "--run_dir=run", status=1).err
-    assert not list(Path("run/checkpoints").iterdir())
+    assert not list(Path("run").rglob("*.ckpt"))
 
 
 def test_a_long_wandb_tag_is_refused(tiny, refusal):

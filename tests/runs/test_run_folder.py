@@ -23,7 +23,7 @@ def test_a_run_leaves_every_file_with_its_format_version(finished_run):
     config = yaml.safe_load((finished_run / "config.yaml").read_text())
     checkpoint = torch.load(finished_run / "checkpoints/last.ckpt", weights_only=True)
     described = read_json(finished_run / "model/rationalizer.json")
-    assert [stored["format_version"] for stored in (config, checkpoint["rationalizer"], described)] == [1, 2, 2]
+    assert [stored["format_version"] for stored in (config, checkpoint["rationalizer"], described)] == [2, 3, 3]
     assert "run_dir" not in config
     assert checkpoint["epoch"] == 1
     header = (finished_run / "metrics.csv").read_text().splitlines()[0].split(",")

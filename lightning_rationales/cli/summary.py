@@ -1,46 +1,19 @@
-"""`fit`, `validate`, `test` and `predict`."""
+"""What a run prints when it ends."""
 
-from collections.abc import Sequence
-from pathlib import Path
-
-import torch
 from rich.console import Console
 
 from lightning_rationales.data.modules.base import RationaleDataModule
+from lightning_rationales.data.results import read_answered
 from lightning_rationales.reports import terminal
 from lightning_rationales.reports.passages import Case, label_text
-from lightning_rationales.runs.fitting import fit
 from lightning_rationales.runs.folder import RunFolder
-from lightning_rationales.runs.resuming import choose_folder
 from lightning_rationales.runs.review import stored_findings, titled
-from lightning_rationales.runs.run import Run
-from lightning_rationales.runs.score import read_answered
-from lightning_rationales.runs.setup import parse
-from lightning_rationales.runs.trainers import is_first_process
 
 _EXAMPLES_SHOWN, _LONGEST_GAP = 3, 160
 _SHORT_ENOUGH = 1500  # characters; a longer text is for the report
 
 
-def run(command: str, arguments: Sequence[str]) -> int:
-    torch.set_flush_denormal(True)  # nearly closed gates give denormal numbers, which are slow on a CPU
-    setup = parse(command, arguments)
-    data = setup.data()
-    folder = choose_folder(command, setup.run_dir, setup.options.ckpt_path, setup.name, setup.config)
-    setup.check(command, folder)
-    model = setup.model()
-    if folder is None:
-        folder = RunFolder.new(setup.name) if is_first_process() else RunFolder(Path("runs"))
-    if command == "fit":
-        fit(model, data, folder.path, config=setup.config, **vars(setup.options), **setup.trainer)
-    else:
-        Run(command, data, folder, setup.config, setup.options, setup.trainer).execute(model)
-    if is_first_process():
-        _show(folder, data)
-    return 0
-
-
-def _show(folder: RunFolder, data: RationaleDataModule) -> None:
+def print_summary(folder: RunFolder, data: RationaleDataModule) -> None:
     console = Console()
     terminal.print_scores(console, folder.scores())
     if cases := _short_cases(folder, data):
