@@ -1,5 +1,6 @@
 """scikit-learn's interface to `fit`."""
 
+from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from itertools import chain, compress
 from pathlib import Path
@@ -16,6 +17,8 @@ from sklearn.utils.validation import check_is_fitted, column_or_1d
 
 from lightning_rationales.data.classes import class_key
 from lightning_rationales.data.tables.columns import cell_text
+from lightning_rationales.data.tables.labels import class_of_each
+from lightning_rationales.data.text import tidy
 from lightning_rationales.errors import InputError, require
 from lightning_rationales.inference import Explanations, TrainedModel
 from lightning_rationales.runs.recipes import fit_recipe, unobtrusively
@@ -29,7 +32,7 @@ class _RationaleEstimator(BaseEstimator):
     def __init__(
         self,
         recipe: str | Sequence[str] = "table_quick",
-        sparsity: float = 0.2,
+        sparsity: float | None = None,
         settings: Mapping[str, Any] | None = None,
         random_state: int | np.random.RandomState | None = None,
     ) -> None:
@@ -41,17 +44,17 @@ class _RationaleEstimator(BaseEstimator):
     def explain(self, texts: Any, queries: Any = None, sparsity: float | None = None, **options: Any) -> Explanations:
         """As `TrainedModel.explain`, whose labels are strings."""
         check_is_fitted(self, "model_")
-        with unobtrusively():
-            return self.model_.explain(_as_texts(texts), queries, sparsity, **options)
+        return self.model_.explain(_as_texts(texts), queries, sparsity, **options)
 
     def _fit(self, texts: Any, labels: Sequence[Any], rationales: Iterable[Any] | None, task_type: str) -> None:
         seed = self.random_state
         if not isinstance(seed, int | np.integer):
             seed = check_random_state(seed).randint(_SEEDS)
+        amount = {} if self.sparsity is None else {"sparsity": self.sparsity}
         ours = {
             "seed_everything": int(seed),
             "data": {"seed": int(seed), "test_share": 0.0, "task_type": task_type},
-            "model": {"sparsity": self.sparsity, "faithfulness": False},
+            "model": {"faithfulness": False} | amount,
             "trainer": {"enable_progress_bar": False},
         }
         recipes = [self.recipe] if isinstance(self.recipe, str | Path) else list(self.recipe)
@@ -73,45 +76,48 @@ class RationaleClassifier(ClassifierMixin, _RationaleEstimator):
 
     Args:
         recipe: A config for tables, by name or as a file, or a list that stacks as `--config` does.
-        sparsity: The share of the units to select.
+        sparsity: The share of the units to select. None leaves it to the recipe.
         settings: Config keys to lay over the recipe, such as `{"model.encoder": None, "data.unit": "word"}`.
         random_state: Seeds the training and the choice of the held-out rows.
     """
 
-    def fit(self, texts: Any, labels: Any, rationales: Iterable[Any] | None = None) -> Self:
+    def fit(self, X: Any, y: Any, rationales: Iterable[Any] | None = None) -> Self:
         """Train on the texts.
 
         Args:
-            texts: Strings, or a DataFrame.
-            labels: A class for each text. For several a text: a 0/1 matrix, or a list of labels for each.
+            X: The texts: strings, or a DataFrame.
+            y: A class for each text. For several a text: a 0/1 matrix, or a list of labels for each.
             rationales: For each text its [start, end] pairs, its passages, or None. The explainer learns from them.
         """
-        self._form, self.classes_, names, holds = _as_classes(labels)
-        self.class_prior_ = holds.mean(0)
-        self._keys = [_label_key(name) for name in names]
+        form, classes, names, holds = _as_classes(y)
+        spellings = [tidy(cell_text(name)) for name in names]
+        in_model = class_of_each(Counter(spellings), None, [])
+        keys = [class_key(in_model[spelling]) for spelling in spellings]
         require(
-            all(self._keys) and len(set(self._keys)) == len(names),
+            all(keys) and len(set(keys)) == len(names),
             f"The classes must not be blank, and must differ in more than case or spacing: {names}.",
         )
         of_each_text = [list(compress(names, row)) for row in holds]
-        if self._form == "class":
-            self._fit(texts, [name for (name,) in of_each_text], rationales, "classification")
+        if form == "class":
+            self._fit(X, [name for (name,) in of_each_text], rationales, "classification")
         else:
-            self._fit(texts, of_each_text, rationales, "multilabel")
+            self._fit(X, of_each_text, rationales, "multilabel")
+        # Only now, so that a refit that is refused leaves the earlier model whole.
+        self._form, self.classes_, self.class_prior_, self._keys = form, classes, holds.mean(0), keys
         return self
 
-    def predict_proba(self, texts: Any) -> np.ndarray:
+    def predict_proba(self, X: Any) -> np.ndarray:
         """`[texts, classes]`, in the order of `classes_`. An empty text gets each class's share of the labels."""
-        results, names = self.explain(texts), self._names_in_model()
+        results, names = self.explain(X), self._names_in_model()
         rows = [[item.scores.get(name, 0) for name in names] if item.scores else self.class_prior_ for item in results]
         return np.array(rows, dtype=float).reshape(len(rows), len(names))
 
-    def predict(self, texts: Any) -> Any:
+    def predict(self, X: Any) -> Any:
         """In the form that the labels were given in."""
         check_is_fitted(self, "model_")
         if self._form == "class":
-            return self.classes_[self.predict_proba(texts).argmax(1)]
-        answers: list[Any] = [item.label or () for item in self.explain(texts)]
+            return self.classes_[self.predict_proba(X).argmax(1)]
+        answers: list[Any] = [item.label or () for item in self.explain(X)]
         holds = np.array([np.isin(self._names_in_model(), answer) for answer in answers], dtype=bool)
         if self._form == "matrix":
             return holds.astype(int).reshape(len(answers), len(self.classes_))
@@ -119,7 +125,7 @@ class RationaleClassifier(ClassifierMixin, _RationaleEstimator):
 
     def _names_in_model(self) -> list[str]:
         """For each of `classes_`; blank for one that no training text had."""
-        names = {_label_key(name): name for name in self.model_.labels}
+        names = {class_key(name): name for name in self.model_.labels}
         return [names.get(key, "") for key in self._keys]
 
     def __sklearn_tags__(self) -> Any:
@@ -131,17 +137,17 @@ class RationaleClassifier(ClassifierMixin, _RationaleEstimator):
 class RationaleRegressor(RegressorMixin, _RationaleEstimator):
     """Predicts a number, within the range of the training targets. The arguments are `RationaleClassifier`'s."""
 
-    def fit(self, texts: Any, labels: Any, rationales: Iterable[Any] | None = None) -> Self:
-        targets = pandas.to_numeric(_one_for_each(labels), errors="coerce").astype(float)
+    def fit(self, X: Any, y: Any, rationales: Iterable[Any] | None = None) -> Self:
+        targets = pandas.to_numeric(_one_for_each(y), errors="coerce").astype(float)
         for row in np.flatnonzero(~np.isfinite(targets)):
             raise InputError(f"Label {row + 1} is not a finite number.")
+        self._fit(X, targets.tolist(), rationales, "regression")
         self.mean_ = float(targets.mean())
-        self._fit(texts, targets.tolist(), rationales, "regression")
         return self
 
-    def predict(self, texts: Any) -> np.ndarray:
+    def predict(self, X: Any) -> np.ndarray:
         """An empty text gets the mean of the labels."""
-        return np.array([self.mean_ if item.label is None else item.label for item in self.explain(texts)], dtype=float)
+        return np.array([self.mean_ if item.label is None else item.label for item in self.explain(X)], dtype=float)
 
 
 def _as_texts(given: Any) -> Any:
@@ -150,13 +156,14 @@ def _as_texts(given: Any) -> Any:
     return given[:, 0] if is_column else given
 
 
-def _as_classes(labels: Any) -> tuple[Literal["class", "matrix", "lists"], np.ndarray, list[Any], np.ndarray]:
+def _as_classes(labels: Any) -> tuple[Literal["class", "matrix", "lists"], Any, list[Any], np.ndarray]:
     """The labels' form, their classes, the classes' names, and which text has which, as `[texts, classes]`."""
     if len(getattr(labels, "shape", ())) == 2 and labels.shape[1] > 1:
         matrix = labels.toarray() if issparse(labels) else np.asarray(labels)
         require(np.isin(matrix, (0, 1)).all(), "A matrix of labels must hold only 0 and 1.")
-        classes = np.arange(matrix.shape[1])
-        return "matrix", classes, list(getattr(labels, "columns", classes.tolist())), matrix.astype(bool)
+        columns = range(matrix.shape[1])
+        classes = [np.array([0, 1]) for _ in columns]  # as ClassifierChain has them, so scorers see several labels
+        return "matrix", classes, list(getattr(labels, "columns", columns)), matrix.astype(bool)
     if getattr(labels, "ndim", 1) == 1 and all(isinstance(row, list | tuple | set | np.ndarray) for row in labels):
         rows = [list(row) for row in labels]
         is_matrix = len(set(map(len, rows))) == 1 and len(rows[0]) > 1 and {*chain(*rows)} <= {0, 1}
@@ -175,12 +182,3 @@ def _one_for_each(labels: Any) -> np.ndarray:
     for row in np.flatnonzero(pandas.isna(labels)):
         raise InputError(f"Label {row + 1} is missing. Leave out the texts that have none.")
     return labels
-
-
-def _label_key(label: Any) -> str:
-    """The same for a label and for the name that its class gets, where 1.0 and "01" are both "1"."""
-    key = class_key(cell_text(label))
-    try:
-        return f"{float(key):.15g}"
-    except ValueError:
-        return key

@@ -1,15 +1,13 @@
 """Reading text files as people save them, and writing files whole or not at all."""
 
-import gzip
+import errno
 import hashlib
 import io
 import json
 import logging
 import os
 import re
-import shutil
-import uuid
-import zlib
+import tempfile
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -17,61 +15,50 @@ from typing import Any
 
 import chardet
 import platformdirs
+from xopen import xopen
 
 from lightning_rationales.errors import InputError, require
 
 log = logging.getLogger(__name__)
 
 MAX_LINE_LENGTH = 64 * 2**20
-_BLOCK = 2**20
-_UNICODE = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "utf-32-le", "utf-32-be")
-# These are candidates only so that they are refused, not read as Western accents.
-_OTHER_SCRIPTS = ("cp1251", "koi8-r", "cp1253", "cp1255", "cp1256", "cp874", "shift_jis", "gb18030", "big5", "cp949")
-_SURE_OF_SCRIPT = 0.1  # a lone accent in Western text gets less from chardet
-_ASCII = bytes(range(128)).decode()
+COMPRESSED = (".gz", ".bz2", ".xz", ".zst")
+SCRATCH_PREFIX = ".lr-scratch-"  # of the folders that `atomic` leaves when its process is killed
+_BLOCK = 100_000
 _UNDECODED = re.compile("[\udc80-\udcff]")
 _NAME_THE_ENCODING = "Save it as UTF-8, or name its encoding."
+_NOT_WRITABLE = (errno.EACCES, errno.EPERM, errno.EROFS, errno.ENOTDIR, errno.EEXIST)
 
 
 @contextmanager
-def _open_bytes(path: Path) -> Iterator[Any]:
+def open_bytes(path: Path) -> Iterator[Any]:
+    """A file, compressed or not."""
     try:
-        with path.open("rb") as raw:
-            yield gzip.GzipFile(fileobj=raw) if raw.peek(2)[:2] == b"\x1f\x8b" else raw
+        with xopen(path, "rb", threads=0) as stream:
+            yield stream
     except FileNotFoundError:
         raise InputError(f"{path}: no such file.") from None
-    except (OSError, EOFError, zlib.error) as error:
+    except (InputError, MemoryError):
+        raise
+    except Exception as error:  # each decompressor has errors of its own
         raise InputError(f"{path} cannot be read: {error}") from None
 
 
 def detect_encoding(path: Path) -> str:
-    """UTF-8, UTF-16, UTF-32 or Windows-1252, as chardet reads the first block that tells them apart."""
-    with _open_bytes(path) as stream:
-        sample = block = stream.read(_BLOCK)
-        while block and block.isascii():
-            block = stream.read(_BLOCK)
-        sample = (block or sample) + stream.read(4)  # to the end of a character that the block cuts
-    if sample.isascii() and 0 not in sample:  # with zeros it may be UTF-16
-        return "utf-8"
-    candidates = (*_UNICODE, "cp1252", *_OTHER_SCRIPTS)
-    found = chardet.detect(sample, max_bytes=_BLOCK + 4, include_encodings=candidates, no_match_encoding=None)
-    name = (found["encoding"] or "utf-8").lower()  # it gives no name to text with many control characters
-    if name in _UNICODE:
-        return name
-    if sample.decode(errors="replace").lstrip(_ASCII)[:1] != "\ufffd":
-        return "utf-8"  # it begins as UTF-8, so a later stray byte is to be refused with its line
-    require(
-        name == "windows-1252" or found["confidence"] < _SURE_OF_SCRIPT,
-        f"{path}: the text is neither Unicode nor Windows-1252 (it may be {name}). {_NAME_THE_ENCODING}",
-    )
-    log.warning("%s: not UTF-8, so the file is read as Windows-1252.", path)
-    return "cp1252"
+    """What chardet makes of the first block that is not plain ASCII."""
+    with open_bytes(path) as stream:
+        blocks = iter(lambda: stream.read(_BLOCK) + stream.readline(_BLOCK), b"")
+        sample = next((block for block in blocks if not block.isascii() or 0 in block), b"")
+    encoding = chardet.detect(sample, prefer_superset=True, compat_names=False)["encoding"] or "utf-8"
+    if not encoding.startswith("utf"):
+        log.warning("%s is read as %s. If its letters look wrong, name its encoding.", path, encoding)
+    return encoding
 
 
 def read_lines(path: Path, encoding: str | None = None) -> Iterator[str]:
-    """The lines of a text file, gzipped or not, each with its own line ending."""
+    """The lines of a text file, compressed or not, each with its own line ending."""
     encoding = encoding or detect_encoding(path)
-    with _open_bytes(path) as stream:
+    with open_bytes(path) as stream:
         number = 0
         try:
             # Bad bytes are let through, to be refused with their line.
@@ -127,22 +114,35 @@ def cache_root() -> Path:
 
 
 @contextmanager
+def writing_cache(folder: Path) -> Iterator[None]:
+    """Make a folder of the cache, and close it to other users: it holds the texts, or what was worked out from them."""
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        if (mode := folder.stat().st_mode) & 0o077:
+            folder.chmod(mode & 0o700)
+        yield
+    except OSError as error:
+        if error.errno not in _NOT_WRITABLE:
+            raise
+        raise InputError(
+            f"Cannot write the cache in {folder} ({error.strerror}). "
+            "Set LIGHTNING_RATIONALES_CACHE to a folder of your own."
+        ) from None
+
+
+@contextmanager
 def atomic(target: Path) -> Iterator[Path]:
     """A scratch path for a file or a folder, which becomes `target` if the block succeeds."""
-    scratch = target.with_name(f".{uuid.uuid4().hex[:8]}.{target.name}")
     try:
         target.parent.mkdir(parents=True, exist_ok=True)
+        holder = tempfile.TemporaryDirectory(prefix=SCRATCH_PREFIX, dir=target.parent)
     except OSError as error:
         raise InputError(f"Cannot write {target}: {error.strerror}.") from None
-    try:
-        yield scratch
+    with holder as folder:
+        yield (scratch := Path(folder, target.name))
         if scratch.is_dir() and target.is_dir():
-            shutil.rmtree(target)
+            target.rename(f"{scratch}.old")
         scratch.replace(target)
-    finally:
-        if scratch.is_dir():
-            shutil.rmtree(scratch)
-        scratch.unlink(missing_ok=True)
 
 
 def write_text(target: Path, text: str | Iterable[str]) -> None:
@@ -153,3 +153,20 @@ def write_text(target: Path, text: str | Iterable[str]) -> None:
 
 def write_json(target: Path, value: object) -> None:
     write_text(target, json.dumps(value, indent=2) + "\n")
+
+
+def is_litter(path: Path) -> bool:
+    """Whether a file browser or an office program left it there."""
+    return path.name in (".DS_Store", "Thumbs.db", "desktop.ini") or path.name.startswith(("._", "~$"))
+
+
+def signed(text: str) -> str:
+    """Markdown or XML, with a last line by which `is_unedited` knows it."""
+    checksum = hashlib.sha256(text.encode(errors="replace")).hexdigest()[:12]
+    return f"{text}<!-- written by lightning-rationales: {checksum} -->\n"
+
+
+def is_unedited(path: Path) -> bool:
+    """Whether a file is just as `signed` gave it, so that replacing it loses nothing."""
+    text = path.read_text("utf-8", "replace") if path.is_file() else ""
+    return text == signed(text.rpartition("<!--")[0])

@@ -2,13 +2,14 @@
 
 import argparse
 import csv
+import filecmp
 import logging
 import shutil
 import sys
 import tempfile
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import chain, islice
+from itertools import chain, count, islice
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -17,10 +18,11 @@ from rich.console import Console
 from lightning_rationales.cli import flags
 from lightning_rationales.data.documents import Document, Origin, documents_of, with_queries
 from lightning_rationales.data.tables.columns import column_key
+from lightning_rationales.data.tables.folders import read_document
 from lightning_rationales.data.tables.formats import Table, is_table_name
 from lightning_rationales.data.tables.layout import Layout
 from lightning_rationales.errors import InputError, require
-from lightning_rationales.files import detect_encoding, read_lines, read_text, write_text
+from lightning_rationales.files import detect_encoding, read_lines, write_text
 from lightning_rationales.lexical import encodable
 from lightning_rationales.reports import html, terminal
 from lightning_rationales.reports.passages import label_text
@@ -101,8 +103,6 @@ def _check(options: argparse.Namespace) -> None:
     for path in (Path(name) for name in options.files if name != "-"):
         require(path.exists(), f"{path}: no such file.")
         flags.require_other_than(output, path)
-        if output and options.format == "label-studio":
-            flags.require_other_than(output.with_suffix(".xml"), path)
 
 
 class _Results:
@@ -127,8 +127,8 @@ class _Results:
 
     def warn(self) -> None:
         for kind, problem in _PROBLEMS.items():
-            if count := self.tally[kind]:
-                log.warning("%s of %s texts %s: see their notes.", f"{count:,}", f"{self.tally.total():,}", problem)
+            if texts := self.tally[kind]:
+                log.warning("%s of %s texts %s: see their notes.", f"{texts:,}", f"{self.tally.total():,}", problem)
 
 
 def _give(items: Iterable["Explanation"], results: _Results, model: "TrainedModel", options: argparse.Namespace) -> str:
@@ -163,7 +163,8 @@ def _write(lines: Iterable[str], output: Path, results: _Results) -> Path:
     if not output.exists():
         write_text(output, lines)
         return output
-    partial = output.with_name(f"{output.stem}.partial{output.suffix}")
+    names = (f"{output.stem}.partial{number or ''}{output.suffix}" for number in count())
+    partial = next(path for path in map(output.with_name, names) if not path.exists())
     write_text(partial, lines)
     return partial if results.refusal else partial.replace(output)
 
@@ -188,6 +189,9 @@ def _documents(options: argparse.Namespace, trained: Layout) -> Iterator[Documen
         with tempfile.TemporaryDirectory() as folder:  # as a file, its encoding can be detected
             with (path := Path(folder) / "stdin.txt").open("wb") as copy:
                 shutil.copyfileobj(sys.stdin.buffer, copy)
+            output = options.output
+            is_output = output and output.exists() and filecmp.cmp(path, output, shallow=False)
+            require(not is_output, f"--output would overwrite {output}, which is on the standard input.")
             yield from _of_file(path, "stdin", options, trained)
 
 
@@ -198,16 +202,14 @@ def _of_file(path: Path, name: str, options: argparse.Namespace, trained: Layout
         encoding = encoding or detect_encoding(path)
         is_table = not options.lines and (options.columns or _has_header(path, name, encoding, [chosen, trained]))
     if is_table:
-        table = Table(path, encoding, options.sheet, options.columns)
+        table = Table(path, encoding, options.sheet, options.columns, quote=options.quote)
         prefix = f"{name}:" * (len(options.files) > 1 or bool(options.text))
         yield from documents_of(table, trained.fitted_to(table, chosen), prefix)
     elif options.lines:
         for number, line in enumerate(read_lines(path, encoding), start=1):
             yield Document(line.rstrip("\r\n"), "", Origin(f"{name}:{number}", f"{name}, line {number}"))
     else:
-        text = read_text(path, encoding)
-        require("\0" not in text, f"{name} is not a text file.")
-        yield Document(text, "", Origin(name, name))
+        yield Document(read_document(path, encoding, name)["text"], "", Origin(name, name))
 
 
 def _has_header(path: Path, name: str, encoding: str, layouts: list[Layout]) -> bool:

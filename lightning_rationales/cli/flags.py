@@ -2,6 +2,7 @@
 
 import argparse
 import gc
+import json
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -12,6 +13,12 @@ from lightning_rationales.errors import require
 
 if TYPE_CHECKING:
     from lightning_rationales.inference import TrainedModel
+
+# What a model and its run hold.
+_STORED = (
+    *("rationalizer.json", "model.safetensors", "tokenizer.json", "README.md", "model", "checkpoints", "predictions"),
+    *("config.yaml", "environment.json", "run.json", "split.json", "metrics.json", "findings.json", "report.html"),
+)
 
 
 class _Names(argparse.Action):
@@ -34,6 +41,11 @@ def add_model(parser: argparse.ArgumentParser) -> None:
 
 
 def load_model(options: argparse.Namespace) -> "TrainedModel":
+    folder = Path(options.model).expanduser()
+    for name in _STORED:
+        require_other_than(options.output, folder / name)
+        if folder.name == "model":
+            require_other_than(options.output, folder.parent / name)
     if options.trust_code:
         sys.path.append(str(Path.cwd()))
     with _never_collected():
@@ -57,8 +69,10 @@ def _never_collected() -> Iterator[None]:
 
 
 def require_other_than(output: Path | None, given: Path) -> None:
-    is_same = output and output.exists() and given.exists() and output.samefile(given)
-    require(not is_same, f"--output would overwrite the input {given}.")
+    """Refuse an output that is the input, or a file in it if that is a folder."""
+    if output and output.exists():
+        for path in given.rglob("*") if given.is_dir() else [given]:
+            require(not (path.exists() and path.samefile(output)), f"--output would overwrite the input {path}.")
 
 
 def add_table(parser: argparse.ArgumentParser, *roles: str) -> None:
@@ -80,6 +94,11 @@ def add_table(parser: argparse.ArgumentParser, *roles: str) -> None:
             add("decimal", choices=(".", ","), metavar="MARK", help="the labels' decimal mark (default: detected)")
         else:
             add(f"{role}_column", metavar="NAME", help=f"the {role}, if there is one; '' ignores it")
+    if "rationale" in roles:
+        add("rationale_unit", choices=("sentence", "word", "character"), help="what a rationale's numbers count")
+        switch = {"nargs": "?", "const": True, "type": json.loads, "choices": (True, False), "metavar": "true"}
+        add("skip_bad_rationales", **switch, help="go on without the rationales that cannot be read")
     add("columns", **several, help="the columns' names, for a table with no header")
     add("encoding", help="default: detected")
+    add("quote", choices=("double", "single", "none"), help="what quotes the cells of a CSV file")
     add("sheet", help="a workbook's sheet")

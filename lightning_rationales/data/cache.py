@@ -20,7 +20,7 @@ from lightning_rationales.files import write_json
 from lightning_rationales.lexical import encodable
 from lightning_rationales.records import Example, Reading
 
-CACHE_VERSION = 4  # raise it whenever reading or encoding changes what is stored
+CACHE_VERSION = 5  # raise it whenever reading or encoding changes what is stored
 _ROWS_A_BLOCK = 256
 _EXAMPLE_FIELDS = ("id", "query", "label", "gold", "documents")
 _SCALARS = ("second_segment", "seed", "query_was_cut")
@@ -158,17 +158,17 @@ def _row(encoded: Encoded) -> dict[str, Any]:
 
 
 class CachedSplit:
-    """Random access to one split's encoded examples."""
+    """Random access to one split's encoded examples. Windows cannot delete a file while it is `mapped`."""
 
-    def __init__(self, path: Path) -> None:
-        self.path = path
+    def __init__(self, path: Path, mapped: bool = True) -> None:
+        self.path, self.mapped = path, mapped
 
     def __getstate__(self) -> dict[str, Any]:
-        return {"path": self.path}  # a worker maps the file itself, rather than receiving a copy
+        return {"path": self.path, "mapped": self.mapped}  # a worker maps the file itself, rather than receiving a copy
 
     @cached_property
     def _file(self) -> pa.ipc.RecordBatchFileReader:
-        return pa.ipc.open_file(pa.memory_map(str(self.path)))
+        return pa.ipc.open_file(pa.memory_map(str(self.path)) if self.mapped else self.path.read_bytes())
 
     @cached_property
     def _table(self) -> pa.Table:

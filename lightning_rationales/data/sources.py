@@ -8,7 +8,7 @@ import zlib
 from collections.abc import Callable
 from pathlib import Path
 
-from lightning_rationales.data.store import cached_folder, is_damaged, lock_for, seal
+from lightning_rationales.data.store import cached_folder
 from lightning_rationales.errors import InputError, require
 from lightning_rationales.files import cache_root, file_sha256
 
@@ -20,31 +20,25 @@ _FOLDERS_DEEP = 3
 
 def download(url: str, sha256: str | None) -> Path:
     """The archive at `url`, fetched into the cache the first time."""
+    name = url.rpartition("/")[2]
+    target = cache_root() / "downloads" / name.partition(".")[0]
+    return cached_folder(target, lambda folder: _fetch(url, sha256, folder / name)) / name
+
+
+def _fetch(url: str, sha256: str | None, target: Path) -> None:
     import pooch
 
     pooch.get_logger().setLevel(logging.WARNING)  # its advice on checksums is not for our users
-    target = cache_root() / "downloads" / url.rpartition("/")[2]
-    downloader = pooch.HTTPDownloader(progressbar=True, timeout=30)
-    with lock_for(target):
-        if is_damaged(target):
-            target.unlink(missing_ok=True)
-        if not target.exists():
-            log.info("Downloading %s", url)
-        try:
-            pooch.retrieve(url, sha256, target.name, target.parent, downloader=downloader)
-        except OSError as error:
-            status = getattr(getattr(error, "response", None), "status_code", None)
-            cause = f"HTTP status {status}" if status else f"the connection failed: {type(error).__name__}"
-            raise InputError(
-                f"Cannot download {url} ({cause}). Get the file another way, and pass it as --data.source."
-            ) from None
-        except ValueError:
-            raise InputError(f"{url} does not have the checksum {sha256}. Nothing was kept.") from None
-        if not tarfile.is_tarfile(target):
-            target.unlink()
-            raise InputError(f"{url} did not give an archive. Nothing was kept.")
-        seal(target)
-    return target
+    log.info("Downloading %s", url)
+    try:
+        pooch.retrieve(url, sha256, target.name, target.parent, progressbar=True)
+    except OSError as error:
+        raise InputError(
+            f"Cannot download {url} ({error}). Get the file another way, and pass it as --data.source."
+        ) from None
+    except ValueError:
+        raise InputError(f"{url} does not have the checksum {sha256}. Nothing was kept.") from None
+    require(tarfile.is_tarfile(target), f"{url} did not give an archive. Nothing was kept.")
 
 
 def as_folder(source: Path, holds_data: Callable[[Path], bool], expected: str) -> Path:

@@ -1,6 +1,5 @@
 """The model card: what a saved model does, how well, and what its files reveal. Its words are in `card.md`."""
 
-import hashlib
 import json
 from collections.abc import Mapping, Sequence
 from functools import partial
@@ -9,6 +8,7 @@ from pathlib import Path
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from lightning_rationales import __version__, parts
+from lightning_rationales.files import signed
 from lightning_rationales.inference.explanations import Explanation
 from lightning_rationales.records import Task
 from lightning_rationales.reports.glossary import finding_title, in_words
@@ -43,17 +43,7 @@ def model_card(name: str, description: Description, examples: Sequence[Explanati
         examples=examples,
         label_text=label_text,
     )
-    return _signed(text)
-
-
-def is_unedited(text: str) -> bool:
-    """Whether it is just as `model_card` wrote it, so that replacing it loses nothing."""
-    return text == _signed(text.rpartition("<!--")[0])
-
-
-def _signed(text: str) -> str:
-    checksum = hashlib.sha256(text.encode(errors="replace")).hexdigest()[:12]
-    return f"{text}<!-- written by lightning-rationales: {checksum} -->\n"
+    return signed(text)
 
 
 def _short(encoder: str) -> str:

@@ -14,6 +14,7 @@ from lightning_rationales.data.split_record import Content, SplitKeeper
 from lightning_rationales.data.tables.formats import Table
 from lightning_rationales.data.tables.labels import LabelCells, task_type_of
 from lightning_rationales.data.tables.layout import Layout
+from lightning_rationales.data.tables.rationales import RationaleColumn
 from lightning_rationales.data.tables.reader import TableReader
 from lightning_rationales.errors import require
 from lightning_rationales.inference.explaining import Explaining, query_for
@@ -38,7 +39,8 @@ def score_table(
     """The scores of `metrics.json` that need one pass, and `rows`. Whatever limits them is logged."""
     task = explaining.model.task
     cells = LabelCells(task_type_of(task), layout.label_separator or None)
-    reader = TableReader(table, layout.columns("label", "query", "rationale"), cells, decimal, task.labels)
+    rationales = RationaleColumn(layout.rationale_unit, bool(layout.skip_bad_rationales))
+    reader = TableReader(table, layout.columns("label", "query", "rationale"), cells, decimal, rationales, task.labels)
     labels = reader.survey()
     _check_labels(labels, task, table)
     keeper = SplitKeeper(split_record)

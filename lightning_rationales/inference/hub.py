@@ -1,12 +1,16 @@
 """Sending a model to the Hugging Face Hub, and fetching one."""
 
+import logging
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from lightning_rationales.errors import InputError
-from lightning_rationales.storage.export import DESCRIPTION, TOKENIZER, WEIGHTS
+from lightning_rationales.errors import InputError, require
+from lightning_rationales.files import is_unedited
+from lightning_rationales.storage.export import CARD, DESCRIPTION, TOKENIZER, WEIGHTS
+
+log = logging.getLogger(__name__)
 
 PREFIX = "hf://"
 _NAME = re.compile(r"\w[\w.-]*/\w[\w.-]*")
@@ -37,11 +41,16 @@ def upload(folder: Path, name: str, private: bool, token: str | None) -> str:
     """The folder's files as one commit, so that nobody loads half of a model. Returns the repository's address."""
     from huggingface_hub import CommitOperationAdd, HfApi
 
-    api = HfApi(token=token)
+    api, paths = HfApi(token=token), sorted(folder.iterdir())
     with _refused_as(f"Cannot push the model to {name} on the Hugging Face Hub"):
         repository = api.create_repo(name.removeprefix(PREFIX), private=private, exist_ok=True)
-        files = [CommitOperationAdd(path.name, path) for path in sorted(folder.iterdir())]
-        api.create_commit(repository.repo_id, files, commit_message="Upload the model and its card")
+        there = set(api.list_repo_files(repository.repo_id))
+        require(DESCRIPTION in there or not there & {WEIGHTS, TOKENIZER}, "it holds another kind of model")
+        if CARD in there and not is_unedited(Path(api.hf_hub_download(repository.repo_id, CARD))):
+            paths.remove(folder / CARD)
+            log.warning("The card of %s was edited, so it is kept. `save` writes one with the new scores.", name)
+        files = [CommitOperationAdd(path.name, path) for path in paths]
+        api.create_commit(repository.repo_id, files, commit_message="Upload the model")
     return str(repository)
 
 

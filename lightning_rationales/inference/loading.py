@@ -12,7 +12,7 @@ from lightning_rationales.data.vocabulary import Vocabulary
 from lightning_rationales.errors import InputError, require
 from lightning_rationales.files import read_text
 from lightning_rationales.inference import hub
-from lightning_rationales.inference.trained import TrainedModel
+from lightning_rationales.inference.trained import TrainedModel, run_of
 from lightning_rationales.network.network import Network
 from lightning_rationales.storage.export import DESCRIPTION, read_export
 
@@ -61,12 +61,6 @@ def find_model(path: str | Path, revision: str | None = None, token: str | None 
 def split_record_of(model_folder: Path) -> dict[str, Any] | None:
     """It stays with the run: its hashes would tell whether a given text was trained on."""
     return _of_run(model_folder, "split.json") or None
-
-
-def run_of(model_folder: Path) -> Path | None:
-    """The folder of the run that the model is still in, if it is in one."""
-    folder = model_folder.resolve()
-    return folder.parent if folder.name == "model" and (folder.parent / "environment.json").is_file() else None
 
 
 def _of_run(model_folder: Path, name: str) -> dict[str, Any]:

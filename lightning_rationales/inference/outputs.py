@@ -15,7 +15,7 @@ from xml.etree import ElementTree
 from lightning_rationales.data.tables.columns import cell_text, column_key
 from lightning_rationales.data.text import tidy
 from lightning_rationales.errors import require
-from lightning_rationales.files import write_text
+from lightning_rationales.files import is_unedited, signed, write_text
 from lightning_rationales.inference.explanations import Explanation
 from lightning_rationales.records import classes_in
 from lightning_rationales.reports.controls import controls_replaced
@@ -209,7 +209,7 @@ class Form:
             ElementTree.SubElement(marks, "Label", colour, value=controls_replaced(mark))
         ElementTree.SubElement(view, "Text", name="text", value=f"${self.text_key}", granularity="word")
         ElementTree.indent(view)
-        return ElementTree.tostring(view, encoding="unicode") + "\n"
+        return signed(ElementTree.tostring(view, encoding="unicode") + "\n")
 
     def task(self, item: Explanation) -> dict[str, Any]:
         shown = {self.text_key: item.text} | ({"query": item.query} if self.has_queries else {})
@@ -245,7 +245,13 @@ def task_lines(items: Iterable[Explanation], form: Form) -> Iterator[str]:
 
 def config_beside(tasks: Path) -> Path:
     require(tasks.suffix != ".xml", f"{tasks}: the tasks are JSON, and their labelling config takes the name .xml.")
-    return tasks.with_suffix(".xml")
+    config = tasks.with_suffix(".xml")
+    require(
+        not config.exists() or is_unedited(config),
+        f"The labelling config would replace {config}, which was edited or is not ours. "
+        "Move that file, or give the tasks another name.",
+    )
+    return config
 
 
 def write_tasks(items: Iterable[Explanation], form: Form, path: Path) -> Path:

@@ -8,11 +8,13 @@ from typing import Any
 
 from tqdm.auto import tqdm
 
+from lightning_rationales.backbones.ngrams import NGrams
 from lightning_rationales.data.documents import Document, as_table, documents_in
+from lightning_rationales.data.tables.grids import Quote
 from lightning_rationales.data.tables.layout import Layout
 from lightning_rationales.data.vocabulary import Vocabulary
 from lightning_rationales.errors import InputError, require
-from lightning_rationales.files import read_text
+from lightning_rationales.files import is_litter, is_unedited
 from lightning_rationales.inference import card, hub
 from lightning_rationales.inference.evaluating import score_table
 from lightning_rationales.inference.explaining import Explaining
@@ -128,6 +130,7 @@ class TrainedModel:
         encoding: str | None = None,
         sheet: str | None = None,
         decimal: str | None = None,
+        quote: Quote | None = None,
         batch_size: int = 32,
         progress: bool = False,
         **layout: Any,
@@ -137,12 +140,12 @@ class TrainedModel:
         Args:
             table: A path, a DataFrame, a `datasets.Dataset` or a dict of columns. A `split` column is ignored.
             sparsity: The share of the units to select, in place of the one used in training.
-            columns: This and the next three are as `TableDataModule`'s.
-            layout: `text_column`, `label_column`, `query_column`, `rationale_column` or `label_separator`,
-                where it is neither as in training nor the usual.
+            columns: This and the next four are as `TableDataModule`'s.
+            layout: `text_column`, `label_column`, `query_column`, `rationale_column`, `label_separator`,
+                `rationale_unit` or `skip_bad_rationales`, where it is neither as in training nor the usual.
         """
-        reading = {"encoding": encoding, "sheet": sheet, "header": columns, "name_classes": bool(self.labels)}
-        source = as_table(Path(table) if isinstance(table, str) else table, **reading)
+        reading = {"encoding": encoding, "sheet": sheet, "header": columns, "quote": quote}
+        source = as_table(Path(table) if isinstance(table, str) else table, name_classes=bool(self.labels), **reading)
         if source is None:
             raise InputError(f"evaluate takes a table with labels, or its path, not a {type(table).__name__}.")
         explaining = Explaining(self._model, self._vocabulary, sparsity, batch_size=batch_size)
@@ -158,26 +161,36 @@ class TrainedModel:
         """
         self._save(Path(folder).expanduser(), Path(folder).resolve().name, examples)
 
-    def push_to_hub(self, name: str, *, private: bool = True, examples: Texts = (), token: str | None = None) -> str:
+    def push_to_hub(
+        self,
+        name: str,
+        *,
+        private: bool = True,
+        examples: Texts = (),
+        token: str | None = None,
+        allow_vocabulary: bool = False,
+    ) -> str:
         """Upload what `save` writes to the Hugging Face Hub, for `load("user/name")`. Returns its address.
 
         Args:
-            name: The repository, as "user/name". It is made if it is not there.
+            name: The repository, as "user/name". It is made if it is not there. A card that was edited is kept.
             private: Whether a new repository is private. One that is there stays as it is.
             examples: Texts to show on the card, with their rationales.
             token: None means that of `hf auth login`.
+            allow_vocabulary: Upload a model from which words of the training texts can be read back.
         """
+        require(
+            allow_vocabulary or not any(isinstance(part, NGrams) for part in self._model.modules()),
+            "This model has an n-gram vocabulary, from which names and numbers in the training texts can be read back. "
+            "If those texts may be shared, pass allow_vocabulary=True. "
+            "Or train with --model.backbone Unitwise, which has no vocabulary.",
+        )
         with tempfile.TemporaryDirectory() as scratch:
             self._save(folder := Path(scratch) / "model", name, examples)
             return hub.upload(folder, name, private, token)
 
     def _save(self, folder: Path, name: str, examples: Texts) -> None:
-        require(folder.is_dir() or not folder.exists(), f"Cannot save the model as {folder}: it is a file.")
-        ours = {DESCRIPTION, WEIGHTS, TOKENIZER}
-        if (folder / CARD).is_file() and card.is_unedited(read_text(folder / CARD)):
-            ours.add(CARD)
-        others = sorted({path.name for path in folder.glob("*")} - ours)
-        require(not others, f"{folder} holds other files, such as {''.join(others[:1])}. Save to a new folder.")
+        require_replaceable(folder)
         text = card.model_card(name, self._description, self.explain(examples))
         write_export(self._model, self._vocabulary.tokenizer, self._description, folder.resolve(), text)
 
@@ -186,6 +199,23 @@ class TrainedModel:
         with tempfile.TemporaryDirectory() as scratch:
             write_export(self._model, self._vocabulary.tokenizer, self._description, folder := Path(scratch) / "model")
             return _from_files, ({path.name: path.read_bytes() for path in folder.iterdir()},)
+
+
+def run_of(model_folder: Path) -> Path | None:
+    """The folder of the run that the model is still in, if it is in one."""
+    folder = model_folder.resolve()
+    return folder.parent if folder.name == "model" and (folder.parent / "environment.json").is_file() else None
+
+
+def require_replaceable(folder: Path) -> None:
+    """Refuse to save where anything but an earlier saved model would be lost."""
+    require(folder.is_dir() or not folder.exists(), f"Cannot save the model as {folder}: it is a file.")
+    require(not run_of(folder), f"{folder} is a run's own model. Save to a new folder.")
+    ours = {DESCRIPTION, WEIGHTS, TOKENIZER} if (folder / DESCRIPTION).exists() else set()
+    if is_unedited(folder / CARD):
+        ours.add(CARD)
+    others = sorted(path.name for path in folder.glob("*") if path.name not in ours and not is_litter(path))
+    require(not others, f"{folder} holds other files, such as {''.join(others[:1])}. Save to a new folder.")
 
 
 def _from_files(files: Mapping[str, bytes]) -> TrainedModel:

@@ -1,3 +1,4 @@
+import errno
 import hashlib
 import io
 import shutil
@@ -7,10 +8,12 @@ import zipfile
 from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 import lightning_rationales as lr
 from lightning_rationales import files
+from lightning_rationales.backbones.memory import write_vectors
 from lightning_rationales.data import sources, text
 from lightning_rationales.data.modules import eraser
 
@@ -51,7 +54,9 @@ def test_a_task_downloads_itself_once(server, encoder, capsys):
     assert "100%" in capsys.readouterr().err
 
 
-@pytest.mark.parametrize(("fault", "cause"), [("changed", "checksum"), ("missing", "404"), ("cut short", "failed")])
+@pytest.mark.parametrize(
+    ("fault", "cause"), [("changed", "checksum"), ("missing", "404"), ("cut short", "Cannot download")]
+)
 def test_a_bad_download_leaves_nothing_behind(fault, cause, server, encoder, cache, refusal):
     server.fault = fault
     assert cause in refusal("fit", "--config", "movies_sib", "--model.encoder", encoder)
@@ -126,7 +131,7 @@ def test_a_failed_write_leaves_the_old_file(tmp_path):
 
 @pytest.mark.parametrize("damage", ["changed", "deleted"])
 @pytest.mark.parametrize(
-    "pattern", ["encoded/*/val.arrow", "encoded/*/summary.json", "unpacked/**/val_0", "downloads/*.gz"]
+    "pattern", ["encoded/*/val.arrow", "encoded/*/summary.json", "unpacked/**/val_0", "downloads/*/*.gz"]
 )
 def test_a_damaged_cache_entry_is_made_again(pattern, damage, server, encoder, cache, monkeypatch):
     def texts():
@@ -152,7 +157,29 @@ def test_one_accent_late_in_a_large_file(before, encoding, tmp_path):
     assert files.read_text(tmp_path / "late.txt")[-3:] == written[-3:]
 
 
-def test_a_file_in_two_encodings_is_refused_with_its_line(tmp_path):
-    (tmp_path / "mixed.txt").write_bytes("naïve café, déjà vu\n".encode() * 20 + "café\n".encode("cp1252"))
-    with pytest.raises(lr.InputError, match="line 21: not readable as utf-8"):
+def test_a_stray_byte_late_in_a_file_is_refused_with_its_line(tmp_path):
+    (tmp_path / "mixed.txt").write_bytes("naïve café, déjà vu\n".encode() * 20_000 + "café\n".encode("cp1252"))
+    with pytest.raises(lr.InputError, match="line 20001: not readable as utf-8"):
         files.read_text(tmp_path / "mixed.txt")
+
+
+def test_only_its_owner_can_read_the_cache(server, encoder, cache):
+    (cache / "encoded").mkdir(0o755, parents=True)
+    lr.MoviesDataModule(encoder=encoder).prepare_data()
+    write_vectors(cache / "vectors" / "some.sqlite", {b"key": np.ones(2, np.float32)})
+    stored = [path for path in cache.rglob("*") if path.is_file()]
+    assert {path.relative_to(cache).parts[0] for path in stored} == {"downloads", "unpacked", "encoded", "vectors"}
+    for path in stored:
+        assert any(not folder.stat().st_mode & 0o077 for folder in path.parents if cache in folder.parents)
+
+
+@pytest.mark.parametrize("refused", ["os.mkdir", "os.open"])
+def test_a_read_only_cache_names_the_setting(refused, reviews, encoder, monkeypatch):
+    def read_only(*_, **__):
+        raise OSError(errno.EROFS, "Read-only file system")
+
+    data = lr.MoviesDataModule(reviews, encoder=encoder)
+    with monkeypatch.context() as patch:
+        patch.setattr(refused, read_only)
+        with pytest.raises(lr.InputError, match=r"Read-only file system.*LIGHTNING_RATIONALES_CACHE"):
+            data.prepare_data()

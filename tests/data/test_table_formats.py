@@ -1,6 +1,9 @@
 """A table as people save it gives the same examples as a clean one."""
 
+import bz2
+import csv
 import json
+import lzma
 from pathlib import Path
 
 import datasets
@@ -9,6 +12,8 @@ import pyarrow.parquet
 import pytest
 
 import lightning_rationales as lr
+from lightning_rationales.data.tables.columns import Columns
+from lightning_rationales.data.tables.formats import Table
 from tests.corpora import table_rows, write_csv, write_lines
 
 ROWS = [
@@ -60,7 +65,17 @@ def saved_dataset():
     return "saved"
 
 
+def compressed(name, library):
+    Path(name).write_bytes(library.compress(write_csv(Path("plain.csv"), ROWS).read_bytes()))
+    return name
+
+
+QUALTRICS = 'What did you think?,Overall?\r\n"{""ImportId"":""QID1""}","{""ImportId"":""QID2""}"\r\n'
 SAVINGS = {
+    "bzip2": lambda: compressed("t.csv.bz2", bz2),
+    "xz": lambda: compressed("t.csv.xz", lzma),
+    "Qualtrics": lambda: edited(lambda text: text.replace("label\r\n", f"label\r\n{QUALTRICS}")),
+    "SurveyMonkey": lambda: edited(lambda text: text.replace("label\r\n", "label\r\nOpen-Ended Response,Response\r\n")),
     "BOM": lambda: write_csv(Path("t.csv"), ROWS, "utf-8-sig"),
     "UTF-16": lambda: write_csv(Path("t.txt"), ROWS, "utf-16", delimiter="\t"),
     "UTF-16 without a mark": lambda: write_csv(Path("t.csv"), ROWS, "utf-16-le"),
@@ -118,10 +133,39 @@ def test_what_cannot_be_read_is_named(change, cause, read):
         read(edited(change))
 
 
-def test_an_unknown_encoding_is_not_guessed(read):
-    path = write_csv(
-        Path("t.csv"), [row | {"text": f"Очень хороший фильм {n}"} for n, row in enumerate(ROWS)], "cp1251"
-    )
-    with pytest.raises(lr.InputError, match="neither Unicode nor Windows-1252"):
+@pytest.mark.parametrize(
+    ("text", "encoding"),
+    [
+        ("Zażółć gęślą jaźń, bo ten film był naprawdę świetny", "cp1250"),
+        ("Очень хороший фильм", "cp1251"),
+        ("Очень хороший фильм", "koi8-r"),
+        ("Η ταινία ήταν πολύ καλή", "cp1253"),
+        ("とても良い映画でした。俳優の演技が素晴らしく、もう一度見たいと思います。", "shift_jis"),
+        ("这部电影非常好看", "gb18030"),
+    ],
+)
+def test_old_encodings(text, encoding, read):
+    rows = [row | {"text": f"{text} {n}"} for n, row in enumerate(ROWS)]
+    assert read(write_csv(Path("t.csv"), rows, encoding))[0][0] == f"{text} 0"
+
+
+@pytest.mark.parametrize("quoting", [csv.QUOTE_MINIMAL, csv.QUOTE_ALL])
+def test_cells_in_single_quotes_ask_for_the_setting(quoting, read):
+    rows = [*ROWS[:12], {"text": "Well, well.", "label": "NEG"}]
+    path = write_csv(Path("t.csv"), rows, quotechar="'", quoting=quoting)
+    with pytest.raises(lr.InputError, match=r"--data\.quote"):
         read(path)
-    assert read(path, encoding="cp1251")[0][0] == "Очень хороший фильм 0"
+    assert read(path, quote="single") == read(write_csv(Path("clean.csv"), rows))
+
+
+def test_a_data_sets_name_keeps_its_slash_on_windows(monkeypatch):
+    class OnWindows(type(Path())):
+        def as_posix(self):
+            return "/".join(self.parts)
+
+        def __str__(self):
+            return "\\".join(self.parts)
+
+    hub = {"someone/reviews": datasets.Dataset.from_list(ROWS)}
+    monkeypatch.setattr(datasets, "load_dataset", lambda name, configuration: hub[name])
+    assert len(list(Table(OnWindows("someone/reviews")).rows(Columns("text", {})))) == len(ROWS)

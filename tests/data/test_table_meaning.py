@@ -93,6 +93,7 @@ def test_doubtful_rows_are_reported_by_line(table):
     [
         (["0", "1", "1.0"], {}, ("0", "1")),
         (["no", "no", "No.", "ｎｏ", "yes"], {}, ("no", "yes")),
+        (["007", "7", "2.5", "2.50"], {"task_type": "classification"}, ("007", "2.5", "2.50", "7")),
         (["C", "C++", "C#"], {}, ("C", "C#", "C++")),
         (["−１．５", "2", "3"], {}, (-1.5, 3)),
         (["1", "2", "3"], {"task_type": "classification"}, ("1", "2", "3")),
@@ -108,7 +109,12 @@ def test_what_labels_mean(labels, settings, expected, table):
 
 @pytest.mark.parametrize(
     ("labels", "setting"),
-    [(["1", "2", "3"], "task_type"), (["1.5", "2", "3", "n/a"], "task_type"), (["1,250", "2,500"], "decimal")],
+    [
+        (["1", "2", "3"], "task_type"),
+        (["1.5", "2", "3", "n/a"], "task_type"),
+        (["1,250", "2,500"], "decimal"),
+        (["010", "2.5", "3"], "task_type"),
+    ],
 )
 def test_labels_in_doubt_ask_for_a_setting(labels, setting, table):
     with pytest.raises(lr.InputError, match=f"--data.{setting}"):

@@ -3,6 +3,7 @@
 import json
 import zipfile
 from collections import Counter
+from email.message import EmailMessage
 from pathlib import Path
 
 import datasets
@@ -95,7 +96,7 @@ def test_prodigy_keeps_what_was_accepted():
 
 
 def test_keys_that_the_first_item_lacks_are_still_found():
-    lines = [{"text": "Skipped."}, *ROWS[:-1], ROWS[-1] | {"cues": [[0, 1]]}]
+    lines = [{"text": "Skipped."}, *ROWS[:-1], ROWS[-1] | {"cues": [[0, len(ROWS[-1]["text"])]]}]
     assert len(read(write_lines(Path("t.jsonl"), lines), rationale_column="cues")[0]) == 12
     with pytest.raises(lr.InputError, match="no column 'clues'"):
         read("t.jsonl", rationale_column="clues")
@@ -251,3 +252,63 @@ def test_a_class_may_hold_a_separator():
 )
 def test_columns_that_may_not_mean_what_their_names_say_are_pointed_out(extra, hint):
     assert hint in read(pd.DataFrame([row | extra(n) for n, row in enumerate(table_rows())]))[1][0]
+
+
+@pytest.mark.parametrize("write", [write_lines, write_csv])
+def test_argilla_annotators_vote(write):
+    def row(text, *answers, status=("submitted",) * 3):
+        spans = [[{"label": "cue", "start": text.index(word), "end": len(text)}] for word in ("Seat", "ours", "Seat")]
+        return {"text": text, "label.responses": answers, "label.responses.status": status, "why.responses": spans}
+
+    rows = [row(text, label, label, label) for text, label in PAIRS]
+    rows[0] = row(PAIRS[0][0], "POS", "NEG")
+    rows[1] = row(PAIRS[1][0])
+    rows[2] = row(PAIRS[2][0], "POS", "NEG", "POS")
+    rows[3] = row(PAIRS[3][0], "POS", "NEG", "NEG", status=("submitted", "discarded", "draft"))
+    path = write(Path("t.csv" if write is write_csv else "t.jsonl"), rows)
+    examples, (tie, unanswered, *_) = read(path, label_column="label.responses", rationale_column="why.responses")
+    assert [(example.text, example.label) for example in examples] == PAIRS[2:]
+    assert all(marked(example)[0].startswith("Seat") for example in examples)
+    assert "tie between annotations (1)" in tie
+    assert "not annotated (1)" in unanswered
+
+
+def test_label_studios_short_export_votes_and_leaves_out_what_nobody_opened():
+    rows = [{"id": 99, "text": "Never opened."}]
+    for number, (text, label) in enumerate(PAIRS):
+        answers = [{"choices": [label, "any"]}, "other", {"choices": ["any", label]}][: 3 if number else 2]
+        task = {"id": number, "text": text}
+        rows += [task | {"label": a, "annotator": n, "annotation_id": 3 * number + n} for n, a in enumerate(answers)]
+    assert pairs(saved("t.json", json.dumps(rows))) == [(text, (label, "any")) for text, label in PAIRS[1:]]
+
+
+@pytest.mark.parametrize("name", ["/data/upload/1/{}-a", "https://files.invalid/{}.txt?key=1", "C:\\My texts\\{}.pdf"])
+def test_the_names_of_files_are_not_texts(name):
+    with pytest.raises(lr.InputError, match="row 1: most texts are only a file's name"):
+        read(pd.DataFrame([row | {"text": name.format(number)} for number, row in enumerate(ROWS)]))
+
+
+@pytest.mark.parametrize(
+    ("form", "settings"),
+    [
+        ("{}", {"cte": "base64"}),
+        ("{}", {"cte": "quoted-printable", "charset": "latin-1"}),
+        ("<html><head><style>p {{}}</style></head><p>{}</p></html>", {"subtype": "html"}),
+    ],
+)
+def test_an_email_is_its_decoded_body(form, settings):
+    for number, (text, label) in enumerate(PAIRS):
+        mail = EmailMessage()
+        mail["Subject"] = "Été"
+        mail.set_content(form.format(f"{text} Voilà."), **settings)
+        mail.add_attachment(b"\0", maintype="image", subtype="png")
+        Path(saved(f"mail/{label}/{number}.eml", "")).write_bytes(bytes(mail))
+    assert sorted(pairs("mail")) == sorted((f"{text} Voilà.", label) for text, label in PAIRS)
+    assert pairs("mail", text_column=["subject", "text"])[0][0].startswith("Été\n\n")
+
+
+@pytest.mark.parametrize("settings", [{}, {"task_type": "multilabel"}])
+@pytest.mark.parametrize("vectors", [([1, 0], [0, 1]), ("[1. 0.]", "[0. 1.]"), ([0.2, 0.8], [0.9, 0.1])])
+def test_a_value_for_each_class_is_not_a_list_of_labels(vectors, settings):
+    with pytest.raises(lr.InputError, match=r"row 1: .*0/1"):
+        read(pd.DataFrame(with_cells(lambda cell: {"label": cell}, vectors * 20)), **settings)

@@ -9,8 +9,11 @@ import lightning_rationales as lr
 from lightning_rationales.cli.main import main
 from tests.support import SHARED
 
-CASES = SHARED / "cases"
-EXPECTED = json.loads((CASES / "expected.json").read_text()) if CASES.is_dir() else {}
+EXPECTED = {
+    f"{listing.parent.name}/{name}": (listing.parent, case)
+    for listing in sorted(SHARED.glob("*cases/expected.json"))
+    for name, case in json.loads(listing.read_text()).items()
+}
 
 pytestmark = [pytest.mark.real, pytest.mark.skipif(not EXPECTED, reason="needs ../shared/cases")]
 
@@ -38,10 +41,10 @@ READINGS = {
 
 @pytest.mark.parametrize("name", EXPECTED)
 def test_case(name, encoder, capsys):
-    case = EXPECTED[name]
-    source = str(CASES / case["source"])
+    folder, case = EXPECTED[name]
+    source = str(folder / case["source"])
     if "results" in case:
-        assert main(["score", "--data_dir", source, "--split", "test", "--results", str(CASES / case["results"])]) == 0
+        assert main(["score", "--data_dir", source, "--split", "test", "--results", str(folder / case["results"])]) == 0
         assert json.loads(capsys.readouterr().out)["classification_scores"]["accuracy"] == case["accuracy"]
         return
     data = getattr(lr, case.get("module", "TableDataModule"))(source, encoder=encoder, **case.get("flags", {}))
@@ -55,7 +58,7 @@ def test_case(name, encoder, capsys):
     examples = [example for split in splits.values() for example in split]
     assert len(examples) == case["rows"]
     if any(holds(warning, case.get("or_warned")) for warning in data.summary.warnings):
-        case = {"labels": case["labels"]}
+        case = {"labels": case.get("labels", {})}
     assert all(len(splits[split]) >= least for split, least in case.get("at_least", {}).items())
     for kind, read in READINGS.items():
         for start, right in case.get(kind, {}).items():

@@ -1,6 +1,8 @@
+import logging
 import os
 import pickle
 import random
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -9,6 +11,7 @@ import pytest
 import torch
 from sklearn.base import clone, is_classifier, is_regressor
 from sklearn.exceptions import NotFittedError
+from sklearn.metrics import get_scorer
 from sklearn.model_selection import GridSearchCV, cross_val_score
 
 import lightning_rationales as lr
@@ -25,7 +28,7 @@ def classifier(**settings):
 
 @pytest.fixture(scope="module")
 def fitted():
-    return classifier().fit(TEXTS, np.where(IS_GOOD, 10, 9))  # as strings, they sort the other way
+    return classifier().fit(X=TEXTS, y=np.where(IS_GOOD, 10, 9))  # as strings, they sort the other way
 
 
 def test_classes_keep_their_type_and_order(fitted):
@@ -41,7 +44,7 @@ def test_classes_keep_their_type_and_order(fitted):
 def test_it_clones_and_pickles(fitted):
     assert np.array_equal(pickle.loads(pickle.dumps(fitted)).predict_proba(TEXTS), fitted.predict_proba(TEXTS))
     twin = clone(fitted)
-    assert twin.get_params() == {"recipe": "table_quick", "sparsity": 0.2, "settings": QUICK, "random_state": 0}
+    assert twin.get_params() == {"recipe": "table_quick", "sparsity": None, "settings": QUICK, "random_state": 0}
     with pytest.raises(NotFittedError):
         twin.predict(TEXTS)
     assert np.array_equal(twin.fit(TEXTS, np.where(IS_GOOD, 10, 9)).predict_proba(TEXTS), fitted.predict_proba(TEXTS))
@@ -98,3 +101,45 @@ def test_rationales_are_learnt_from():
 def test_mistakes_are_named(estimator, labels, cause):
     with pytest.raises(lr.InputError, match=cause):
         estimator.fit(TEXTS, labels)
+
+
+def test_predicting_leaves_the_generators_and_loggers_to_other_threads(fitted):
+    drawn, levels, log = [], [], logging.getLogger("lightning_rationales")
+
+    def texts_while_another_thread_works():
+        drawn.append((random.random(), np.random.rand(), torch.rand(1).item()))
+        levels.append(log.level)
+        yield from TEXTS[:2]
+
+    for _ in range(3):
+        fitted.predict(texts_while_another_thread_works())
+    assert [len(set(draws)) for draws in zip(*drawn, strict=True)] == [3, 3, 3]
+    assert levels == [log.level] * 3
+
+
+def test_a_refused_refit_leaves_the_earlier_model_whole(fitted):
+    before = fitted.predict_proba([*TEXTS, ""])
+    with pytest.raises(lr.InputError, match="47 labels"):
+        fitted.fit(TEXTS, ["a", "b"] * 23 + ["c"])
+    assert fitted.classes_.tolist() == [9, 10]
+    assert np.array_equal(fitted.predict_proba([*TEXTS, ""]), before)
+
+
+def test_two_labels_are_not_scored_as_two_classes():
+    matrix = np.stack([IS_GOOD, ~IS_GOOD], axis=1).astype(int)
+    assert get_scorer("average_precision")(classifier().fit(TEXTS, matrix), TEXTS, matrix) == 1
+
+
+@pytest.mark.skipif(not Path("/proc/self/maps").exists(), reason="needs Linux")
+def test_codes_stay_apart_and_no_file_is_deleted_while_it_is_mapped(monkeypatch):
+    """Windows would refuse to delete it."""
+    remove, mapped = shutil.rmtree, []
+
+    def removing(folder, **settings):
+        mapped.append(f"{folder}/" in Path("/proc/self/maps").read_text())
+        remove(folder, **settings)
+
+    monkeypatch.setattr(shutil, "rmtree", removing)
+    codes = np.where(IS_GOOD, "3.1", "3.10")
+    assert pickle.loads(pickle.dumps(classifier().fit(TEXTS, codes))).predict(TEXTS).tolist() == codes.tolist()
+    assert set(mapped) == {False}

@@ -8,6 +8,7 @@ from huggingface_hub import ModelCard, constants
 
 import lightning_rationales as lr
 from tests.corpora import table_rows
+from tests.support import ROOT
 from tests.use.hub import StandInHub
 
 TEXT = "We went by train. The film was superb. We sat in town."
@@ -109,3 +110,44 @@ def test_a_card_is_replaced_unless_it_was_edited(model):
     with pytest.raises(lr.InputError, match=r"README\.md"):
         model.save("saved")
     assert "My notes" in card.read_text()
+
+
+def test_a_card_that_was_edited_on_the_hub_is_kept(hub, model, caplog):
+    model.push_to_hub("ada/films")
+    hub.files["ada/films"] |= {"README.md": b"My notes", "model.safetensors": b"older"}
+    model.push_to_hub("ada/films")
+    assert hub.files["ada/films"]["README.md"] == b"My notes"
+    assert "is kept" in caplog.text
+    assert lr.load("ada/films").labels == model.labels
+
+
+def test_another_kind_of_model_is_never_replaced(hub, model):
+    hub.files["ada/bert"] = {"model.safetensors": b"theirs"}
+    with pytest.raises(lr.InputError, match="another kind of model"):
+        model.push_to_hub("ada/bert")
+    Path("model.safetensors").write_bytes(b"theirs")
+    with pytest.raises(lr.InputError, match="holds other files"):
+        model.save(".")
+    assert hub.files["ada/bert"]["model.safetensors"] == Path("model.safetensors").read_bytes() == b"theirs"
+
+
+def test_a_vocabulary_is_pushed_only_when_that_is_allowed(hub):
+    model = pickle.loads((ROOT / "tests/released/format_2/estimator.pickle").read_bytes()).model_
+    with pytest.raises(lr.InputError, match=r"allow_vocabulary=True.*Unitwise"):
+        model.push_to_hub("ada/films")
+    assert not hub.requests
+    model.push_to_hub("ada/films", allow_vocabulary=True)
+    assert b"n-gram vocabulary" in hub.files["ada/films"]["README.md"]
+
+
+def test_a_runs_model_is_not_saved_over(model, table_run):
+    with pytest.raises(lr.InputError, match="a run's own model"):
+        model.save(table_run / "model")
+
+
+def test_what_a_file_browser_leaves_is_no_obstacle(model):
+    model.save("saved")
+    for name in (".DS_Store", "._model.safetensors", "Thumbs.db"):
+        Path("saved", name).touch()
+    model.save("saved")
+    assert lr.load("saved").labels == model.labels

@@ -194,7 +194,7 @@ class RationaleDataModule(LightningDataModule):
 
     def split(self, name: str) -> CachedSplit:
         require(name in self.summary.splits, f"{self.source} has no {name} examples{self.missing_split_hint(name)}.")
-        return CachedSplit(self._folder / f"{name}.arrow")
+        return CachedSplit(self._folder / f"{name}.arrow", mapped=self._encoded_folder is None)
 
     @cached_property
     def most_units(self) -> int:

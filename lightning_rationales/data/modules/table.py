@@ -11,7 +11,9 @@ from lightning_rationales.data.modules.base import RationaleDataModule
 from lightning_rationales.data.split_record import SplitKeeper
 from lightning_rationales.data.tables.columns import Columns
 from lightning_rationales.data.tables.formats import Table, name_in_memory
+from lightning_rationales.data.tables.grids import Quote
 from lightning_rationales.data.tables.labels import LabelCells, TaskType, task_type_of
+from lightning_rationales.data.tables.rationales import RationaleColumn, RationaleUnit
 from lightning_rationales.data.tables.reader import TableReader
 from lightning_rationales.data.tables.splits import SplitPlan
 from lightning_rationales.errors import require
@@ -32,6 +34,8 @@ class TableDataModule(RationaleDataModule):
         label_column: The class or the number to predict. Or a list of 0/1 columns, one for each label.
         query_column: A question or claim that the predictor always sees. None looks for `query`.
         rationale_column: Spans, passages, token masks or a marked copy. None looks for `rationale`.
+        rationale_unit: What a rationale's numbers count, from 0. None means characters, unless that is in doubt.
+        skip_bad_rationales: Go on without the rationales that cannot be read. They are listed.
         id_column: A unique name for each row. None looks for `id`, and otherwise numbers the rows.
         split_column: `train`, `val` or `test`. None looks for `split`.
         group_column: Rows with the same value stay in one split. None looks for `group`.
@@ -42,7 +46,8 @@ class TableDataModule(RationaleDataModule):
         test_share: The same for testing. With 0 there is no test.
         allow_overlap: Only warn when given splits share a text or a group.
         language: The texts' language code, for sentence splitting.
-        encoding: A text file's encoding. None detects Unicode and Windows-1252.
+        encoding: A text file's encoding. None detects it.
+        quote: What quotes the cells of a CSV or TSV file. None means double marks.
         decimal: The decimal mark of numeric labels. None detects it.
         sheet: The sheet of a workbook, or the configuration of a Hugging Face data set.
     """
@@ -52,6 +57,8 @@ class TableDataModule(RationaleDataModule):
     label_column: list[str] | str = "label"
     query_column: str | None = None
     rationale_column: str | None = None
+    rationale_unit: RationaleUnit | None = None
+    skip_bad_rationales: bool = False
     id_column: str | None = None
     split_column: str | None = None
     group_column: str | None = None
@@ -63,6 +70,7 @@ class TableDataModule(RationaleDataModule):
     allow_overlap: bool = False
     language: str = "en"
     encoding: str | None = None
+    quote: Quote | None = None
     decimal: Literal[".", ","] | None = None
     sheet: str | None = None
 
@@ -85,7 +93,8 @@ class TableDataModule(RationaleDataModule):
     @cached_property
     def _table(self) -> Table:
         source = self.source_path if self._rows is None else self._rows
-        return Table(source, self.encoding, self.sheet, self.columns, name_classes=self.task_type != "regression")
+        name_classes = self.task_type != "regression"
+        return Table(source, self.encoding, self.sheet, self.columns, name_classes, self.quote)
 
     def fingerprint(self) -> str:
         return self._table.fingerprint()
@@ -101,7 +110,8 @@ class TableDataModule(RationaleDataModule):
         task_type = task_type_of(earlier) if earlier else self.task_type
         require(self.task_type in ("auto", task_type), f"The earlier model's task_type is {task_type}: keep to it.")
         cells = LabelCells(task_type, self.label_separator or None)
-        reader = TableReader(self._table, columns, cells, self.decimal, earlier.labels if earlier else ())
+        rationales = RationaleColumn(self.rationale_unit, self.skip_bad_rationales)
+        reader = TableReader(self._table, columns, cells, self.decimal, rationales, earlier.labels if earlier else ())
         shares = {"val": self.val_share} | ({"test": self.test_share} if self.test_share else {})
         plan = SplitPlan(shares, self.seed, self.allow_overlap, SplitKeeper(self._earlier_split))
         corpus = reader.corpus(plan, self.language)

@@ -1,5 +1,8 @@
 """A text file a row: a folder for each class, brat's standoff files, or both."""
 
+import email
+import email.policy
+import html
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -8,8 +11,9 @@ from typing import Any
 
 from lightning_rationales.data.corpus import SPLIT_NAMES
 from lightning_rationales.data.tables.columns import Record
+from lightning_rationales.data.tables.passages import TAG
 from lightning_rationales.errors import InputError, require
-from lightning_rationales.files import read_lines, read_text
+from lightning_rationales.files import is_litter, open_bytes, read_lines, read_text
 
 _NOT_CLASSES = ("__MACOSX", "unsup")  # the second holds the unlabelled reviews of the IMDb data set
 _BRAT_SPAN = re.compile(r"T\d+\t(\S+) (\d+ \d+(?:;\d+ \d+)*)(?:\t(.*))?")
@@ -53,7 +57,11 @@ def _folders(parent: Path) -> list[Path]:
 
 
 def _is_visible_file(path: Path, root: Path) -> bool:
-    return path.is_file() and not any(part.startswith(".") for part in path.relative_to(root).parts)
+    return (
+        path.is_file()
+        and not is_litter(path)
+        and not any(part.startswith(".") for part in path.relative_to(root).parts)
+    )
 
 
 def _is_text(path: Path, root: Path, in_a_class: bool) -> bool:
@@ -65,15 +73,30 @@ def _is_text(path: Path, root: Path, in_a_class: bool) -> bool:
 def text_file_records(files: list[TextFile], encoding: str | None) -> Iterator[Record]:
     """Without a folder to give the class, the types of a text's brat spans do."""
     for file in files:
-        text = read_text(file.path, encoding)
-        require("\0" not in text, f"{file.path} is not a text file.")
-        columns: dict[str, Any] = {"id": file.name, "text": text}
+        columns: dict[str, Any] = {"id": file.name} | read_document(file.path, encoding)
         if file.standoff.is_file():
             columns["rationale"] = spans = list(_brat_spans(file.standoff, encoding))
             columns["label"] = sorted({span["type"] for span in spans})
         if file.label is not None:
             columns["label"] = file.label
         yield Record(str(file.path), columns, file.split)
+
+
+def read_document(path: Path, encoding: str | None, name: str | None = None) -> dict[str, str]:
+    """A file's `text`. That of an e-mail is its decoded body, and it also has a `subject`."""
+    if path.suffix.lower() != ".eml":
+        text = read_text(path, encoding)
+        require("\0" not in text, f"{name or path} is not a text file.")
+        return {"text": text}
+    with open_bytes(path) as stream:
+        mail = email.message_from_bytes(stream.read(), policy=email.policy.default)
+        body: Any = mail.get_body(("plain", "html"))
+        require(body is not None, f"{path}: the e-mail has no text.")
+        text = body.get_payload(decode=True).decode(body.get_content_charset(encoding or "utf-8"), "replace")
+    if body.get_content_subtype() == "html":
+        text = re.sub(r"(?is)<(style|script|head)\b.*?</\1>|<!.*?>", "", text)
+        text = html.unescape(re.sub(TAG, "", re.sub(r"(?i)<br\b[^<>]*>|</(p|div|li|tr|h\d)>", "\n\n", text)))
+    return {"text": text, "subject": str(mail["subject"] or "")}
 
 
 def _brat_spans(path: Path, encoding: str | None) -> Iterator[dict[str, Any]]:

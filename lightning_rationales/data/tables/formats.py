@@ -12,10 +12,10 @@ from lightning_rationales.data.corpus import SPLIT_NAMES
 from lightning_rationales.data.tables import objects
 from lightning_rationales.data.tables.columns import Columns, Record, Row
 from lightning_rationales.data.tables.folders import TextFile, find_text_files, text_file_records
-from lightning_rationales.data.tables.grids import delimited_records, workbook_records
+from lightning_rationales.data.tables.grids import Quote, delimited_records, workbook_records
 from lightning_rationales.data.tables.tools import as_annotated
 from lightning_rationales.errors import InputError, require
-from lightning_rationales.files import digest
+from lightning_rationales.files import COMPRESSED, digest, is_litter
 
 TABLE_SUFFIXES = (".csv", ".tsv", ".json", ".jsonl", ".ndjson", ".parquet", ".xlsx")
 _DELIMITED = (".csv", ".tsv", ".txt", ".tab")
@@ -25,7 +25,8 @@ _Part = tuple[str | None, Iterator[Record]]  # a file's or a data set's records,
 
 
 def suffix_of(path: Path) -> str:
-    return Path(path.name.lower().removesuffix(".gz")).suffix
+    name = Path(path.name.lower())
+    return Path(name.stem).suffix if name.suffix in COMPRESSED else name.suffix
 
 
 def is_table_name(path: Path) -> bool:
@@ -46,8 +47,10 @@ class Table:
         sheet: str | None = None,
         header: Sequence[str] | None = None,
         name_classes: bool = True,
+        quote: Quote | None = None,
     ) -> None:
         self._encoding, self._sheet, self._header, self._name_classes = encoding, sheet, header, name_classes
+        self._quote = quote
         self.notes: list[str] = []
         self._held = None if isinstance(source, Path) else source
         self.source = source if isinstance(source, Path) else Path(name_in_memory(source))
@@ -99,6 +102,7 @@ class Table:
         if not self.source.is_dir():
             return {self.source: None}
         tables = (path for path in sorted(self.source.iterdir()) if suffix_of(path) in TABLE_SUFFIXES)
+        tables = (path for path in tables if not is_litter(path))
         named = {path: SPLIT_NAMES.get(re.split(r"[-_.]", path.name.lower())[0]) for path in tables}
         if "train" not in named.values():
             require(self._texts, f"{self.source} has no table named train, such as train.csv, and no text files.")
@@ -115,7 +119,7 @@ class Table:
         if suffix in _WORKBOOKS:
             return workbook_records(path, columns, self._sheet, self._header)
         if suffix in _DELIMITED or (self._header and suffix not in TABLE_SUFFIXES):
-            return delimited_records(path, columns, self._encoding, self._header)
+            return delimited_records(path, columns, self._encoding, self._header, self._quote)
         require(suffix in TABLE_SUFFIXES, f"{path}: not a known kind of table. Save it as one of {TABLE_SUFFIXES}.")
         self._require_no_header()
         if suffix == ".parquet":
@@ -144,7 +148,7 @@ class Table:
     def _load_dataset(self) -> Any:
         import datasets
 
-        name = str(self.source)
+        name = self.source.as_posix()  # a name on the Hub has a slash on Windows too
         try:
             return datasets.load_from_disk(name) if self.source.exists() else datasets.load_dataset(name, self._sheet)
         except Exception as error:  # the Hub's client has no common base for its errors
@@ -168,4 +172,4 @@ def _names_a_dataset(source: Path) -> bool:
     if source.exists():
         return any((source / name).is_file() for name in ("dataset_dict.json", "state.json"))
     is_file_name = suffix_of(source) in (*TABLE_SUFFIXES, *_DELIMITED, *_WORKBOOKS)
-    return not is_file_name and re.fullmatch(r"[\w-]+|\w[\w.-]*/[\w.-]+", str(source)) is not None
+    return not is_file_name and re.fullmatch(r"[\w-]+|\w[\w.-]*/[\w.-]+", source.as_posix()) is not None

@@ -4,24 +4,30 @@ import csv
 from collections.abc import Iterator, Sequence
 from itertools import chain, islice
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from lightning_rationales.data.tables.columns import Columns, Record, cell_text, column_key
 from lightning_rationales.errors import InputError, require
 from lightning_rationales.files import MAX_LINE_LENGTH, detect_encoding, read_lines
 
+Quote = Literal["double", "single", "none"]
+_QUOTE_MARKS = {"double": '"', "single": "'", "none": None}
+_NAME_THE_QUOTE = "If cells are quoted with ' or not at all, set --data.quote to single or none."
 _Grid = Iterator[tuple[str, Sequence[Any]]]  # each row after its place
 _HEADER_SEARCH_ROWS = 30
+_QUALTRICS_TITLES = {("responseid", "Response ID"), ("startdate", "Start Date")}
 _NO_HEADER = " If the table has no header, name its columns, as in --data.columns '[label, text]'."
 
 
 def delimited_records(
-    path: Path, columns: Columns, encoding: str | None, header: Sequence[str] | None
+    path: Path, columns: Columns, encoding: str | None, header: Sequence[str] | None, quote: Quote | None
 ) -> Iterator[Record]:
     """Read with `csv`: pandas cannot name a row's line, and its fast parser drops stray quote marks."""
     encoding = encoding or detect_encoding(path)
     csv.field_size_limit(max(csv.field_size_limit(), MAX_LINE_LENGTH))
     opening = [line[:100_000] for line in islice(read_lines(path, encoding), _HEADER_SEARCH_ROWS)]
+    if quote == "single":  # to find the separator and the header
+        opening = [line.translate(str.maketrans("'\"", "\"'")) for line in opening]
     separators = "\t,;|" if header or ".tsv" in path.suffixes else ",;\t|"
     if header:
         separator = max(separators, key=lambda mark: sum(len(_cells(line, mark)) == len(header) for line in opening))
@@ -31,13 +37,23 @@ def delimited_records(
         # A space after the separator is padding only if the header has it too. Otherwise it counts in offsets.
         spaced, width = f"{separator} " in line, len(_cells(line, separator))
     dialect: dict[str, Any] = {"delimiter": separator, "skipinitialspace": spaced}
-    if separator == "\t" and _quotes_are_text(_delimited_grid(path, encoding, dialect), width):
+    if quote:
+        require(quote in _QUOTE_MARKS, f"quote must be one of {list(_QUOTE_MARKS)}, got {quote!r}.")
+        dialect["quotechar"] = _QUOTE_MARKS[quote]
+    elif sum(_is_single_quoted(line, separator) for line in opening) > len(opening) / 2:
+        raise InputError(f"{path}: most lines have a cell between ' marks. Set --data.quote to single or double.")
+    elif separator == "\t" and _quotes_are_text(_delimited_grid(path, encoding, dialect), width):
         dialect["quotechar"] = None
     return _under_header(_delimited_grid(path, encoding, dialect), columns, path, header)
 
 
 def _cells(line: str, separator: str) -> list[str]:
     return next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])
+
+
+def _is_single_quoted(line: str, separator: str) -> bool:
+    cells = _cells(line, separator)
+    return any(cell.startswith("'") for cell in cells) and any(cell.endswith("'") for cell in cells)
 
 
 def _header_line(opening: Sequence[str], separators: str, columns: Columns) -> tuple[str, str]:
@@ -77,7 +93,7 @@ def _delimited_grid(path: Path, encoding: str, dialect: dict[str, Any]) -> _Grid
     except csv.Error as error:
         raise InputError(
             f"{path}, line {line}: a quote mark is not closed, or is inside a quoted cell without being "
-            f"doubled ({error})."
+            f"doubled ({error}). {_NAME_THE_QUOTE}"
         ) from None
 
 
@@ -120,14 +136,23 @@ def _under_header(grid: _Grid, columns: Columns, path: Path, header: Sequence[An
         columns.check(header, place, hint="" if names_some else _NO_HEADER)
         opening = opening[index + 1 :]
     keys = list(map(column_key, header))
-    for place, cells in chain(opening, filled):
+    subheaders = [number for number, (_, cells) in enumerate(opening[:2], start=1) if _is_subheader(cells, keys)]
+    for place, cells in chain(opening[max(subheaders, default=0) :], filled):
         if any(cell_text(cell).strip() for cell in cells[len(keys) :]):
             raise InputError(
                 f"{place}: {len(cells)} cells under a header of {len(keys)}. "
-                "A text that holds the separator must be in quotes."
+                f"A text that holds the separator must be in quotes. {_NAME_THE_QUOTE}"
             )
         if not _repeats_header(cells, keys):
             yield Record(place, dict(zip(header, chain(cells, [None] * len(keys)), strict=False)))
+
+
+def _is_subheader(cells: Sequence[Any], keys: Sequence[str]) -> bool:
+    """The rows under the header in which Qualtrics and SurveyMonkey describe each column."""
+    return any(
+        cell.startswith('{"ImportId"') or cell == "Open-Ended Response" or (key, cell) in _QUALTRICS_TITLES
+        for cell, key in zip(map(cell_text, cells), keys, strict=False)
+    )
 
 
 def _repeats_header(cells: Sequence[Any], keys: Sequence[str]) -> bool:

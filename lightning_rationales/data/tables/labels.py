@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Container, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -13,11 +13,14 @@ from lightning_rationales.errors import InputError, require
 from lightning_rationales.records import Label, Task
 
 TaskType = Literal["auto", "classification", "regression", "multilabel"]
+_PLAIN_WHOLE = r"[+-]?(0|[1-9]\d{0,14})([.,]0*)?"
 _CHOOSE = "Set --data.task_type to classification or regression."
 Names = tuple[str, ...]
 _SEPARATORS = "|#;,"
+_VECTORS = "For a 0/1 vector, give the names of the classes, or name a 0/1 column for each as label_column."
 _YES = ("1", "1.0", "1,0", "true", "yes", "y", "x")
 _NO = ("0", "0.0", "0,0", "false", "no", "n", "")
+_SHARE = r"true|false|1(\.0*)?|0(\.\d*)?|[\d.]+e-\d+"
 _LABEL_STUDIO_KEYS = ("choices", "rating", "number")
 
 
@@ -56,6 +59,21 @@ def _numbers(places: Mapping[str, str], decimal: str | None) -> dict[str, float]
     return max(readings.values(), key=len)
 
 
+def class_of_each(counts: Counter[str], decimal: str | None, notes: list[str]) -> dict[str, str]:
+    """Each spelling's class. 1 and 1.0 are one, unless other labels show that these are codes, as 3.1 and 3.10 are."""
+    numbers = _numbers(dict.fromkeys(counts, "The labels"), decimal)
+    if not all(re.fullmatch(_PLAIN_WHOLE, text.translate(PLAIN_FORMS)) for text in numbers):
+        numbers = {}
+    return class_names(counts, notes, key=lambda text: numbers.get(text, class_key(text)))
+
+
+def as_known(name: str, known: Sequence[str], others: Container[str]) -> str:
+    """A model's class that is the same number as `name`, if the table does not also have it as the model spells it."""
+    value = _number(name.replace(",", "."), ".")
+    same = [label for label in known if value is not None and _number(label.replace(",", "."), ".") == value]
+    return same[0] if len(same) == 1 and same[0] not in others else name
+
+
 def interpret(
     counts: Counter[str], places: Mapping[str, str], task_type: TaskType, decimal: str | None, notes: list[str]
 ) -> dict[str, Label]:
@@ -67,6 +85,8 @@ def interpret(
             raise InputError(f"{places[words[0]]}: most labels are numbers, but {words[0]!r} is not. {_CHOOSE}")
         if words or len(values) <= 2:
             task_type = "classification"
+        elif code := next((text for text in numbers if re.match(r"0\d", text)), None):
+            raise InputError(f"{places[code]}: the label {code!r} could be a code or a number. {_CHOOSE}")
         elif all(value.is_integer() for value in values):
             raise InputError(
                 f"{next(iter(places.values()))}: the labels are {len(values)} whole numbers from {min(values):g} "
@@ -79,7 +99,7 @@ def interpret(
             raise InputError(f"{places[text]}: the label {text!r} is not a number, or has another decimal mark.")
         return dict(numbers)
 
-    classes = class_names(counts, notes, key=lambda text: numbers.get(text, class_key(text)))
+    classes = class_of_each(counts, decimal, notes)
     require(len(set(classes.values())) > 1, f"{next(iter(places.values()))}: every label is {next(iter(counts))!r}.")
     return dict(classes)
 
@@ -110,12 +130,12 @@ class LabelCells:
             require(
                 isinstance(found, dict) or not isinstance(cell, str) or not all(map(is_number, names)),
                 f"{place}: is {quoted[:60]!r} one class or several labels? "
-                "Set --data.task_type to classification or multilabel.",
+                f"Set --data.task_type to classification or multilabel. {_VECTORS}",
             )
             return names
         require(
             isinstance(cell, str),
-            f"{place}: the row has several labels, {list(names)}. Set --data.task_type multilabel.",
+            f"{place}: the row has several labels, {list(names)}. Set --data.task_type multilabel. {_VECTORS}",
         )
         return quoted
 
@@ -124,6 +144,7 @@ class LabelCells:
         if self.task_type in ("classification", "regression"):
             return None
         spellings = dict.fromkeys(cell for cell in cells if isinstance(cell, str))
+        _refuse_vectors(cells, places)
         has_lists = any(isinstance(cell, tuple) and len(cell) > 1 for cell in cells)
         joined = _joined(spellings)
         if self.task_type == "auto" and self.separator is None and not has_lists:
@@ -141,6 +162,16 @@ class LabelCells:
     @staticmethod
     def _usual_separator(spellings: Iterable[str], joined: tuple[str, str] | None) -> str:
         return joined[0] if joined and not any("|" in text for text in spellings) else "|"
+
+
+def _refuse_vectors(cells: Sequence[str | Names], places: Sequence[str]) -> None:
+    """Lists such as [1, 0] and [0, 1], or [0.2, 0.8], which would give every row the same labels or its own."""
+    lists = [cell for cell in cells if isinstance(cell, tuple) and cell]
+    values = {name.casefold() for names in lists for name in names}
+    if lists and min(map(len, lists)) > 1 and all(re.fullmatch(_SHARE, value) for value in values):
+        raise InputError(
+            f"{places[cells.index(lists[0])]}: the label {list(lists[0])} has a value for each class. {_VECTORS}"
+        )
 
 
 def _distinct(names: Iterable[str]) -> Names:

@@ -8,6 +8,7 @@ from typing import Any, Self
 
 from lightning_rationales.data.tables.columns import Columns, column_key
 from lightning_rationales.data.tables.formats import Table
+from lightning_rationales.data.tables.rationales import RationaleUnit
 from lightning_rationales.errors import InputError
 
 _ROWS_SEEN = 100  # a JSON row may leave a key out
@@ -15,7 +16,7 @@ _ROWS_SEEN = 100  # a JSON row may leave a key out
 
 @dataclass(frozen=True)
 class Layout:
-    """The settings of `TableDataModule` that say which column is what. None means the usual."""
+    """The settings of `TableDataModule` that say which column is what, and how it is read. None means the usual."""
 
     text_column: list[str] | str | None = None
     label_column: list[str] | str | None = None
@@ -23,6 +24,8 @@ class Layout:
     rationale_column: str | None = None
     id_column: str | None = None
     label_separator: str | None = None
+    rationale_unit: RationaleUnit | None = None
+    skip_bad_rationales: bool | None = None
 
     @classmethod
     def of(cls, settings: Mapping[str, Any]) -> Self:

@@ -4,6 +4,7 @@ The table is read twice, once to plan and once to encode, so that no text stays 
 """
 
 import hashlib
+import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 
@@ -12,7 +13,7 @@ from lightning_rationales.data.places import PLACES_SHOWN, listed
 from lightning_rationales.data.split_record import Content
 from lightning_rationales.data.tables.columns import Columns, Row, column_key
 from lightning_rationales.data.tables.formats import Table
-from lightning_rationales.data.tables.labels import LabelCells, TaskType, interpret
+from lightning_rationales.data.tables.labels import LabelCells, TaskType, as_known, interpret
 from lightning_rationales.data.tables.rationales import RationaleColumn
 from lightning_rationales.data.tables.splits import Entry, SplitPlan
 from lightning_rationales.data.text import has_words, segment, tidy
@@ -20,6 +21,10 @@ from lightning_rationales.errors import InputError, require
 from lightning_rationales.records import Example, Label
 
 _SUMMARY_WORDS = ("total", "totals", "grand total", "sum", "average", "mean")
+_FILE_NAME = re.compile(  # as Label Studio exports a text that was uploaded, or is in a bucket
+    r"(?i)(?:/data/|s3://|gs://|azure-blob://)\S+"
+    r"|(?:(?:/|[a-z]:\\|https?://).{1,999}|\S{1,999})\.(?:txt|text|md|html?|xml|json|eml|pdf|docx?|rtf)(?:\?\S*)?"
+)
 _LIKE_RATIONALE = ("rationales", "evidence", "evidences", "highlight", "highlights", "highlighted", "spans")
 
 
@@ -27,12 +32,18 @@ class TableReader:
     """`known` are a model's classes. They keep their spelling, and stay classes though no row has them."""
 
     def __init__(
-        self, table: Table, columns: Columns, label_cells: LabelCells, decimal: str | None, known: Sequence[str] = ()
+        self,
+        table: Table,
+        columns: Columns,
+        label_cells: LabelCells,
+        decimal: str | None,
+        rationales: RationaleColumn,
+        known: Sequence[str] = (),
     ) -> None:
         self._known = known
         self._entries: list[Entry] = []
         self._table, self._columns, self._label_cells, self._decimal = table, columns, label_cells, decimal
-        self._rationales = RationaleColumn()
+        self._rationales = rationales
         self._left_out: dict[str, list[str]] = defaultdict(list)  # places, by the reason
         self._notes: list[str] = []
         self.warnings: list[str] = []
@@ -70,6 +81,7 @@ class TableReader:
         names: set[object] = set()
         given_ids: set[str] = set()
         numbered: list[Entry] = []
+        files: list[tuple[str, str]] = []
         for number, row in enumerate(self._table.rows(self._columns), start=1):
             roles.update(row.cells)
             annotated.update(row.record.annotated)
@@ -78,6 +90,8 @@ class TableReader:
                 self._left_out[row.record.left_out or "a blank text"].append(row.place)
                 continue
             self._rationales.survey(row)
+            if _FILE_NAME.fullmatch(row.text.strip()):
+                files.append((row.place, row.text.strip()))
             entries.append(self._entry(row, number, seed))
             given_ids.add(row.get("id"))
             if "id" not in row.cells:
@@ -86,6 +100,9 @@ class TableReader:
             if entry.id in given_ids:  # of several files, only some have ids
                 entry.id = f"row-{entry.id}"
         require(entries, f"{self._table.source} has no row with both a text and a label.")
+        if len(files) > len(entries) / 2:
+            place, name = files[0]
+            raise InputError(f"{place}: most texts are only a file's name, as {name!r} is. Give the texts.")
         is_kept = row.place == entries[-1].place and entries[-1].label
         if is_kept and tidy(row.text).casefold().rstrip(":") in _SUMMARY_WORDS:
             self.warnings.append(
@@ -143,18 +160,20 @@ class TableReader:
             for name in names:
                 first_places.setdefault(name, place)
         require(counts, f"{self._table.source} has no row with both a text and a label.")
+        respelt = {name: as_known(name, self._known, counts) for name in counts}
         counts.update(dict.fromkeys(self._known, 0))
         first_places |= {name: "The model" for name in self._known if name not in first_places}
         meanings = interpret(counts, first_places, task_type, self._decimal, self._notes)
-        as_known = {meanings[name]: name for name in self._known}
-        return {name: as_known.get(meaning, meaning) for name, meaning in meanings.items()}
+        known = {meanings[name]: name for name in self._known}
+        meanings |= {name: meanings[spelling] for name, spelling in respelt.items()}
+        return {name: known.get(meaning, meaning) for name, meaning in meanings.items()}
 
     def _examples(self, entries: Mapping[int, Entry], language: str) -> Iterator[tuple[str, Example]]:
         for number, row in enumerate(self._table.rows(self._columns), start=1):
             if entry := entries.get(number):
-                gold = self._rationales.spans(row)
                 text = row.text.replace("\r\n", "\n").replace("\r", "\n").strip()
                 segmented = segment(text, language, row.place, row.tokens)
+                gold = self._rationales.spans(row, sentences=segmented[2])
                 yield str(entry.split), Example(entry.id, *segmented, row.get("query"), entry.label, gold)
         self.warnings += self._rationales.finish()
 
