@@ -79,16 +79,16 @@ def pack(kept: Tensor, width: int) -> tuple[Tensor, Tensor]:
 
 
 def weigh(blocks: Sequence[Tensor], weight: Tensor) -> Tensor:
-    """`features @ weight.T`, for features `[batch, units, size]` that come in blocks, each sparse or dense."""
+    """`features @ weight.T`, for features `[..., size]` that come in blocks, each sparse or dense."""
     products = []
     for block, part in zip(blocks, weight.split([block.shape[-1] for block in blocks], dim=1), strict=True):
         if block.is_sparse:
             # Not `sparse.mm`, whose gradient sorts the entries, and on a GPU waits for their number.
-            batch, units, _ = block.shape
-            row, unit, column = block.indices()
+            *places, column = block.indices()
+            owner = places[0] if len(places) == 1 else places[0] * block.shape[1] + places[1]
             terms = part.T.index_select(0, column) * block.values().to(part.dtype)[:, None]
-            sums = terms.new_zeros(batch * units, len(part)).index_add(0, row * units + unit, terms)
-            products.append(sums.view(batch, units, -1))
+            sums = terms.new_zeros(block.shape[:-1].numel(), len(part)).index_add(0, owner, terms)
+            products.append(sums.unflatten(0, block.shape[:-1]))
         else:
             products.append(block.to(part.dtype) @ part.T)
     return torch.stack(products).sum(0)

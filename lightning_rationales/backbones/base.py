@@ -1,8 +1,8 @@
 """The interface of a backbone."""
 
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
-from typing import Any, Literal
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Literal, Protocol, runtime_checkable
 
 from torch import Tensor, nn
 
@@ -82,6 +82,14 @@ class Backbone(Part):
     def prepare(self, batches: Iterable[Batch]) -> None:
         """Look at the training batches, before the first step of a run or of its resumption."""
 
+    def featurise(self, batch: Batch, for_units: bool = True) -> Batch:
+        """The batch with what depends on its text alone in `features`, ahead of the forward pass.
+
+        It costs nothing if they are there, so `units` and `read` can ask again, for a caller that did not.
+        `for_units` is False if only `read` is to follow.
+        """
+        return batch
+
     def units(self, batch: Batch) -> Tensor:
         """Each unit's features `[batch, units, unit_size]`, for the explainer. They may depend on the whole text."""
         raise NotImplementedError(f"{type(self).__name__} must define units(batch).")
@@ -101,6 +109,10 @@ class Backbone(Part):
         """What `units` gives, in consecutive blocks. Wide features that are mostly zero can be a sparse tensor."""
         return [self.units(batch)]
 
+    def read_blocks(self, batch: Batch, mask: Tensor, needed: Tensor) -> list[Tensor]:
+        """What `read` gives, in the `reading_blocks`. These too can be sparse."""
+        return list(self.read(batch, mask, needed).split(self.reading_blocks, dim=-1))
+
     @property
     def dense_size(self) -> int:
         """The size of those blocks that are not sparse, which are all that a sampler sees."""
@@ -114,14 +126,6 @@ class Backbone(Part):
     def readable(self, batch: Batch, mask: Tensor, ranking: Tensor) -> Tensor:
         """Which units `read` has room for, as a bool like `mask`. `ranking` orders equal gates."""
         return batch.valid
-
-    def attention(self, batch: Batch) -> Tensor:
-        """The share of its attention `[batch, units]` that a reading of the whole text gives to each unit."""
-        raise NotImplementedError
-
-    @property
-    def has_attention(self) -> bool:
-        return type(self).attention is not Backbone.attention
 
     def word_vectors(self) -> nn.Module | None:
         """The layer that learns at `embedding_lr`, if there is one."""
@@ -137,3 +141,18 @@ class Backbone(Part):
         if vectors is None or layers:
             raise InputError(f"{type(self).__name__} has no {'layers' if layers else 'word vectors'} to freeze.")
         vectors.requires_grad_(False)
+
+
+@runtime_checkable
+class Attending(Protocol):
+    """What FRESH needs of a backbone."""
+
+    def attention(self, batch: Batch) -> Tensor:
+        """The share of its attention `[batch, units]` that a reading of the whole text gives to each unit."""
+
+
+def with_features(batch: Batch, name: str, of_examples: Callable[[Batch], list[Any]]) -> Batch:
+    """The batch with an item for each example under `name`. Backbones that would make the same share a name."""
+    if name in batch.features:
+        return batch
+    return replace(batch, features=batch.features | {name: of_examples(batch)})

@@ -7,12 +7,14 @@ import torch
 from torch import Tensor
 from torch.nn.functional import normalize
 
-from lightning_rationales.backbones.base import BackboneSettings
-from lightning_rationales.backbones.text_encoder import TextEncoder, Texts
+from lightning_rationales.backbones.base import BackboneSettings, with_features
+from lightning_rationales.backbones.memory import Memory, Texts
+from lightning_rationales.backbones.text_encoder import TextEncoder
 from lightning_rationales.errors import require
 from lightning_rationales.host import fetch, upload
 from lightning_rationales.lexical import STEM_LETTERS, query_overlap, unit_texts
-from lightning_rationales.records import Batch, Task
+from lightning_rationales.masks import fit_to_limit
+from lightning_rationales.records import Batch, Example, Task
 
 _OFF_THE_SHORTLIST = -12.0  # about the lowest logit that a reranker gives
 
@@ -22,6 +24,7 @@ class CrossEncoder(TextEncoder):
 
     A unit's features are the model's logits for it and the query. A reading is its logits and its first token's
     state, for the selected units joined. A unit is read if its gate is above a half, and the gate gets no gradient.
+    Of a selection that is too long for the model, the best units that fit are read, and only they are shown.
 
     Args:
         model: A sequence classifier on the Hugging Face Hub, or its folder. None means the model's `encoder`.
@@ -63,6 +66,7 @@ class CrossEncoder(TextEncoder):
         self.load(self.model or settings.encoder, settings, AutoModelForSequenceClassification)
         self.unit_size = self.network.config.num_labels
         self.vector_size = self.reading_size = self.unit_size + self.network.config.hidden_size
+        self._sizes = Memory()
 
     @property
     def reading_blocks(self) -> list[int]:
@@ -72,29 +76,77 @@ class CrossEncoder(TextEncoder):
         state = normalize(output.hidden_states[-1][:, 0].float(), dim=-1)
         return torch.cat([output.logits.float(), state], dim=-1)
 
-    def units(self, batch: Batch) -> Tensor:
-        rows, units, pairs = [], [], []
-        for row, (example, spans) in enumerate(zip(batch.examples, batch.unit_spans, strict=True)):
+    # What depends on the text alone: the units' sizes, and for the explainer their logits
+
+    def _name(self, kind: str) -> str:
+        return f"CrossEncoder {kind} {self.fingerprint} {self.query_first, self.template, self.hypothesis_after}"
+
+    def featurise(self, batch: Batch, for_units: bool = True) -> Batch:
+        if for_units:
+            return with_features(batch, self._name(f"logits of {self.shortlist}"), self._logits)
+        return with_features(batch, self._name("sizes"), self._room_and_sizes)
+
+    def _logits(self, batch: Batch) -> list[np.ndarray]:
+        shortlists, pairs = [], []
+        for example, spans in zip(batch.examples, batch.unit_spans, strict=True):
             texts = unit_texts(example, spans)
-            query = self.template.replace("{}", example.query)
-            closest = np.argsort(-query_overlap(query, texts, STEM_LETTERS), kind="stable")[: self.shortlist].tolist()
-            rows += [row] * len(closest)
-            units += closest
-            pairs += [self._pair(query, texts[unit]) for unit in closest]
-        logits = self.encode(pairs)[:, : self.unit_size]
-        features = logits.new_full((*batch.valid.shape, self.unit_size), _OFF_THE_SHORTLIST)
-        features[tuple(upload(np.array([rows, units]), logits.device))] = logits
-        return features
+            overlaps = query_overlap(self._query(example), texts, STEM_LETTERS)
+            shortlists.append(np.argsort(-overlaps, kind="stable")[: self.shortlist].tolist())
+            pairs += [self._pair(example, texts[unit]) for unit in shortlists[-1]]
+        vectors = iter(self._memory.recall(pairs, self.frozen_vectors))
+        logits = [np.full((len(spans), self.unit_size), _OFF_THE_SHORTLIST, np.float32) for spans in batch.unit_spans]
+        for rows, shortlist in zip(logits, shortlists, strict=True):
+            rows[shortlist] = [next(vectors)[: self.unit_size] for _ in shortlist]
+        return logits
+
+    def _room_and_sizes(self, batch: Batch) -> list[np.ndarray]:
+        """For each example, how many pieces are left beside its query, and then how many each unit takes."""
+
+        def measure(texts: Texts) -> np.ndarray:
+            context, hypothesis = self._context_and_hypothesis(texts[0])
+            # Some tokenizers split a word differently after a space.
+            sizes = [max(self.count_pieces(text), self.count_pieces(f" {text}"), 1) for text in texts[1:]]
+            return np.array([self.room(hypothesis) - self.count_pieces(f" {context}".rstrip()), *sizes])
+
+        units = map(unit_texts, batch.examples, batch.unit_spans)
+        inputs = [(self._query(example), *texts) for example, texts in zip(batch.examples, units, strict=True)]
+        return self._sizes.recall(inputs, lambda new: map(measure, new))
+
+    def _query(self, example: Example) -> str:
+        return self.template.replace("{}", example.query)
+
+    def _context_and_hypothesis(self, query: str) -> tuple[str, str]:
+        if not self.hypothesis_after:
+            return "", query
+        context, _, hypothesis = query.rpartition(self.hypothesis_after)
+        return context.strip(), hypothesis.strip()
+
+    def _pair(self, example: Example, text: str) -> Texts:
+        context, hypothesis = self._context_and_hypothesis(self._query(example))
+        text = f"{text} {context}".strip()
+        return (hypothesis, text) if self.query_first else (text, hypothesis)
+
+    # The forward pass
+
+    def units(self, batch: Batch) -> Tensor:
+        table = np.full((*batch.unit_sizes.shape, self.unit_size), _OFF_THE_SHORTLIST, np.float32)
+        of_examples = self.featurise(batch).features[self._name(f"logits of {self.shortlist}")]
+        for row, logits in zip(table, of_examples, strict=True):
+            row[: len(logits)] = logits
+        return upload(table, batch.unit_sizes.device)
+
+    def readable(self, batch: Batch, mask: Tensor, ranking: Tensor) -> Tensor:
+        table = np.zeros((len(batch), 1 + mask.shape[1]), np.int64)
+        of_examples = self.featurise(batch, for_units=False).features[self._name("sizes")]
+        for row, measured in zip(table, of_examples, strict=True):
+            row[: len(measured)] = measured
+        room, sizes = table[:, 0], table[:, 1:]
+        sizes = np.where(sizes <= room[:, None], sizes, 0)  # a unit that can never fit must not keep the others out
+        return fit_to_limit(mask, ranking, upload(sizes, mask.device), upload(room.copy(), mask.device))
 
     def read(self, batch: Batch, mask: Tensor, needed: Tensor) -> Tensor:
+        """The one reading that is made from text, as the model must be given the selected units joined."""
         pairs = []
         for example, spans, is_open in zip(batch.examples, batch.unit_spans, fetch(mask) > 0.5, strict=True):
-            selected = " ".join(unit_texts(example, spans[is_open[: len(spans)]]))
-            pairs.append(self._pair(self.template.replace("{}", example.query), selected))
-        return self.encode(pairs)
-
-    def _pair(self, query: str, text: str) -> Texts:
-        if self.hypothesis_after:
-            context, _, query = map(str.strip, query.rpartition(self.hypothesis_after))
-            text = f"{text} {context}".strip()
-        return (query, text) if self.query_first else (text, query)
+            pairs.append(self._pair(example, " ".join(unit_texts(example, spans[is_open[: len(spans)]]))))
+        return upload(np.stack(self._memory.recall(pairs, self.frozen_vectors)), mask.device)

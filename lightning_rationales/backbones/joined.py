@@ -33,6 +33,11 @@ class Joined(Backbone):
         self.unit_size = sum(member.unit_size for member in self.members)
         self.reading_size = sum(member.reading_size for member in self.members)
 
+    def featurise(self, batch: Batch, for_units: bool = True) -> Batch:
+        for member in self.members:
+            batch = member.featurise(batch, for_units)
+        return batch
+
     def units(self, batch: Batch) -> Tensor:
         return torch.cat([member.units(batch) for member in self.members], dim=-1)
 
@@ -49,6 +54,9 @@ class Joined(Backbone):
 
     def read(self, batch: Batch, mask: Tensor, needed: Tensor) -> Tensor:
         return torch.cat([member.read(batch, mask, needed) for member in self.members], dim=-1)
+
+    def read_blocks(self, batch: Batch, mask: Tensor, needed: Tensor) -> list[Tensor]:
+        return [block for member in self.members for block in member.read_blocks(batch, mask, needed)]
 
     def readable(self, batch: Batch, mask: Tensor, ranking: Tensor) -> Tensor:
         return torch.stack([member.readable(batch, mask, ranking) for member in self.members]).all(0)

@@ -5,9 +5,10 @@ import json
 import logging
 import sqlite3
 import zlib
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from torch import nn
@@ -16,33 +17,42 @@ from lightning_rationales.errors import InputError
 
 log = logging.getLogger(__name__)
 
-_MOST_BYTES = 400_000_000
+Texts = tuple[str, ...]  # one input: a text, a pair, or a document's units
+
+_MOST_BYTES = 800_000_000
 _SECONDS_TO_WAIT = 60  # for another run that is writing
 
 
-class Memory(dict[bytes, np.ndarray]):
-    """Arrays by the texts that they came from. It starts again when it is full, and a copy of it is empty."""
+class Memory:
+    """Arrays, or lists of them, by the texts that they came from. A copy of it is empty.
+
+    When it is full it keeps what it has. Making room would drop each text just before the next epoch needs it.
+    """
 
     def __init__(self) -> None:
-        super().__init__()
-        self._bytes = 0
-
-    @staticmethod
-    def key(texts: Sequence[str]) -> bytes:
-        return hashlib.blake2b(json.dumps(texts).encode(), digest_size=16).digest()
-
-    def keep(self, key: bytes, value: np.ndarray) -> None:
-        if self._bytes > _MOST_BYTES:
-            self.clear()
-        self[key] = value
-        self._bytes += value.nbytes
+        self.clear()
 
     def clear(self) -> None:
-        super().clear()
+        self._values: dict[bytes, Any] = {}
         self._bytes = 0
+
+    def recall(self, inputs: Sequence[Texts], compute: Callable[[list[Texts]], Iterable[Any]]) -> list[Any]:
+        """A value for each input. `compute` is given those that are new, once each."""
+        keys, known = list(map(key_of, inputs)), self._values
+        new = {key: texts for key, texts in zip(keys, inputs, strict=True) if key not in known}
+        computed = dict(zip(new, compute(list(new.values())), strict=True)) if new else {}
+        for key, value in computed.items():
+            if self._bytes < _MOST_BYTES:
+                known[key] = value
+                self._bytes += sum(part.nbytes for part in value) if isinstance(value, list) else value.nbytes
+        return [computed[key] if key in computed else known[key] for key in keys]
 
     def __reduce__(self) -> tuple[type, tuple]:
         return Memory, ()
+
+
+def key_of(texts: Texts) -> bytes:
+    return hashlib.blake2b(json.dumps(texts).encode(), digest_size=16).digest()
 
 
 def forget_texts(model: nn.Module) -> None:

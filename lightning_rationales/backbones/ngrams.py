@@ -1,17 +1,20 @@
 """TF-IDF of the n-grams inside each unit."""
 
+import hashlib
 from collections.abc import Iterable
-from functools import cached_property
-from typing import Any, Literal
+from functools import lru_cache
+from itertools import chain
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from lightning_rationales.backbones.base import Backbone, BackboneSettings
-from lightning_rationales.backbones.memory import Memory
+from lightning_rationales.backbones.base import Backbone, BackboneSettings, with_features
+from lightning_rationales.backbones.memory import Memory, Texts
+from lightning_rationales.backbones.outline import outline_of
 from lightning_rationales.errors import require
-from lightning_rationales.host import upload
+from lightning_rationales.host import fetch, upload
 from lightning_rationales.lexical import encodable, tokens, unit_texts
 from lightning_rationales.ranks import gather_items
 from lightning_rationales.records import Batch, Task
@@ -21,6 +24,15 @@ _DEFAULT_LENGTHS = {"word": (1, 2), "char": (2, 5)}
 _VOCABULARY_DOCUMENTS = 10_000
 _LEAST_DOCUMENTS = 2
 _LEAST_NORM = 0.5  # below that of any one n-gram, so it only keeps a nearly closed mask's gradient finite
+_QUERY = -1  # in place of a unit
+
+
+class _Vocabulary(NamedTuple):
+    """The host's copy."""
+
+    digest: str
+    hashes: np.ndarray  # sorted
+    columns: np.ndarray  # the place of each
 
 
 class NGrams(Backbone):
@@ -71,11 +83,10 @@ class NGrams(Backbone):
     def prepare(self, batches: Iterable[Batch]) -> None:
         if self.idf.any() and not self._may_grow:  # the weights that were loaded belong to this vocabulary
             return
-        documents: list[np.ndarray] = []
+        hashed, seen, documents = Memory(), [], []
         for batch in batches:
-            for example, spans in zip(batch.examples, batch.unit_spans, strict=True):
-                texts = unit_texts(example, spans) + [example.query] * self.reads_query
-                documents.append(np.unique(self._hasher.transform(texts).indices))
+            seen.append(self._texts(batch))
+            documents += [np.unique(hashes) for hashes, _ in hashed.recall(seen[-1], self._hash)]
             if len(documents) >= _VOCABULARY_DOCUMENTS:
                 break
         documents = gather_items(documents)
@@ -85,13 +96,15 @@ class NGrams(Backbone):
         self._admit(hashes[is_common], idf.astype(np.float32))
         self._may_grow = False
         self._forget()
+        for texts in seen:
+            self._counted.recall(texts, lambda new: self._count(hashed.recall(new, self._hash)))
 
     def _admit(self, hashes: np.ndarray, idf: np.ndarray) -> None:
         """Keep the commonest of the known n-grams and these. A known one keeps its place, which weights refer to.
 
         When there is no room, a new one takes the place of one of the rarest, whose weights are the smallest.
         """
-        known, known_idf = self.known.cpu().numpy().copy(), self.idf.cpu().numpy().copy()
+        known, known_idf = fetch(self.known).copy(), fetch(self.idf).copy()
         is_new = ~np.isin(hashes, known)
         rarity = np.concatenate([np.where(known == _HASHES, np.inf, known_idf), idf[is_new]])
         by_rarity = np.argsort(rarity, kind="stable")
@@ -108,70 +121,149 @@ class NGrams(Backbone):
     def _forget(self, *_: object) -> None:
         """Drop what was derived from the vocabulary."""
         self._counted.clear()
-        self._sorted: tuple[np.ndarray, np.ndarray] | None = None  # on the host: the hashes, and their places
+        self._on_host: _Vocabulary | None = None
+
+    def _vocabulary(self) -> _Vocabulary:
+        if self._on_host is None:
+            known = fetch(self.known)
+            self._on_host = _Vocabulary(hashlib.sha256(known).hexdigest(), np.sort(known), np.argsort(known))
+        return self._on_host
+
+    # From the text to its counts
+
+    @property
+    def _name(self) -> str:
+        return f"NGrams {self.analyzer} {self.lengths} {self.reads_query} {self._vocabulary().digest}"
+
+    def featurise(self, batch: Batch, for_units: bool = True) -> Batch:
+        return with_features(batch, self._name, self._counts)
+
+    def _counts(self, batch: Batch) -> list[np.ndarray]:
+        return self._counted.recall(self._texts(batch), lambda new: self._count(self._hash(new)))
+
+    def _texts(self, batch: Batch) -> list[Texts]:
+        """Each example's units, and then its query if that is read."""
+        units = map(unit_texts, batch.examples, batch.unit_spans)
+        if not self.reads_query:
+            return list(map(tuple, units))
+        return [(*texts, example.query) for texts, example in zip(units, batch.examples, strict=True)]
+
+    def _hash(self, documents: list[Texts]) -> Iterable[list[np.ndarray]]:
+        """For each, its n-grams' hashes and how many each text has. With hashes, the vocabulary can be a tensor."""
+        shortest, longest = self.lengths or _DEFAULT_LENGTHS[self.analyzer]
+        hashes_of = _word_hashes if self.analyzer == "word" else _character_hashes
+        for texts in documents:
+            of_texts = [hashes_of(encodable(text).lower(), shortest, longest) for text in texts]
+            signed = np.fromiter(chain.from_iterable(of_texts), np.int64)
+            yield [(np.abs(signed) % _HASHES).astype(np.int32), np.array(list(map(len, of_texts)))]
+
+    def _count(self, documents: Iterable[list[np.ndarray]]) -> Iterable[np.ndarray]:
+        """For each, `[3, entries]` in order: the unit, the n-gram's place in the vocabulary, and its count."""
+        vocabulary = self._vocabulary()
+        for hashes, sizes in documents:
+            order = np.argsort(hashes)  # a search for sorted values stays in the CPU's cache
+            hashes, units = hashes[order], np.repeat(np.arange(len(sizes)), sizes)[order]
+            ranks = np.minimum(np.searchsorted(vocabulary.hashes, hashes), self.size - 1)
+            places = units * self.size + vocabulary.columns[ranks]
+            places, counts = np.unique(places[vocabulary.hashes[ranks] == hashes], return_counts=True)
+            units, columns = np.divmod(places, self.size)
+            if self.reads_query:
+                units[units == len(sizes) - 1] = _QUERY
+            yield np.array([units, columns, counts], np.int32)
+
+    # From the counts to vectors
 
     def units(self, batch: Batch) -> Tensor:
         return self.unit_blocks(batch)[0].to_dense()
 
     def unit_blocks(self, batch: Batch) -> list[Tensor]:
-        row, unit, column, count = self._entries(map(unit_texts, batch.examples, batch.unit_spans))
-        values = count.float().log1p() * self.idf[column]
-        owner = row * batch.valid.shape[1] + unit
-        squares = values.new_zeros(batch.valid.numel()).index_add(0, owner, values**2)
-        values = values / squares[owner].sqrt()
-        places, shape = torch.stack([row, unit, column]), (*batch.valid.shape, self.unit_size)
-        return [torch.sparse_coo_tensor(places, values, shape, is_coalesced=True, check_invariants=False)]
+        entries = self._entries(batch, np.ones(batch.unit_sizes.shape, bool))
+        row, unit, column, count = upload(entries, self.idf.device)
+        values = count.float().log1p() * self.idf[column].float()
+        owner = row * batch.unit_sizes.shape[1] + unit
+        squares = values.new_zeros(batch.unit_sizes.numel()).index_add(0, owner, values**2)
+        shape = (*batch.unit_sizes.shape, self.unit_size)
+        return [_sparse(torch.stack([row, unit, column]), values / squares[owner].sqrt(), shape)]
 
     def read(self, batch: Batch, mask: Tensor, needed: Tensor) -> Tensor:
-        text = self._tfidf(map(unit_texts, batch.examples, batch.unit_spans), mask)
-        if not self.reads_query:
-            return text
-        query = self._tfidf(([example.query] for example in batch.examples), torch.ones_like(mask))
-        return torch.cat([text, query, (text * query).sum(-1, keepdim=True)], dim=-1)
+        return self.read_blocks(batch, mask, needed)[0].to_dense()
 
-    def _tfidf(self, documents: Iterable[list[str]], mask: Tensor) -> Tensor:
-        row, unit, column, count = self._entries(documents)
-        gated = mask.flatten().index_select(0, row * mask.shape[1] + unit) * count
-        counts = mask.new_zeros(len(mask) * self.size).index_add(0, row * self.size + column, gated)
-        weights = counts.view(-1, self.size).log1p() * self.idf
-        return weights / weights.norm(dim=-1, keepdim=True).clamp(min=_LEAST_NORM)
+    def read_blocks(self, batch: Batch, mask: Tensor, needed: Tensor) -> list[Tensor]:
+        batch = self.featurise(batch)
+        mask = mask.to(torch.promote_types(mask.dtype, torch.float32))
+        row, unit, column, count = self._entries(batch, outline_of(mask, needed).units)
+        gates = mask.flatten().index_select(0, upload(row * mask.shape[1] + unit, mask.device))
+        places, values = self._tfidf(row, column, gates * upload(count, mask.device), len(batch))
+        if self.reads_query:
+            places, values = self._with_query(batch, places, values)
+        indices = upload(np.array(np.divmod(places, self.reading_size)), mask.device)
+        return [_sparse(indices, values, (len(batch), self.reading_size))]
 
-    def _entries(self, documents: Iterable[list[str]]) -> Tensor:
-        """`[4, entries]`, in order: the row, the unit, the n-gram's place in the vocabulary, and its count."""
-        counted = [self._count(texts) for texts in documents]
-        rows = np.repeat(np.arange(len(counted)), [entries.shape[1] for entries in counted])
-        return upload(np.vstack([rows, np.hstack(counted)]), self.idf.device)
+    def _entries(self, batch: Batch, wanted: np.ndarray | None) -> np.ndarray:
+        """`[4, entries]`: the row, and the counts of the `wanted` units. None means those of the query."""
+        of_rows = []
+        for row, counts in enumerate(self.featurise(batch).features[self._name]):
+            in_query = counts[0] == _QUERY
+            of_rows.append(counts.compress(in_query if wanted is None else wanted[row, counts[0]] & ~in_query, axis=1))
+        rows = np.repeat(np.arange(len(of_rows)), [counts.shape[1] for counts in of_rows])
+        return np.vstack([rows, np.hstack(of_rows)])
 
-    def _count(self, texts: list[str]) -> np.ndarray:
-        key = Memory.key(texts)
-        if key in self._counted:
-            return self._counted[key]
-        found = self._hasher.transform(texts).tocoo()
-        if self._sorted is None:
-            known = self.known.cpu().numpy()
-            self._sorted = np.sort(known), np.argsort(known)
-        hashes, columns = self._sorted
-        ranks = np.searchsorted(hashes, found.col).clip(max=self.size - 1)
-        entries = np.stack([found.row, columns[ranks], found.data])[:, hashes[ranks] == found.col].astype(np.int32)
-        entries = entries[:, np.argsort(entries[0] * np.int64(self.size) + entries[1], kind="stable")]
-        self._counted.keep(key, entries)
-        return entries
+    def _tfidf(self, row: np.ndarray, column: np.ndarray, counts: Tensor, rows: int) -> tuple[np.ndarray, Tensor]:
+        """Each row's counts added up, weighed and normalised: the places in the flat reading, and their values."""
+        places, place_of_entry = np.unique(row * self.reading_size + column, return_inverse=True)
+        owners, columns = upload(np.array(np.divmod(places, self.reading_size)), counts.device)
+        totals = counts.new_zeros(len(places)).index_add(0, upload(place_of_entry, counts.device), counts)
+        weights = totals.log1p() * self.idf[columns]
+        squares = weights.new_zeros(rows).index_add(0, owners, weights**2)
+        return places, weights / squares.clamp(min=_LEAST_NORM**2).sqrt().index_select(0, owners)
 
-    @cached_property
-    def _hasher(self) -> Any:
-        """Hashes, rather than strings, let the vocabulary be a tensor among the weights."""
-        from sklearn.feature_extraction.text import HashingVectorizer
+    def _with_query(self, batch: Batch, places: np.ndarray, values: Tensor) -> tuple[np.ndarray, Tensor]:
+        """The text's entries, then the query's, and last their cosine."""
 
-        words = {"tokenizer": tokens, "token_pattern": None}
-        return HashingVectorizer(
-            ngram_range=tuple(self.lengths or _DEFAULT_LENGTHS[self.analyzer]),
-            preprocessor=_lowered,
-            n_features=_HASHES,
-            alternate_sign=False,
-            norm=None,
-            **(words if self.analyzer == "word" else {"analyzer": "char_wb"}),
-        )
+        def pick(source: Tensor, indices: np.ndarray) -> Tensor:
+            return source.index_select(0, upload(indices, source.device))
+
+        row, _, column, count = self._entries(batch, None)
+        query_places, query_values = self._tfidf(row, column, upload(count, values.device).to(values), len(batch))
+        shared, in_text, in_query = np.intersect1d(places, query_places, assume_unique=True, return_indices=True)
+        products = pick(values, in_text) * pick(query_values, in_query)
+        owners = upload(shared // self.reading_size, values.device)
+        cosines = values.new_zeros(len(batch)).index_add(0, owners, products)
+        last_places = np.arange(1, len(batch) + 1) * self.reading_size - 1
+        places = np.concatenate([places, query_places + self.size, last_places])
+        order = np.argsort(places)
+        return places[order], pick(torch.cat([values, query_values, cosines]), order)
 
 
-def _lowered(text: str) -> str:
-    return encodable(text).lower()
+def _sparse(indices: Tensor, values: Tensor, shape: tuple[int, ...]) -> Tensor:
+    return torch.sparse_coo_tensor(indices, values, shape, is_coalesced=True, check_invariants=False)
+
+
+def _word_hashes(text: str, shortest: int, longest: int) -> list[int]:
+    words = ngrams = tokens(text)
+    terms = list(words) if shortest == 1 else []
+    for length in range(2, longest + 1):
+        ngrams = [f"{start} {word}" for start, word in zip(ngrams, words[length - 1 :], strict=False)]
+        if length >= shortest:
+            terms += ngrams
+    return list(map(_murmur(), terms))
+
+
+def _character_hashes(text: str, shortest: int, longest: int) -> list[int]:
+    return list(chain.from_iterable(_hashes_in_word(word, shortest, longest) for word in text.split()))
+
+
+@lru_cache(maxsize=2**15)
+def _hashes_in_word(word: str, shortest: int, longest: int) -> list[int]:
+    """As scikit-learn's `char_wb`: the word has a space on each side, and counts once if it is too short."""
+    padded = f" {word} "
+    lengths = range(shortest, min(longest, len(padded)) + 1)
+    terms = [padded[start : start + length] for length in lengths for start in range(len(padded) - length + 1)]
+    return list(map(_murmur(), terms or [padded]))
+
+
+@lru_cache
+def _murmur() -> Any:
+    from sklearn.utils import murmurhash3_32  # slow to import
+
+    return murmurhash3_32

@@ -1,11 +1,12 @@
 """A pretrained Hugging Face encoder, from its files or from a stored configuration."""
 
 import os
+from collections.abc import Iterator, Sequence
 from contextlib import nullcontext
 from typing import Any
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 from transformers import (
     AttentionInterface,
     AttentionMaskInterface,
@@ -92,6 +93,16 @@ def _mask(**arguments: Any) -> Any:
 
 AttentionInterface.register(_ALWAYS_MASKED, AttentionInterface()["sdpa"])
 AttentionMaskInterface.register(_ALWAYS_MASKED, _mask)
+
+
+def embedded(table: nn.Module, groups: Sequence[Tensor]) -> Iterator[Tensor]:
+    """The word vectors of each group of pieces `[texts, length]`."""
+    if not torch.is_grad_enabled():
+        return map(table, groups)  # lazily, or a long document would fill the memory
+    # In one lookup, because the backward pass of each fills a gradient as big as the vocabulary.
+    flat = table(torch.cat([group.flatten() for group in groups]))
+    parts = flat.split([group.numel() for group in groups])
+    return (part.unflatten(0, group.shape) for part, group in zip(parts, groups, strict=True))
 
 
 def layers_of(model: PreTrainedModel) -> nn.ModuleList | None:

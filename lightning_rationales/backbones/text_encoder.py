@@ -2,9 +2,10 @@
 
 import hashlib
 import json
+import re
 import zlib
-from collections.abc import Iterable, Sequence
-from pathlib import Path
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -14,18 +15,21 @@ from torch import Tensor
 
 from lightning_rationales.backbones.activations import Activations
 from lightning_rationales.backbones.base import Backbone, BackboneSettings
-from lightning_rationales.backbones.memory import Memory, read_vectors, write_vectors
-from lightning_rationales.backbones.padded import LENGTH_STEP, embedded, padded_groups
+from lightning_rationales.backbones.memory import Memory, Texts, key_of, read_vectors, write_vectors
 from lightning_rationales.files import cache_root
 from lightning_rationales.host import upload
 from lightning_rationales.lexical import encodable
 from lightning_rationales.pretrained import load_tokenizer
 from lightning_rationales.records import Batch
 
-Texts = tuple[str] | tuple[str, str]  # one input of the model: a text, or a pair
-
 _LONGEST = 512
 _LEAST_WIDTH_FOR_BFLOAT16 = 256
+# A text's padding depends on the text alone, so its vector does not depend on its batch.
+_LENGTH_STEP = 4
+_LENGTH_STEP_ELSEWHERE = 16
+# A CPU is fastest on groups that stay in its cache, and a GPU on few large ones.
+_GROUP_PIECES_ON_A_CPU = 1024
+_GROUP_PIECES_ELSEWHERE = 32768
 
 
 class TextEncoder(Backbone):
@@ -50,7 +54,7 @@ class TextEncoder(Backbone):
         if not self.stored:
             tokenizer = load_tokenizer(str(name))
             positions = getattr(config, "max_position_embeddings", _LONGEST)
-            tokenizer.enable_truncation(min(positions - LENGTH_STEP, _LONGEST))  # RoBERTa skips two positions
+            tokenizer.enable_truncation(min(positions - _LENGTH_STEP, _LONGEST))  # RoBERTa skips two positions
             packed = torch.frombuffer(bytearray(zlib.compress(tokenizer.to_str().encode())), dtype=torch.uint8)
             self.stored.update(config=without_code(config.to_dict()), tokenizer_bytes=len(packed))
         self.register_buffer("packed_tokenizer", packed)
@@ -67,21 +71,6 @@ class TextEncoder(Backbone):
         """`[texts, vector_size]`, from the network's output and the bool mask of its real pieces."""
         raise NotImplementedError
 
-    def encode(self, inputs: Sequence[Texts]) -> Tensor:
-        """`[inputs, vector_size]`, in float32."""
-        device = self.packed_tokenizer.device
-        if not inputs:
-            return torch.zeros(0, self.vector_size, device=device)
-        if not self.frozen:
-            return self._run(inputs)
-        keys = [Memory.key(texts) for texts in inputs]
-        vectors = {key: self._memory[key] for key in keys if key in self._memory}
-        if unknown := {key: texts for key, texts in zip(keys, inputs, strict=True) if key not in vectors}:
-            for key, vector in self._fetch(unknown).items():
-                vectors[key] = vector
-                self._memory.keep(key, vector)
-        return upload(np.stack([vectors[key] for key in keys]), device)
-
     def prepare(self, batches: Iterable[Batch]) -> None:
         self._writes_to_disk = True
 
@@ -92,47 +81,97 @@ class TextEncoder(Backbone):
     def _forget(self, *_: object) -> None:
         """Drop what was derived from the weights."""
         self._tokenizer: Any = None
-        self._file: Path | None = None
+        self._fingerprint: str | None = None
         self._memory.clear()
 
-    def _fetch(self, inputs: dict[bytes, Texts]) -> dict[bytes, np.ndarray]:
-        file = self._file = self._file or cache_root() / "vectors" / f"{self._fingerprint()}.sqlite"
-        found = read_vectors(file, inputs) if file.exists() else {}
-        fresh = self._run_frozen({key: texts for key, texts in inputs.items() if key not in found})
-        if fresh and self._writes_to_disk:
-            write_vectors(file, fresh)
-        return found | fresh
+    # From text to pieces
 
-    def _fingerprint(self) -> str:
-        settings = {name: value for name, value in self.stored.items() if name != "config"}
-        rounding = self._uses_bfloat16() if self.packed_tokenizer.is_cpu else "perhaps TF32"
-        digest = hashlib.sha256(json.dumps([type(self).__name__, settings, rounding]).encode())
-        for weights in self.state_dict().values():
-            digest.update(weights.cpu().contiguous().flatten().view(torch.uint8).numpy())
-        return digest.hexdigest()[:24]
+    @property
+    def tokenizer(self) -> Any:
+        if self._tokenizer is None:
+            tokenizer = Tokenizer.from_buffer(zlib.decompress(self.packed_tokenizer.cpu().numpy().tobytes()))
+            tokenizer.encode_special_tokens = True  # a "[SEP]" in a document is text
+            self._tokenizer = tokenizer
+        return self._tokenizer
+
+    @property
+    def longest(self) -> int:
+        """The most pieces that the model reads at once."""
+        return min(self.tokenizer.truncation["max_length"], self.stored.get("longest", _LONGEST))
+
+    def pieces(self, texts: Texts) -> np.ndarray:
+        """`[2, length]`: the numbers of one input's pieces, and their segments."""
+        encoding = self.tokenizer.encode(*map(encodable, texts))
+        return np.array([encoding.ids, encoding.type_ids], np.int32)
+
+    def count_pieces(self, text: str) -> int:
+        """Without the special ones. It stops counting at more than the model has room for."""
+        return len(self.tokenizer.encode(encodable(text), add_special_tokens=False))
+
+    def room(self, query: str | None = None) -> int:
+        """For a text's pieces, alone or beside a query. A query gives way if it takes over half."""
+        free = self.longest - self.tokenizer.num_special_tokens_to_add(query is not None)
+        return free - min(self.count_pieces(query), free // 2) if query else free
+
+    def stretches(self, text: str, room: int) -> list[str]:
+        """The text, halved at spaces until each part fits, so that all of it is read."""
+        is_too_short_to_count = text.isascii() and len(text) < room
+        if is_too_short_to_count or len(text) == 1 or self.count_pieces(text) <= room:
+            return [text]
+        middle = len(text) // 2
+        spaces = [found.start() for found in re.finditer(r"(?<=\S)\s+(?=\S)", text)]
+        cut = min(spaces, key=lambda place: abs(place - middle), default=middle)
+        return self.stretches(text[:cut], room) + self.stretches(text[cut:].lstrip(), room)
+
+    # From pieces to vectors
+
+    def frozen_vectors(self, inputs: Sequence[Texts]) -> list[np.ndarray]:
+        """From the disk, if an earlier run has left them there."""
+        file = cache_root() / "vectors" / f"{self.fingerprint}.sqlite"
+        keys = list(map(key_of, inputs))
+        found = read_vectors(file, keys) if file.exists() else {}
+        unknown = {key: texts for key, texts in zip(keys, inputs, strict=True) if key not in found}
+        if unknown:
+            with self.running_frozen():
+                vectors = self.encode(list(map(self.pieces, unknown.values())))
+            fresh = dict(zip(unknown, vectors.cpu().numpy(), strict=True))
+            if self._writes_to_disk:
+                write_vectors(file, fresh)
+            found |= fresh
+        return [found[key] for key in keys]
+
+    @property
+    def fingerprint(self) -> str:
+        """Of all that decides an input's vector."""
+        if self._fingerprint is None:
+            settings = {name: value for name, value in self.stored.items() if name not in ("config", "longest")}
+            rounding = self._uses_bfloat16() if self.packed_tokenizer.is_cpu else "perhaps TF32"
+            digest = hashlib.sha256(json.dumps([type(self).__name__, settings, rounding]).encode())
+            for weights in self.state_dict().values():
+                digest.update(weights.cpu().contiguous().flatten().view(torch.uint8).numpy())
+            self._fingerprint = digest.hexdigest()[:24]
+        return self._fingerprint
+
+    @contextmanager
+    def running_frozen(self) -> Iterator[None]:
+        self.eval()
+        device = self.packed_tokenizer.device.type
+        with torch.no_grad(), torch.autocast(device, torch.bfloat16, enabled=self._uses_bfloat16()):
+            yield
 
     def _uses_bfloat16(self) -> bool:
         """Where the CPU has instructions for it, it is three times as fast. Elsewhere it is far slower."""
         is_worth_it = self.packed_tokenizer.is_cpu and self.network.config.hidden_size >= _LEAST_WIDTH_FOR_BFLOAT16
         return is_worth_it and torch.cpu._is_avx512_bf16_supported()  # older torch has no public test
 
-    def _run_frozen(self, inputs: dict[bytes, Texts]) -> dict[bytes, np.ndarray]:
-        if not inputs:
-            return {}
-        self.network.eval()
-        device = self.packed_tokenizer.device.type
-        with torch.no_grad(), torch.autocast(device, torch.bfloat16, enabled=self._uses_bfloat16()):
-            vectors = self._run(list(inputs.values()))
-        return dict(zip(inputs, vectors.cpu().numpy(), strict=True))
+    def encode(self, inputs: Sequence[np.ndarray]) -> Tensor:
+        """`[inputs, vector_size]` in float32, from their `pieces`."""
+        from lightning_rationales.backbones.pretrained import embedded
 
-    def _run(self, inputs: Sequence[Texts]) -> Tensor:
-        """Encode the inputs in groups of one padded length."""
-        if self._tokenizer is None:
-            self._tokenizer = Tokenizer.from_buffer(zlib.decompress(self.packed_tokenizer.cpu().numpy().tobytes()))
-            self._tokenizer.encode_special_tokens = True  # a "[SEP]" in a document is text
-        encodings = [self._tokenizer.encode(*map(encodable, texts)) for texts in inputs]
-        padding, device = self.network.config.pad_token_id or 0, self.packed_tokenizer.device
-        groups, places = padded_groups(encodings, padding, self._tokenizer.truncation["max_length"], device)
+        device = self.packed_tokenizer.device
+        if not inputs:
+            return torch.zeros(0, self.vector_size, device=device)
+        groups, places = self.padded_groups(inputs)
         pieces = [group[0] for group in groups]
         if torch.is_grad_enabled() and not self.network.config.is_encoder_decoder:  # a decoder needs the ids
             words = ({"inputs_embeds": vectors} for vectors in embedded(self.network.get_input_embeddings(), pieces))
@@ -140,8 +179,26 @@ class TextEncoder(Backbone):
             words = ({"input_ids": ids} for ids in pieces)
         return torch.cat(list(map(self._run_group, words, groups))).index_select(0, upload(places, device))
 
+    def padded_groups(self, inputs: Sequence[np.ndarray]) -> tuple[list[Tensor], np.ndarray]:
+        """Each group's pieces, segments and presence `[3, inputs, length]`, and each input's place among them all."""
+        device, longest = self.packed_tokenizer.device, self.tokenizer.truncation["max_length"]
+        step = _LENGTH_STEP if device.type == "cpu" else _LENGTH_STEP_ELSEWHERE
+        limit = _GROUP_PIECES_ON_A_CPU if device.type == "cpu" else _GROUP_PIECES_ELSEWHERE
+        sizes = np.array([pieces.shape[1] for pieces in inputs])
+        lengths = (sizes + -sizes % step).clip(step, longest + -longest % _LENGTH_STEP)
+        groups = []
+        for length in np.unique(lengths).tolist():
+            members = np.flatnonzero(lengths == length)
+            table = np.zeros((3, len(members), length), np.int64)
+            table[0] = self.network.config.pad_token_id or 0
+            for row, member in enumerate(members.tolist()):
+                table[:2, row, : sizes[member]] = inputs[member]
+            table[2] = np.arange(length) < sizes[members, None]
+            groups += upload(table, device).split(max(limit // length, 1), dim=1)
+        return groups, np.argsort(np.argsort(lengths, kind="stable"))
+
     def _run_group(self, inputs: dict[str, Tensor], group: Tensor) -> Tensor:
-        _, present, segments = group
+        _, segments, present = group
         if getattr(self.network.config, "type_vocab_size", 1) > 1:
             inputs["token_type_ids"] = segments
         inputs["attention_mask"] = present

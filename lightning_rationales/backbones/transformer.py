@@ -22,8 +22,8 @@ from lightning_rationales.backbones.gated_attention import (
     take,
 )
 from lightning_rationales.backbones.outline import needed_pieces, outline_of
-from lightning_rationales.backbones.padded import embedded
 from lightning_rationales.backbones.pretrained import (
+    embedded,
     encoder_config,
     freeze_lowest,
     layers_of,

@@ -1,7 +1,8 @@
 """A sentence encoder on each unit alone."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
@@ -10,13 +11,14 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import normalize
 
-from lightning_rationales.backbones.base import BackboneSettings
+from lightning_rationales.backbones.base import BackboneSettings, with_features
+from lightning_rationales.backbones.memory import Texts
 from lightning_rationales.backbones.outline import outline_of
-from lightning_rationales.backbones.text_encoder import TextEncoder, Texts
+from lightning_rationales.backbones.text_encoder import TextEncoder
 from lightning_rationales.errors import require
 from lightning_rationales.host import fetch, upload
 from lightning_rationales.lexical import unit_texts
-from lightning_rationales.records import Batch, Task
+from lightning_rationales.records import Batch, Example, Task
 
 _POOLINGS = ("cls", "max", "lasttoken")  # besides the mean, as sentence-transformers names them
 
@@ -25,16 +27,19 @@ class Unitwise(TextEncoder):
     """Encodes each unit alone, with the pooling that the encoder was trained with, or else the mean.
 
     A reading is the mean of the selected units' vectors. So the cost is linear in the document, and with
-    `shared_encoder` one pass serves both halves of the model. Any Hugging Face encoder works.
+    `shared_encoder` one pass serves both halves of the model. A unit too long for the encoder is read in
+    parts, and gets the mean of their vectors.
 
     Args:
         frozen: Keep the encoder's weights, and encode each distinct unit once. A query is then encoded
             apart: its vector and their dot product follow the text's. Otherwise it is read beside each unit.
+        prompt: What the encoder expects before a text, such as E5's `query: `. None means the one that its files name.
     """
 
-    def __init__(self, frozen: bool = True) -> None:
+    def __init__(self, frozen: bool = True, prompt: str | None = None) -> None:
         super().__init__()
         self.frozen = frozen
+        self.prompt = prompt
 
     def setup(self, task: Task, settings: BackboneSettings) -> None:
         from transformers import AutoModel
@@ -42,12 +47,14 @@ class Unitwise(TextEncoder):
         self.load(settings.encoder, settings, AutoModel)
         if "pooling" not in self.stored:
             self.stored["pooling"] = trained_pooling(str(settings.encoder))
+        self._encoder = settings.encoder
         self.pooling = self.stored["pooling"]
+        self._prompt = self.stored.get("prompt", "") if self.prompt is None else self.prompt
         self.pairs_query = task.queries_vary and not self.frozen
         self.appends_query = task.queries_vary and self.frozen
         self.vector_size = self.network.config.hidden_size
         self.unit_size = self.reading_size = 2 * self.vector_size + 1 if self.appends_query else self.vector_size
-        self._latest: tuple[Batch, Tensor] | None = None
+        self._latest: tuple[list[Example], Tensor] | None = None
 
     def summarise(self, output: Any, present: Tensor) -> Tensor:
         states = output.last_hidden_state.float()
@@ -61,15 +68,69 @@ class Unitwise(TextEncoder):
             pooled = (states * present[..., None]).sum(1) / present.sum(-1, keepdim=True).clamp(min=1)
         return normalize(pooled, dim=-1) if self.frozen else pooled
 
+    # What depends on the text alone: a frozen encoder's vectors, or else the pieces
+
+    @property
+    def _name(self) -> str:
+        source = self.fingerprint if self.frozen else f"pieces of {self._encoder}"
+        return f"Unitwise {source} {self._prompt!r}"
+
+    def featurise(self, batch: Batch, for_units: bool = True) -> Batch:
+        return with_features(batch, self._name, self._of_examples)
+
+    def _of_examples(self, batch: Batch) -> list[Any]:
+        """For each, a row for each unit, and a last one for a query that is encoded apart."""
+        of_examples = list(map(self._inputs, batch.examples, batch.unit_spans))
+        compute = self._frozen_vectors if self.frozen else self._pieces_of_parts
+        found = iter(self._memory.recall(list(chain.from_iterable(of_examples)), compute))
+        rows = [list(islice(found, len(inputs))) for inputs in of_examples]
+        return list(map(np.stack, rows)) if self.frozen else rows
+
+    def _inputs(self, example: Example, spans: np.ndarray) -> list[Texts]:
+        texts = unit_texts(example, spans)
+        if self.pairs_query:
+            return [(example.query, text) for text in texts]
+        if self.appends_query:
+            texts.append(example.query)
+        return [(text,) for text in texts]
+
+    def _parts(self, inputs: list[Texts]) -> Iterator[list[Texts]]:
+        """Each input as one or more that the encoder has room for, with the prompt."""
+        prompt = self._prompt
+        room_alone = self.room() - self.count_pieces(prompt)
+        for *query, text in inputs:
+            if query:
+                first = prompt + query[0]
+                yield [(first, part) for part in self.stretches(text, self.room(first))]
+            else:
+                yield [(prompt + part,) for part in self.stretches(text, room_alone)]
+
+    def _pieces_of_parts(self, inputs: list[Texts]) -> list[list[np.ndarray]]:
+        return [list(map(self.pieces, parts)) for parts in self._parts(inputs)]
+
+    def _frozen_vectors(self, inputs: list[Texts]) -> Iterator[np.ndarray]:
+        of_inputs = list(self._parts(inputs))
+        vectors = iter(self.frozen_vectors(list(chain.from_iterable(of_inputs))))
+        for parts in of_inputs:
+            if len(parts) == 1:
+                yield next(vectors)
+            else:
+                total = sum(len(text) * next(vectors) for (text,) in parts)
+                yield total / np.linalg.norm(total)
+
+    # The forward pass
+
     def units(self, batch: Batch) -> Tensor:
+        batch = self.featurise(batch)
         vectors = self._vectors(batch, fetch(batch.unit_sizes) > 0)
         if not self.frozen:
-            self._latest = (batch, vectors)
+            self._latest = (batch.examples, vectors)
             if vectors.requires_grad:
                 vectors.register_hook(self._drop_latest)  # a backward pass frees their graph
         return self._with_query(batch, vectors)
 
     def read(self, batch: Batch, mask: Tensor, needed: Tensor) -> Tensor:
+        batch = self.featurise(batch)
         vectors = self._reusable(batch)
         if vectors is None:
             vectors = self._vectors(batch, outline_of(mask, needed).units)
@@ -77,26 +138,31 @@ class Unitwise(TextEncoder):
         return self._with_query(batch, mean[:, None])[:, 0]
 
     def _vectors(self, batch: Batch, wanted: np.ndarray) -> Tensor:
-        """`[batch, units, vector_size]`, zero where not `wanted`."""
-        texts = list(map(unit_texts, batch.examples, batch.unit_spans))
-        inputs: list[Texts] = [
-            (batch.examples[row].query, texts[row][unit]) if self.pairs_query else (texts[row][unit],)
-            for row, unit in np.argwhere(wanted).tolist()
-        ]
-        vectors = self.encode(inputs)
-        places = upload(np.flatnonzero(wanted), vectors.device)
+        """`[batch, units, vector_size]`, right at least where `wanted`, and zero on padding."""
+        features, device = batch.features[self._name], batch.unit_sizes.device
+        if self.frozen:
+            table = np.zeros((*wanted.shape, self.vector_size), np.float32)
+            for row, vectors, spans in zip(table, features, batch.unit_spans, strict=True):
+                row[: len(spans)] = vectors[: len(spans)]
+            return upload(table, device)
+        of_units = [features[row][unit] for row, unit in np.argwhere(wanted).tolist()]
+        vectors = self.encode(list(chain.from_iterable(of_units)))
+        owners = np.flatnonzero(wanted).repeat(np.fromiter(map(len, of_units), np.int64))
+        sizes = np.array([pieces.size for parts in of_units for pieces in parts], np.float32)
+        shares = upload((sizes / np.bincount(owners, sizes)[owners]).astype(np.float32), device)
         blank = vectors.new_zeros(wanted.size, self.vector_size)
-        return blank.index_copy(0, places, vectors).unflatten(0, wanted.shape)
+        return blank.index_add(0, upload(owners, device), vectors * shares[:, None]).unflatten(0, wanted.shape)
 
     def _with_query(self, batch: Batch, vectors: Tensor) -> Tensor:
         if not self.appends_query:
             return vectors
-        query = self.encode([(example.query,) for example in batch.examples])[:, None].expand_as(vectors)
+        queries = np.stack([rows[-1] for rows in batch.features[self._name]])
+        query = upload(queries, vectors.device)[:, None].expand_as(vectors)
         return torch.cat([vectors, query, (vectors * query).sum(-1, keepdim=True)], dim=-1)
 
     def _reusable(self, batch: Batch) -> Tensor | None:
-        """The vectors that the explainer has just had of this batch."""
-        if self._latest is None or self._latest[0] is not batch:
+        """The vectors that the explainer has just had of these examples."""
+        if self._latest is None or self._latest[0] is not batch.examples:
             return None
         vectors = self._latest[1]
         return vectors if vectors.requires_grad == torch.is_grad_enabled() else None

@@ -1,9 +1,11 @@
 """Faithful rationale extraction from saliency thresholding (Jain et al. 2020)."""
 
+from typing import cast
+
 import torch
 from torch import Tensor
 
-from lightning_rationales.backbones.base import Backbone
+from lightning_rationales.backbones.base import Attending, Backbone
 from lightning_rationales.errors import require
 from lightning_rationales.methods.base import Method, Phase, explainer_of
 from lightning_rationales.players.explainer import Explainer, LinearExplainer
@@ -45,10 +47,13 @@ class AttentionExplainer(Explainer):
 
     def setup(self, scorer: LinearExplainer, predictor: Predictor, target: Target) -> None:
         backbone = type(predictor.encoder).__name__
-        require(predictor.encoder.has_attention, f"FRESH scores units by attention, which {backbone} does not have.")
+        require(
+            isinstance(predictor.encoder, Attending),
+            f"FRESH scores units by attention, which {backbone} does not have.",
+        )
         self.teacher = predictor.another()
 
     def forward(self, batch: Batch) -> tuple[Tensor, Tensor]:
-        attention = self.teacher.encoder.attention(batch)
+        attention = cast(Attending, self.teacher.encoder).attention(batch)
         logits = torch.logit(attention.double(), eps=_LEAST_ATTENTION).float()
         return logits * batch.valid, attention[..., None]

@@ -4,9 +4,11 @@ import copy
 
 import torch
 from torch import Tensor
+from torch.nn.functional import linear
 
 from lightning_rationales.backbones.base import Backbone
 from lightning_rationales.backbones.outline import needed_units
+from lightning_rationales.masks import weigh
 from lightning_rationales.players.base import ClassHead, Player
 from lightning_rationales.records import Batch
 
@@ -33,22 +35,28 @@ class Predictor(Player):
             ranking: `[rows, units]`; orders equal gates when they do not all fit.
             gradient_at_zero: Keep units with a gate of 0, unattended, for the gradient of that gate.
         """
+        batch = self.encoder.featurise(batch, for_units=False)
         if self.rationales == 1:
-            return self._output(batch, mask, ranking, gradient_at_zero)
+            return self._output(batch, mask, ranking, gradient_at_zero, slice(None))
         # One rationale at a time, so that memory does not grow with their number.
         shape = (len(batch), self.rationales, -1)
         outputs = []
         for own in range(self.rationales):
             own_mask = mask.unflatten(0, shape)[:, own].flatten(0, 1)
             own_ranking = ranking.unflatten(0, shape)[:, own].flatten(0, 1)
-            outputs.append(self._output(batch, own_mask, own_ranking, gradient_at_zero)[:, own].view(len(batch), -1))
+            output = self._output(batch, own_mask, own_ranking, gradient_at_zero, slice(own, own + 1))
+            outputs.append(output.view(len(batch), -1))
         return torch.stack(outputs, dim=1).view(-1, 1)
 
-    def _output(self, batch: Batch, mask: Tensor, ranking: Tensor, gradient_at_zero: bool) -> Tensor:
+    def _output(self, batch: Batch, mask: Tensor, ranking: Tensor, gradient_at_zero: bool, outputs: slice) -> Tensor:
         batch = batch.repeat(len(mask) // len(batch))
         readable = self.encoder.readable(batch, mask, ranking)
         needed = needed_units(batch, mask, readable, keeps_closed=gradient_at_zero and mask.requires_grad)
-        reading = self.encoder.read(batch, mask * needed, needed)
-        with torch.autocast(reading.device.type, enabled=False):
-            output = self.head(reading.to(self.head.weight.dtype))
+        blocks = self.encoder.read_blocks(batch, mask * needed, needed)
+        weight, bias = self.head.weight[outputs], self.head.bias[outputs]
+        with torch.autocast(mask.device.type, enabled=False):
+            if any(block.is_sparse for block in blocks):
+                output = weigh(blocks, weight) + bias
+            else:
+                output = linear(torch.cat(blocks, dim=-1).to(weight.dtype), weight, bias)
         return output.to(torch.promote_types(output.dtype, torch.float32))

@@ -1,7 +1,9 @@
 """The rules of a backbone."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -20,7 +22,7 @@ _OTHER_SENTENCE = "The music was terrible, and the story was boring from start t
 
 
 def check_backbone(backbone: Backbone | Sequence[Backbone], encoder: str | None = None) -> None:
-    """Check training, shapes, that an unselected unit has no effect, gradients, padding and an export.
+    """Check training, shapes, that all of the selection is read and nothing else, gradients, padding and an export.
 
     Args:
         backbone: One backbone, or a list to join.
@@ -38,6 +40,7 @@ def check_backbone(backbone: Backbone | Sequence[Backbone], encoder: str | None 
         rules = {
             "shapes": _shapes,
             "an unselected unit has no effect": _isolation,
+            "what is shown was read": _all_is_read,
             "gradients": _gradients,
             "padding": _padding,
             "export": Bench.expect_same_after_export,
@@ -96,6 +99,33 @@ def _rewritten(on: Bench, batch: Batch, chosen: Tensor) -> Batch:
 def _batch_of(on: Bench, examples: Sequence[Example]) -> Batch:
     rows = [encode(example, on.data.vocabulary, on.data.reading) for example in examples]
     return collate(rows, on.data.task.labels, range(len(rows)))
+
+
+def _all_is_read(on: Bench, model: Rationalizer) -> None:
+    """Select far more than an encoder reads at once, in many units and in one, and rewrite the last words shown."""
+    backbone = model.predictor.encoder
+    for sizes in ([12] * 80, [12, 900]):
+        words = ["the", "film", "was"] * (sum(sizes) // 3)
+        batch = _batch_of_units(on, words, sizes)
+        everything = batch.valid.float()
+        shown = everything * backbone.readable(batch, everything, everything)
+        expect(shown.any(), "`readable` leaves nothing of a long selection.")
+        end = sum(sizes[: int(shown[0].nonzero().max()) + 1])
+        words[end - 3 : end] = ["great", "and", "terrible"]
+        expect(
+            not torch.equal(_read(model, batch, shown), _read(model, _batch_of_units(on, words, sizes), shown)),
+            "the end of a long selection has no effect, yet it would be shown as the reason. Read all of it, "
+            "or define `readable` to say which units there is room for.",
+        )
+
+
+def _batch_of_units(on: Bench, words: list[str], sizes: list[int]) -> Batch:
+    """One example, whose units have so many words."""
+    text, spans, _ = segment(" ".join(words))
+    ends = np.cumsum(sizes)
+    example = Example(0, text, spans, np.stack([ends - sizes, ends], axis=1), on.batch().examples[0].query)
+    row = encode(example, on.data.vocabulary, replace(on.data.reading, max_length=4 * len(words)))
+    return collate([row], on.data.task.labels, [0])
 
 
 def _gradients(on: Bench, model: Rationalizer) -> None:

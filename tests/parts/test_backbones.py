@@ -60,6 +60,11 @@ class CountingPadding(Bag):
         return super().units(batch) + batch.valid.shape[1]
 
 
+class Truncating(Bag):
+    def units(self, batch):
+        return batch.unit_means(self.vectors(batch.pieces) * (batch.pieces.ge(0).cumsum(1) <= 512)[..., None])
+
+
 class Unsaved(Bag):
     def setup(self, task, settings):
         super().setup(task, settings)
@@ -71,7 +76,13 @@ class Unsaved(Bag):
 
 @pytest.mark.parametrize(
     ("backbone", "rule"),
-    [(Peeking, "no effect"), (CountingPieces, "no effect"), (CountingPadding, "padding"), (Unsaved, "export")],
+    [
+        (Peeking, "no effect"),
+        (CountingPieces, "no effect"),
+        (CountingPadding, "padding"),
+        (Unsaved, "export"),
+        (Truncating, "was read"),
+    ],
 )
 def test_a_broken_backbone_is_told_its_rule(backbone, rule):
     with pytest.raises(AssertionError, match=f"breaks the rule '[a-z ]*{rule}"):

@@ -10,12 +10,17 @@ import numpy as np
 import pytest
 import torch
 import transformers
-from sklearn.feature_extraction.text import CountVectorizer, TfidfTransformer
+from sklearn.feature_extraction.text import CountVectorizer, HashingVectorizer, TfidfTransformer
 from torch.nn.functional import normalize
 
 import lightning_rationales as lr
+from lightning_rationales.backbones import ngrams as ngrams_module
+from lightning_rationales.data.batching import collate
+from lightning_rationales.data.encoding import encode
+from lightning_rationales.data.text import segment
 from lightning_rationales.lexical import query_overlap, tokens, unit_texts
 from tests.parts.test_backbones import TINY, encoder_like
+from tests.support import first_losses, plain_trainer
 
 
 @pytest.fixture(scope="module")
@@ -71,6 +76,103 @@ def test_ngrams_are_scikit_learns_tfidf_of_the_selected_units(analyzer, options,
     np.testing.assert_allclose(reading @ reading.T, expected @ expected.T, atol=1e-5)  # the columns' order differs
     first = torch.zeros_like(mask).index_fill(1, torch.tensor(0), 1)
     torch.testing.assert_close(ngrams.units(batch)[:, 0], ngrams.read(batch, first, first > 0))
+
+
+@pytest.mark.parametrize("lengths", [[1, 1], [1, 3], [2, 5], [4, 6]])
+@pytest.mark.parametrize("analyzer", ["word", "char"])
+def test_the_hashes_that_stored_vocabularies_hold_are_scikit_learns(analyzer, lengths):
+    texts = ("A naïve  cat,\ta CAT; 猫が好き!", "I", "", "to be or not to be")
+    options = {"tokenizer": tokens, "token_pattern": None} if analyzer == "word" else {"analyzer": "char_wb"}
+    stock = HashingVectorizer(
+        ngram_range=tuple(lengths), n_features=2**31 - 1, alternate_sign=False, norm=None, **options
+    )
+    ((hashes, sizes),) = lr.NGrams(analyzer, lengths)._hash([texts])
+    for found, expected in zip(np.split(hashes, sizes.cumsum()[:-1]), stock.transform(texts), strict=True):
+        assert sorted(found) == sorted(expected.indices.repeat(expected.data.astype(int)))
+
+
+def test_a_sparse_reading_ends_with_the_query_and_the_cosine_and_has_the_right_gradient(data, batch):
+    ngrams = built(lr.NGrams(size=60), replace(data.task, default_query=None), None)
+    ngrams.prepare(data.train_dataloader())
+    firsts = [units[0] for units in texts_of(batch)]
+    asked = replace(batch, examples=[replace(e, query=query) for e, query in zip(batch.examples, firsts, strict=True)])
+    mask = (0.2 + torch.rand(batch.valid.shape, dtype=torch.float64)).clamp(max=0.9) * batch.valid
+    (block,) = ngrams.read_blocks(asked, mask, batch.valid)
+    text, query, cosine = block.to_dense().split(60, dim=1)
+    torch.testing.assert_close(query.float(), ngrams.units(asked)[:, 0, :60])
+    torch.testing.assert_close(cosine[:, 0], (text * query).sum(1))
+    assert cosine.min() > 0
+    reading = lambda mask: ngrams.read(asked, mask, batch.valid)  # noqa: E731
+    assert torch.autograd.gradcheck(reading, mask.requires_grad_(), fast_mode=True)
+
+
+def test_a_run_hashes_each_text_once_and_before_the_forward_pass(data, monkeypatch):
+    hashed, hashes_of = [], ngrams_module._word_hashes
+    monkeypatch.setattr(
+        ngrams_module, "_word_hashes", lambda text, *lengths: hashed.append(text) or hashes_of(text, *lengths)
+    )
+    model = lr.Rationalizer(data.task, None, backbone=lr.NGrams(size=200), shared_encoder=True)
+    plain_trainer(max_epochs=2).fit(model, data)
+    loaders = (data.train_dataloader(), data.val_dataloader())
+    documents = {tuple(units) for loader in loaders for batch in loader for units in texts_of(batch)}
+    assert len(hashed) == sum(map(len, documents))
+
+
+@pytest.mark.parametrize("make", [lambda: lr.NGrams(size=200), lr.Unitwise, lambda: lr.Unitwise(frozen=False)])
+def test_a_featurised_batch_is_read_without_its_text_also_by_a_copy(make, data, batch):
+    backbone = built(make(), replace(data.task, default_query=None), data.encoder)
+    backbone.prepare(data.train_dataloader())
+    textless, twin = replace(backbone.featurise(batch), examples=[None] * len(batch)), copy.deepcopy(backbone)
+    mask = batch.gold.float()
+    torch.testing.assert_close(twin.units(textless), backbone.units(batch))
+    found = twin.read(textless.repeat(2), mask.repeat_interleave(2, 0), batch.gold.repeat_interleave(2, 0))
+    torch.testing.assert_close(found[1::2], backbone.read(batch, mask, batch.gold))
+
+
+@pytest.mark.parametrize("make", [lambda: lr.NGrams(size=200), lr.Unitwise, lambda: lr.Unitwise(frozen=False)])
+def test_a_backbone_trains_with_its_weights_in_bfloat16(make, data):
+    model = lr.Rationalizer(data.task, data.encoder, backbone=make(), head_lr=0.05)
+    before = model.predictor.head.weight.detach().bfloat16()
+    plain_trainer(precision="bf16-true", limit_train_batches=2, limit_val_batches=1).fit(model, data)
+    assert model.predictor.head.weight.isfinite().all()
+    assert not torch.equal(model.predictor.head.weight, before)
+
+
+def batch_of(data, sentences, query="was the film superb"):
+    """One example with these units, however long they are."""
+    text, words, _ = segment(" ".join(sentences))
+    edges = np.cumsum([0, *(len(sentence.split()) for sentence in sentences)])
+    example = lr.Example(0, text, words, np.stack([edges[:-1], edges[1:]], axis=1), query)
+    return collate([encode(example, data.vocabulary, replace(data.reading, max_length=4000))], data.task.labels, [0])
+
+
+@pytest.mark.parametrize("frozen", [True, False])
+def test_a_unit_longer_than_the_encoder_reads_is_the_mean_of_its_halves(frozen, data):
+    backbone = built(lr.Unitwise(frozen), data.task, data.encoder)
+    halves = [" ".join([word] * 400) for word in ("the", "was")]
+    mean = backbone.units(batch_of(data, halves))[0].mean(0)
+    whole = backbone.units(batch_of(data, [" ".join(halves)]))[0, 0]
+    torch.testing.assert_close(whole, normalize(mean, dim=0) if frozen else mean)
+
+
+def test_a_prompt_comes_before_each_text(data):
+    prompted, plain = (built(lr.Unitwise(prompt=prompt), data.task, data.encoder) for prompt in ("the film ", None))
+    found = prompted.units(prompted.featurise(plain.featurise(batch_of(data, ["was superb"]))))
+    torch.testing.assert_close(found, plain.units(batch_of(data, ["the film was superb"])))
+
+
+def test_a_cross_encoder_shows_only_the_units_that_it_had_room_for(data):
+    shutil.copytree(data.encoder, "pairs")
+    transformers.AutoModelForSequenceClassification.from_pretrained(data.encoder).save_pretrained("pairs")
+    model = lr.Rationalizer(data.task, None, lr.FirstUnits(), backbone=lr.CrossEncoder("pairs"), sparsity=1.0).eval()
+    lengths = []
+    model.predictor.encoder.network.register_forward_pre_hook(
+        lambda _, __, given: lengths.append(given["attention_mask"].sum().item()), with_kwargs=True
+    )
+    sentences = [" ".join(["film"] * size) for size in (600, 200, 200, 101, 200)]
+    _, selection, _ = model(batch_of(data, sentences))
+    assert selection.mask.tolist() == [[0, 1, 1, 1, 0]]
+    assert lengths == [501 + 4 + 3]  # with the query and the special pieces
 
 
 @pytest.mark.parametrize("pooling", ["cls_token", "max_tokens", "mean_tokens", "lasttoken"])
@@ -134,7 +236,7 @@ def test_one_pass_of_a_tuned_encoder_serves_both_halves(data, batch):
     model = lr.Rationalizer(data.task, data.encoder, backbone=backbone, shared_encoder=True, frozen_explainer_layers=1)
     rows = count_rows(model.predictor.encoder)
     for _ in range(2):
-        model.losses(batch)[0]["task"].sum().backward()
+        first_losses(model, batch)["task"].sum().backward()
     assert sum(rows) == 2 * batch.valid.sum()
     lower, upper = model.predictor.encoder.network.encoder.layer
     assert lower.output.dense.weight.grad is None
@@ -157,7 +259,7 @@ def test_an_encoder_with_a_decoder_and_tied_weights_learns_and_reloads(data, bat
     words = data.vocabulary.tokenizer.get_vocab_size()
     name = encoder_like(data.encoder, transformers.BartConfig(vocab_size=words, d_model=16, **halves))
     model = lr.Rationalizer(data.task, name, backbone=lr.Unitwise(frozen=False), shared_encoder=True)
-    model.losses(batch)[0]["task"].sum().backward()
+    first_losses(model, batch)["task"].sum().backward()
     assert model.predictor.encoder.network.shared.weight.grad.any()
     trained = lr.TrainedModel(model.eval(), data.vocabulary)
     trained.save("exported")
@@ -167,8 +269,7 @@ def test_an_encoder_with_a_decoder_and_tied_weights_learns_and_reloads(data, bat
 def test_a_wide_encoder_keeps_its_vectors_whatever_precision_the_cpu_chooses(data, batch):
     name = encoder_like(data.encoder, transformers.BertConfig(**TINY | {"hidden_size": 256}))
     exact, quick = (built(lr.Unitwise(frozen=frozen), data.task, name) for frozen in (False, True))
-    inputs = [(text,) for text in texts_of(batch)[0]]
-    torch.testing.assert_close(quick.encode(inputs), normalize(exact.encode(inputs)), atol=0.01, rtol=0)
+    torch.testing.assert_close(quick.units(batch), normalize(exact.units(batch), dim=-1), atol=0.01, rtol=0)
 
 
 def test_a_cross_encoders_features_are_its_own_logits(data, batch):
