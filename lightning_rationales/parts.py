@@ -19,6 +19,19 @@ def is_built_in(class_path: str) -> bool:
     return class_path.rpartition(".")[0] == PACKAGE
 
 
+def is_ours(part: object) -> bool:
+    return is_built_in(class_path_of(type(part)))
+
+
+def require_importable(kind: type) -> None:
+    """Refuse a class that a saved model could not find again."""
+    require(
+        getattr(sys.modules.get(kind.__module__), kind.__name__, None) is kind,
+        f"{kind.__name__} cannot be saved: `{class_path_of(kind)}` does not name this class. Define it at the top "
+        "level of a module. If it has been defined again, as in a notebook, make the part again too.",
+    )
+
+
 def require_trusted(class_path: str, need: str) -> None:
     """Refuse a class that a stored file names, unless using it imports nothing."""
     module = class_path.rpartition(".")[0]
@@ -105,7 +118,7 @@ def class_of(class_path: str, base: type) -> Any:
     except (ImportError, AttributeError, ValueError) as error:
         raise InputError(
             f"This model needs the class {class_path}, which cannot be imported ({error}). "
-            f"Install `{module}`, or work in the folder that holds it."
+            + ("Define it before loading." if module == "__main__" else f"Install `{module}`, or work in its folder.")
         ) from None
     if not (isinstance(kind, type) and issubclass(kind, base)):
         raise InputError(f"{class_path} is not a {base.__name__}.")

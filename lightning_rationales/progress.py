@@ -35,12 +35,6 @@ class Part(nn.Module):
         """Called once an earlier model's weights are loaded. If the data holds that model's rows, none need be kept."""
 
 
-def announce_progress(model: nn.Module, step: int, epoch: int) -> None:
-    for module in model.modules():
-        if isinstance(module, Part):
-            module.on_progress(step, epoch)
-
-
 class Logbook:
     """What parts log while it is open. At any other time, as in `explain`, their values are dropped."""
 

@@ -278,7 +278,7 @@ class Step:
     predict: Callable[..., Tensor]  # (mask) or (mask, player): the predictor's output, or that player's
     task_loss: Callable[[Tensor], Tensor]  # [batch]: the task loss of an output
     batch: Batch  # with a row for each mask
-    divergence: Callable[[Tensor, Tensor], Tensor] = None  # [batch]: from a reference output to another
+    divergence: Callable[[Tensor, Tensor], Tensor]  # [batch]: from a reference output to another
 
 
 @dataclass

@@ -4,7 +4,6 @@ import torch
 
 from lightning_rationales.methods.base import Losses, Phase, require_separate_players
 from lightning_rationales.methods.taught import Taught
-from lightning_rationales.objectives.agreement import divergence
 from lightning_rationales.players.protocol import Players
 from lightning_rationales.records import Step
 
@@ -28,4 +27,4 @@ class BertMCD(Taught):
     def explainer_losses(self, step: Step) -> Losses:
         with torch.no_grad():
             full = self.teachers_output(step, step.scores.valid)
-        return {"divergence": divergence(full, step.output)}
+        return {"divergence": step.divergence(full, step.output)}

@@ -3,7 +3,6 @@
 import torch
 
 from lightning_rationales.methods.base import Losses, Method, Phase, require_separate_players
-from lightning_rationales.objectives.agreement import divergence
 from lightning_rationales.players.protocol import Players
 from lightning_rationales.records import Step
 
@@ -30,4 +29,4 @@ class MCD(Method):
     def explainer_losses(self, step: Step) -> Losses:
         with torch.no_grad():
             full = step.predict(step.scores.valid)
-        return {"divergence": divergence(full, step.output)}
+        return {"divergence": step.divergence(full, step.output)}

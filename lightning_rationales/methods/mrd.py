@@ -5,7 +5,6 @@ from torch import Tensor
 
 from lightning_rationales.methods.base import Losses
 from lightning_rationales.methods.mcd import MCD
-from lightning_rationales.objectives.agreement import divergence
 from lightning_rationales.records import Step
 
 
@@ -22,7 +21,7 @@ class MRD(MCD):
     def explainer_losses(self, step: Step) -> Losses:
         with torch.no_grad():
             full = step.predict(step.scores.valid)
-        return {"discrepancy": -divergence(full, _without_selection(step))}
+        return {"discrepancy": -step.divergence(full, _without_selection(step))}
 
 
 def _without_selection(step: Step) -> Tensor:

@@ -13,6 +13,7 @@ from lightning_rationales.methods.base import Method
 from lightning_rationales.methods.joint import Joint
 from lightning_rationales.network import requirements
 from lightning_rationales.network.assembly import Backbones
+from lightning_rationales.network.attributes import note_as_built
 from lightning_rationales.network.finite import FiniteWatch
 from lightning_rationales.network.predictions import predictions_of
 from lightning_rationales.network.settings import Settings, takes_settings
@@ -78,6 +79,7 @@ class Network(nn.Module):
         self.method.setup(self)
         self.sampler.setup(self.explainer.feature_size if self.explainer else 0)
         self.finite = FiniteWatch()
+        note_as_built(self)
 
     def description(self) -> Any:
         from lightning_rationales.storage.description import describe

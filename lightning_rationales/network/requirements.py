@@ -4,12 +4,13 @@ from collections.abc import Iterable
 from typing import Any
 
 import torch
+from torch import nn
 
-from lightning_rationales import parts
 from lightning_rationales.errors import require
 from lightning_rationales.host import fetch
 from lightning_rationales.masks import Amount
 from lightning_rationales.methods.base import Method
+from lightning_rationales.network.attributes import require_rebuildable
 from lightning_rationales.objectives import LossTerm
 from lightning_rationales.records import Task
 from lightning_rationales.samplers import MaskSampler
@@ -37,11 +38,12 @@ def check_explainer(method: Method, sampler: MaskSampler) -> None:
     )
 
 
-def check_saving(given: Iterable[object | None]) -> None:
+def check_saving(given: Iterable[nn.Module | None]) -> None:
     """A part that cannot be saved should fail now, not after an epoch."""
-    for part in given:
-        if part is not None:
-            parts.describe(part)
+    with torch.random.fork_rng(devices=[]):
+        for part in given:
+            if part is not None:
+                require_rebuildable(part)
 
 
 def check_size(sampler: MaskSampler, amount: Amount, units: int, sampling: bool) -> None:

@@ -1,7 +1,6 @@
 """Agreement with a full-text prediction."""
 
 from torch import Tensor
-from torch.nn.functional import kl_div
 
 from lightning_rationales.objectives.base import LossTerm, checked_weight
 from lightning_rationales.records import Step
@@ -24,11 +23,5 @@ class Agreement(LossTerm):
 
     def forward(self, step: Step) -> Tensor:
         full = step.predict(step.scores.valid.float())
-        return self.weight * divergence(full.detach(), step.output) + self.full_text_weight * step.task_loss(full)
-
-
-def divergence(reference: Tensor, output: Tensor) -> Tensor:
-    """`KL(reference ‖ output)` between class logits, or the squared difference for regression: `[batch]`."""
-    if output.ndim == 1:
-        return (output - reference) ** 2
-    return kl_div(output.log_softmax(-1), reference.softmax(-1), reduction="none").sum(-1)
+        distance = step.divergence(full.detach(), step.output)
+        return self.weight * distance + self.full_text_weight * step.task_loss(full)

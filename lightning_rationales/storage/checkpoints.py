@@ -6,15 +6,20 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 import torch
+from tokenizers import Tokenizer
 
+from lightning_rationales.data.vocabulary import Vocabulary
 from lightning_rationales.errors import InputError, require
+from lightning_rationales.network.attributes import restore_state
 from lightning_rationales.network.network import Network
 from lightning_rationales.players.targets import target_for
 from lightning_rationales.records import Task
-from lightning_rationales.storage.description import build_model, describe, require_trusted, temperature_in
-from lightning_rationales.storage.migrations import migrated
+from lightning_rationales.storage.description import build_model, for_prediction, require_trusted, temperature_in
+from lightning_rationales.storage.export import describe_with_data, predicting_model
+from lightning_rationales.storage.migrations import Description, migrated
 
 CHECKPOINT_KEY = "rationalizer"
+_TOKENIZER_KEY = "rationalizer_tokenizer"
 Checkpoint = dict[str, Any]
 _Model = TypeVar("_Model", bound=Network)
 
@@ -33,9 +38,24 @@ def read_checkpoint(path: str | Path, weights_only: bool = True) -> Checkpoint:
     return checkpoint
 
 
-def add_description(model: Network, checkpoint: Checkpoint) -> None:
+def add_description(model: Network, checkpoint: Checkpoint, data: object) -> None:
+    """With the DataModule's tokenizer and columns, if there is one, so that a checkpoint is enough to explain."""
     model.finite.require({f"the weights {name}": weights for name, weights in model.named_parameters()})
-    checkpoint[CHECKPOINT_KEY] = describe(model)
+    checkpoint[CHECKPOINT_KEY] = describe_with_data(model, data)
+    if vocabulary := getattr(data, "vocabulary", None):
+        checkpoint[_TOKENIZER_KEY] = vocabulary.tokenizer.to_str()
+
+
+def read_for_prediction(path: Path, trust_code: bool) -> tuple[Network, Tokenizer, Description]:
+    """What `read_export` would give for the model in a checkpoint."""
+    checkpoint = read_checkpoint(path)
+    description = checkpoint[CHECKPOINT_KEY]
+    if not trust_code:
+        require_trusted(for_prediction(description), f"The checkpoint {path}")
+    model = predicting_model(description, checkpoint["state_dict"])
+    if _TOKENIZER_KEY in checkpoint:
+        return model, Tokenizer.from_str(checkpoint[_TOKENIZER_KEY]), description
+    return model, Vocabulary.of_encoder(model.settings.encoder).tokenizer, description
 
 
 def load_checkpoint(
@@ -60,7 +80,9 @@ def restore(model: Network, checkpoint: Checkpoint) -> None:
     """Take what a checkpoint holds beside the weights, which Lightning then loads."""
     model.task = task_as_trained(model, checkpoint)
     model.target = target_for(model.task, model.settings).to(model.predictor.head.weight.device)
-    model.target.temperature = temperature_in(checkpoint[CHECKPOINT_KEY])
+    description = migrated(checkpoint[CHECKPOINT_KEY], "The checkpoint")
+    model.target.temperature = temperature_in(description)
+    restore_state(model, description["state"])
 
 
 def task_as_trained(model: Network, checkpoint: Checkpoint) -> Task:

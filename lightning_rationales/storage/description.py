@@ -1,14 +1,17 @@
 """A model as plain data, and back. Checkpoints and exported models both hold such a description."""
 
+import inspect
 import json
 from collections.abc import Iterator
 from dataclasses import asdict
+from pathlib import Path
 from typing import Any, TypeVar
 
 from lightning_rationales import parts
 from lightning_rationales.backbones.base import Backbone
 from lightning_rationales.backbones.joined import Joined
 from lightning_rationales.methods.base import Method
+from lightning_rationales.network.attributes import restore_state, state_of
 from lightning_rationales.network.network import Network
 from lightning_rationales.objectives import LossTerm, SparsityObjective
 from lightning_rationales.players.explainer import Explainer, LinearExplainer
@@ -17,6 +20,7 @@ from lightning_rationales.samplers import MaskSampler
 from lightning_rationales.storage.migrations import FORMAT_VERSION, ROLES, Description
 
 _Model = TypeVar("_Model", bound=Network)
+_BACKBONES = ("backbone", "predictor_backbone")
 
 
 def describe(model: Network) -> Description:
@@ -28,10 +32,26 @@ def describe(model: Network) -> Description:
         "settings": vars(model.settings),
         **describe_parts(model),
         "explainer": None if follows_from_rest else parts.describe(model.explainer),
+        "subclass": _describe_subclass(model),
+        "state": state_of(model),
         "temperature": model.target.temperature,
         "method_replaces_players": model.method.replaces_players,
     }
     return json.loads(json.dumps(described))
+
+
+def _describe_subclass(model: Network) -> Description | None:
+    """A user's own subclass, with the arguments that it adds, and whether it changes what the model predicts."""
+    kind = type(model)
+    ours = next(base for base in kind.__mro__ if base.__module__.startswith(f"{parts.PACKAGE}."))
+    if kind is ours:
+        return None
+    steps = [name for name, member in vars(Network).items() if callable(member) and not name.startswith("_")]
+    return {
+        "class_path": parts.class_path_of(kind),
+        "init_args": parts.arguments_of(model, skip=inspect.signature(ours).parameters),
+        "predicts": any(getattr(kind, name) is not getattr(Network, name) for name in steps),
+    }
 
 
 def describe_parts(model: Network, with_stored: bool = True) -> Description:
@@ -57,11 +77,32 @@ def describe_parts(model: Network, with_stored: bool = True) -> Description:
 def for_prediction(description: Description) -> Description:
     """Less the parts that only training needs."""
     method = description["method"] if description["method_replaces_players"] else None
-    return description | {"objective": None, "terms": [], "method": method}
+    subclass = description["subclass"] if (description["subclass"] or {}).get("predicts") else None
+    return description | {"objective": None, "terms": [], "method": method, "subclass": subclass}
+
+
+def without_folders(description: Description) -> Description:
+    """With each local encoder by its name alone: a path tells of the machine, and its weights are in the model."""
+    backbones = [part for role in _BACKBONES for part in _listed(description[role])]
+    if any(not (parts.is_built_in(part["class_path"]) or part.get("stored")) for part in backbones):
+        return description  # a user's own backbone may open the folder whenever it is set up
+    return description | {key: _by_name(description[key]) for key in ("settings", *_BACKBONES) if key in description}
+
+
+def _by_name(value: Any, key: str = "") -> Any:
+    if isinstance(value, dict):
+        if "class_path" in value and not parts.is_built_in(value["class_path"]):
+            return value
+        return {name: _by_name(inner, name) for name, inner in value.items()}
+    if isinstance(value, list):
+        return [_by_name(inner) for inner in value]
+    if key in ("encoder", "model", "_name_or_path") and value and (Path(value).is_absolute() or Path(value).is_dir()):
+        return Path(value).resolve().name
+    return value
 
 
 def build_model(description: Description, kind: type[_Model], **overrides: Any) -> _Model:
-    """A model with untrained weights. It imports the modules that the description names."""
+    """A `kind`, or the stored subclass of it, with untrained weights. It imports the modules that are named."""
     arguments = description["settings"] | {
         "task": Task.from_dict(description["task"]),
         "sampler": parts.build(description["sampler"], MaskSampler),
@@ -71,7 +112,12 @@ def build_model(description: Description, kind: type[_Model], **overrides: Any) 
         "backbone": _backbone(description["backbone"]),
         "predictor_backbone": _backbone(description["predictor_backbone"]),
     }
+    if subclass := description["subclass"]:
+        stored_kind = parts.class_of(subclass["class_path"], Network)
+        kind = stored_kind if issubclass(stored_kind, kind) else kind
+        arguments |= subclass["init_args"] if issubclass(kind, stored_kind) else {}
     model = kind(**arguments | overrides)
+    restore_state(model, description["state"])
     model.target.temperature = temperature_in(description)
     return model
 
@@ -118,14 +164,12 @@ def require_trusted(description: Description, what: str) -> None:
 
 def named_parts(description: Description) -> Iterator[tuple[str, str]]:
     """The role and the class path of every part that building the model would import."""
-    for role in (*ROLES, "explainer"):
-        for class_path in _class_paths(description[role]):
-            yield role, class_path
+    for role in (*ROLES, "explainer", "subclass"):
+        for part in _listed(description[role]):
+            yield role, part["class_path"]
 
 
-def _class_paths(described: Any) -> Iterator[str]:
+def _listed(described: Any) -> list[Description]:
     if isinstance(described, list):
-        for member in described:
-            yield from _class_paths(member)
-    elif described is not None:
-        yield described["class_path"]
+        return [part for member in described for part in _listed(member)]
+    return [] if described is None else [described]

@@ -1,7 +1,7 @@
 """The exported model: safetensors, a tokenizer and a JSON description. No pickle, and no network."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -11,24 +11,68 @@ from safetensors.torch import load_file, load_model, save_model
 from tokenizers import Tokenizer
 from torch import Tensor, nn
 
+from lightning_rationales import parts
+from lightning_rationales.data.tables.layout import Layout
 from lightning_rationales.errors import InputError, require
 from lightning_rationales.files import atomic, file_sha256, read_text, write_json, write_text
+from lightning_rationales.network.attributes import require_resumable
 from lightning_rationales.network.network import Network
 from lightning_rationales.pretrained import weights_to_follow
+from lightning_rationales.progress import Part
 from lightning_rationales.records import Task
-from lightning_rationales.storage.description import build_model, describe, for_prediction, require_trusted
+from lightning_rationales.storage.description import (
+    build_model,
+    describe,
+    for_prediction,
+    named_parts,
+    require_trusted,
+    without_folders,
+)
 from lightning_rationales.storage.migrations import Description, migrated
 
 DESCRIPTION, WEIGHTS, TOKENIZER = "rationalizer.json", "model.safetensors", "tokenizer.json"
 CARD = "README.md"
 
 
+def describe_with_data(model: Network, data: object) -> Description:
+    """With the names of the columns that it was trained on, which new tables are then read by."""
+    return describe(model) | {"table": vars(Layout.of(getattr(data, "__dict__", {})))}
+
+
+def check_export(model: Network) -> None:
+    """Refuse, before training, a model with a user's own parts if it could not be resumed or loaded as it will be."""
+    own = [part for part in model.modules() if isinstance(part, Part | Network) and not parts.is_ours(part)]
+    if not own:
+        return
+    description = describe(model)
+    named = {class_path for _, class_path in named_parts(description)}
+    with torch.random.fork_rng(devices=[]):
+        for part in own:
+            if parts.class_path_of(type(part)) in named:
+                parts.require_importable(type(part))
+            if isinstance(part, Part):
+                require_resumable(part)
+    try:
+        predicting_copy(model)
+    except TypeError as error:
+        raise InputError(
+            f"{type(model).__name__} cannot be exported: it cannot be made again from its arguments ({error}). "
+            "Let its constructor pass **kwargs on."
+        ) from None
+
+
 def predicting_copy(model: Network) -> Network:
     """What `load` would make of the model's export: in float32, on the CPU, without what only training needs."""
+    return predicting_model(describe(model), model.state_dict())
+
+
+def predicting_model(description: Description, weights: Mapping[str, Tensor]) -> Network:
     with torch.random.fork_rng(devices=[]):
-        twin = _untrained(describe(model))
-    twin.predicting_parts().load_state_dict(model.predicting_parts().state_dict())
-    return twin
+        model = _untrained(description)
+    needed = model.predicting_parts()
+    lacking = needed.load_state_dict(weights, strict=False).missing_keys
+    require(not lacking, f"The model lacks the weights {sorted(lacking)[:3]}.")
+    return model
 
 
 def _untrained(description: Description) -> Network:
@@ -45,7 +89,7 @@ def write_export(
         save_model(model.predicting_parts(), str(scratch / WEIGHTS))
         tokenizer.save(str(scratch / TOKENIZER))
         checksums = {name: file_sha256(scratch / name) for name in (WEIGHTS, TOKENIZER)}
-        write_json(scratch / DESCRIPTION, description | {"sha256": checksums})
+        write_json(scratch / DESCRIPTION, without_folders(description) | {"sha256": checksums})
         if card is not None:
             write_text(scratch / CARD, card)
         (scratch / WEIGHTS).chmod((scratch / DESCRIPTION).stat().st_mode)  # safetensors makes it private

@@ -40,7 +40,7 @@ def _from_2(description: Description) -> Description:
     arguments = arguments_from_2(description["settings"] | {role: description.get(role) for role in ROLES})
     parts = {role: arguments.pop(role) for role in ROLES}
     kept = {key: value for key, value in description.items() if key != "encoder_config"}
-    return kept | parts | {"settings": arguments, "explainer": None}
+    return kept | parts | {"settings": arguments, "explainer": None, "subclass": None, "state": {}}
 
 
 def _without_ignored_settings(arguments: dict[str, Any]) -> dict[str, Any]:

@@ -8,14 +8,14 @@ from torch import Tensor
 from lightning_rationales.errors import require
 from lightning_rationales.network.network import Network
 from lightning_rationales.players.base import ClassChange, Player, Weights
-from lightning_rationales.storage.description import Description, describe_parts
+from lightning_rationales.storage.description import Description, describe_parts, without_folders
 
 _HINT = "Give the configs and flags that it was trained with. For a run, leaving out --config does that."
 
 
 def require_same_backbones(model: Network, earlier: Description, weights: Mapping[str, Tensor], name: str) -> None:
     """Weights of one shape may still mean other things, as those of word and of character n-grams do."""
-    present = describe_parts(model)
+    present, earlier = without_folders(describe_parts(model)), without_folders(earlier)
     ours, theirs = (_names(one["predictor_backbone"] or one["backbone"]) for one in (present, earlier))
     require(ours == theirs, f"{name} predicts with {theirs}, and this model with {ours}. {_HINT}")
     if model.explainer is not None and _under("explainer.", weights):

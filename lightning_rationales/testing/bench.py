@@ -24,7 +24,7 @@ from lightning_rationales.pretrained import fetching
 from lightning_rationales.progress import Part
 from lightning_rationales.records import Batch
 from lightning_rationales.storage.description import describe
-from lightning_rationales.storage.export import read_export, write_export
+from lightning_rationales.storage.export import check_export, read_export, write_export
 from lightning_rationales.testing.rules import expect, same
 from lightning_rationales.training.rationalizer import Rationalizer
 
@@ -63,6 +63,7 @@ class Bench:
     def expect_same_after_export(self, model: Rationalizer) -> None:
         torch.manual_seed(1)  # or what was not saved would be drawn the same again
         with _importable(type(part) for part in model.modules() if isinstance(part, Part)):
+            check_export(model)
             write_export(model, self.data.vocabulary.tokenizer, describe(model), self.folder / "model")
             loaded, _, _ = read_export(self.folder / "model", trust_code=True)
         with torch.no_grad():

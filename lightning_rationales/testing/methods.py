@@ -6,7 +6,7 @@ from typing import Any
 import torch
 
 from lightning_rationales.methods.base import Method
-from lightning_rationales.progress import announce_progress
+from lightning_rationales.network.attributes import announce_progress
 from lightning_rationales.testing.bench import Bench, bench
 from lightning_rationales.testing.rules import expect, rule
 from lightning_rationales.training.phases import learning_weights, phase_losses
@@ -43,7 +43,7 @@ def check_method(method: Method, **arguments: Any) -> None:
             on.train(resumed, epochs, on.folder / "last.ckpt", **settings)
             expect(
                 all(map(torch.equal, resumed.parameters(), model.parameters())),
-                "a resumed run ends with other weights. Keep state in buffers, or work it out from self.step.",
+                "a resumed run ends with other weights. Keep state in buffers, or in attributes of plain data.",
             )
         with rule(method, "export"):
             on.expect_same_after_export(model)

@@ -1,11 +1,11 @@
 """The rules of a sparsity objective."""
 
-import copy
 from dataclasses import replace
 
 import torch
 from torch import Tensor
 
+from lightning_rationales.network.attributes import announce_progress
 from lightning_rationales.objectives import SparsityObjective
 from lightning_rationales.records import Selection, UnitScores
 from lightning_rationales.testing.rules import (
@@ -16,6 +16,7 @@ from lightning_rationales.testing.rules import (
     rule,
     same,
     seeded,
+    set_up_copy,
     unit_scores,
 )
 
@@ -24,7 +25,7 @@ def check_objective(objective: SparsityObjective) -> None:
     """Check shapes, ranges, padding, gradients, half precision and a state round trip."""
     with rule(objective, "setup"):
         expect(isinstance(objective, SparsityObjective), "pass an instance of a SparsityObjective subclass.")
-        objective = copy.deepcopy(objective).eval()
+    objective = set_up_copy(objective, lambda fresh: None).eval()
     rules = {
         "shapes": _objective_shapes,
         "ranges": _objective_ranges,
@@ -95,8 +96,9 @@ def _objective_half_precision(objective: SparsityObjective) -> None:
 
 
 def _objective_round_trip(objective: SparsityObjective) -> None:
+    announce_progress(objective, step=100, epoch=2)
     twin = restored(objective, lambda fresh: None)
     expect(
         same(seeded(lambda: _penalty(objective, unit_scores())), seeded(lambda: _penalty(twin, unit_scores()))),
-        "rebuilt from its arguments and state_dict, it behaves differently. Keep state in parameters or buffers.",
+        "saved and loaded, it behaves differently. Keep state in parameters, buffers or attributes of plain data.",
     )

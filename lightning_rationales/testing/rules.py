@@ -1,6 +1,8 @@
 """What the checks share: naming the rule that broke, and made-up scores."""
 
+import copy
 import io
+import json
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -9,7 +11,15 @@ import torch
 from torch import Tensor, nn
 
 from lightning_rationales import parts
+from lightning_rationales.errors import InputError
 from lightning_rationales.masks import budget_for
+from lightning_rationales.network.attributes import (
+    note_as_built,
+    require_rebuildable,
+    require_resumable,
+    restore_state,
+    state_of,
+)
 from lightning_rationales.records import UnitScores
 
 LENGTHS = (12, 7, 1, 9, 2)
@@ -29,7 +39,8 @@ def rule(part: nn.Module, name: str) -> Iterator[None]:
         try:
             yield
         except Exception as error:
-            cause = error if isinstance(error, _BrokenRuleError) else f"it raised {type(error).__name__}: {error}"
+            is_worded = isinstance(error, _BrokenRuleError | InputError)
+            cause = error if is_worded else f"it raised {type(error).__name__}: {error}"
             raise AssertionError(f"{type(part).__name__} breaks the rule '{name}': {cause}") from error
 
 
@@ -68,9 +79,23 @@ def unit_scores(
 
 def restored(part: nn.Module, prepare: Callable[[Any], None]) -> Any:
     """The part after the trip that a checkpoint takes it on."""
-    description = parts.describe(part)
-    twin = type(part)(**description["init_args"])
+    twin = type(part)(**parts.arguments_of(part))
     prepare(twin)
+    note_as_built(twin)
+    restore_state(twin, json.loads(json.dumps(state_of(part))))
     torch.save(part.state_dict(), stored := io.BytesIO())
     twin.load_state_dict(torch.load(io.BytesIO(stored.getvalue()), weights_only=True))
     return twin.train(part.training)
+
+
+def set_up_copy(part: nn.Module, prepare: Callable[[Any], None]) -> Any:
+    """A copy as a model would hold it, once it is known that it can be saved."""
+    part = copy.deepcopy(part)
+    with rule(part, "saving"):
+        require_rebuildable(part)
+    with rule(part, "setup"):
+        prepare(part)
+        note_as_built(part)
+    with rule(part, "saving"):
+        require_resumable(part)
+    return part

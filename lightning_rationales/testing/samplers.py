@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from lightning_rationales.network.attributes import announce_progress
 from lightning_rationales.records import Selection, UnitScores
 from lightning_rationales.samplers import MaskSampler
 from lightning_rationales.testing.rules import (
@@ -18,6 +19,7 @@ from lightning_rationales.testing.rules import (
     rule,
     same,
     seeded,
+    set_up_copy,
     unit_scores,
 )
 
@@ -26,8 +28,7 @@ def check_sampler(sampler: MaskSampler) -> None:
     """Check shapes, ranges, padding, gradients, decoding, half precision and a state round trip."""
     with rule(sampler, "setup"):
         expect(isinstance(sampler, MaskSampler), "pass an instance of a MaskSampler subclass.")
-        sampler = copy.deepcopy(sampler).train()
-        sampler.setup(FEATURE_SIZE)
+    sampler = set_up_copy(sampler, lambda fresh: fresh.setup(FEATURE_SIZE)).train()
     rules = {
         "shapes": _sampler_shapes,
         "ranges": _sampler_ranges,
@@ -155,6 +156,7 @@ def _sampler_half_precision(sampler: MaskSampler) -> None:
 
 
 def _sampler_round_trip(sampler: MaskSampler) -> None:
+    announce_progress(sampler, step=100, epoch=2)
     twin = restored(sampler, lambda fresh: fresh.setup(FEATURE_SIZE))
 
     def behaviour(part: MaskSampler) -> list[Tensor]:
@@ -164,5 +166,5 @@ def _sampler_round_trip(sampler: MaskSampler) -> None:
 
     expect(
         all(map(same, behaviour(sampler), behaviour(twin))),
-        "rebuilt from its arguments and state_dict, it behaves differently. Keep state in parameters or buffers.",
+        "saved and loaded, it behaves differently. Keep state in parameters, buffers or attributes of plain data.",
     )

@@ -12,11 +12,14 @@ import torch
 from pytorch_lightning import LightningModule
 from torch import Tensor
 
+from lightning_rationales.data.vocabulary import Vocabulary
+from lightning_rationales.errors import require
 from lightning_rationales.metrics.rationale_scores import RationaleScores
 from lightning_rationales.network.network import Network
 from lightning_rationales.records import Batch, Prediction
 from lightning_rationales.storage import checkpoints
-from lightning_rationales.storage.description import describe_parts
+from lightning_rationales.storage.description import describe, describe_parts
+from lightning_rationales.storage.export import describe_with_data, predicting_copy, write_export
 from lightning_rationales.training import preparation
 from lightning_rationales.training.collapse import CollapseWatch
 from lightning_rationales.training.evaluation import Evaluation
@@ -86,6 +89,7 @@ class Rationalizer(Network, LightningModule):
 
     def setup(self, stage: str) -> None:
         preparation.check(self, self._trainer, stage)
+        describe(self)  # a subclass that a checkpoint could not hold fails now
         self.evaluation.forget()
         self.optimization.stored_group_sizes = None
         if not self.method.is_one_update:
@@ -155,10 +159,23 @@ class Rationalizer(Network, LightningModule):
             self.log(key, value, prog_bar=key == self.task.monitor, reduce_fx="max", sync_dist=True)
         return values
 
-    # Checkpoints, which hold a description and weights in place of Lightning's pickles
+    # Exports, and checkpoints, which hold a description and weights in place of Lightning's pickles
+
+    @property
+    def _data(self) -> Any:
+        return getattr(self._trainer, "datamodule", None)
+
+    def export(self, folder: str | Path) -> None:
+        """Write the model as it is now, for `load`, into a folder that is new or empty. `fit` does this itself."""
+        folder = Path(folder).expanduser()
+        if self.global_rank != 0:
+            return
+        require(not folder.is_file() and not any(folder.glob("*")), f"{folder} is not empty. Export to a new folder.")
+        vocabulary = getattr(self._data, "vocabulary", None) or Vocabulary.of_encoder(self.settings.encoder)
+        write_export(predicting_copy(self), vocabulary.tokenizer, describe_with_data(self, self._data), folder)
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
-        checkpoints.add_description(self, checkpoint)
+        checkpoints.add_description(self, checkpoint, self._data)
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         checkpoints.restore(self, checkpoint)

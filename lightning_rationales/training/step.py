@@ -12,8 +12,9 @@ from lightning_rationales.backbones.base import Backbone
 from lightning_rationales.errors import require
 from lightning_rationales.host import fetch, may_read, without_waiting
 from lightning_rationales.methods.base import Phase
+from lightning_rationales.network.attributes import announce_progress
 from lightning_rationales.network.network import Network
-from lightning_rationales.progress import Logbook, announce_progress, beside
+from lightning_rationales.progress import Logbook, beside
 from lightning_rationales.records import Batch
 from lightning_rationales.training.collapse import CollapseWatch
 from lightning_rationales.training.phases import learning_weights, phase_losses

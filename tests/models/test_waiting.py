@@ -10,7 +10,7 @@ from pytorch_lightning.strategies import SingleDeviceStrategy
 import lightning_rationales as lr
 from lightning_rationales.errors import TrainingError
 from lightning_rationales.host import peek, upload, without_waiting
-from lightning_rationales.progress import announce_progress
+from lightning_rationales.network.attributes import announce_progress
 from lightning_rationales.training.phases import phase_losses
 from tests.device import DEVICE, device
 from tests.encoders import FAMILIES

@@ -1,3 +1,5 @@
+from types import SimpleNamespace
+
 import pytest
 import torch
 
@@ -37,11 +39,12 @@ class Forgetful(lr.MaskSampler):
 
 
 class Annealed(lr.MaskSampler):
-    calls = 0  # state that is not in the state_dict
+    def setup(self, feature_size):
+        self.seen = SimpleNamespace(calls=0)  # state that is no plain data
 
     def sample(self, scores):
-        self.calls += 1
-        return lr.Selection(gates(scores) ** (1 + self.calls / 100), gates(scores))
+        self.seen.calls += 1
+        return lr.Selection(gates(scores) ** (1 + self.seen.calls / 100), gates(scores))
 
 
 def straight_through(scores):
@@ -70,7 +73,7 @@ def decoding(mask):
         (sampler_with(decode=decoding(gates)), "deterministic hard decoding"),
         (sampler_with(decode=decoding(lambda s: gates(s).bernoulli())), "deterministic hard decoding"),
         (sampler_with(overflowing), "half precision"),
-        (Forgetful(), "state round trip"),
+        (Forgetful(), "saving"),
         (Annealed(), "state round trip"),
     ],
 )
@@ -84,11 +87,13 @@ def objective_with(penalty):
 
 
 class Drifting(lr.SparsityObjective):
-    weight = 1.0
+    def __init__(self):
+        super().__init__()
+        self.held = SimpleNamespace(weight=1.0)
 
     def forward(self, selection, scores):
-        self.weight += self.training
-        return self.weight * scores.mean(selection.probs)
+        self.held.weight += self.training
+        return self.held.weight * scores.mean(selection.probs)
 
 
 @pytest.mark.parametrize(

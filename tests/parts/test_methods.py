@@ -1,5 +1,6 @@
 """Each method's defining property, and the updates that all methods with phases share."""
 
+import collections
 import copy
 import itertools
 
@@ -56,11 +57,13 @@ class Forgetful(lr.ThreePlayer):
 
 
 class Counting(lr.Method):
-    batches = 0
+    def setup(self, model):
+        self.seen = collections.deque()
 
     def phases(self, model):
-        self.batches += 1
-        return [lr.Phase([model.explainer, model.predictor], lambda s: {"task": s.task_loss(s.output) / self.batches})]
+        self.seen.append(None)
+        batches = len(self.seen)
+        return [lr.Phase([model.explainer, model.predictor], lambda s: {"task": s.task_loss(s.output) / batches})]
 
 
 class Averaging(lr.Method):

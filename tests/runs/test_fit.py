@@ -15,7 +15,8 @@ from tests.corpora import read_lines, table_rows
 from tests.support import plain_trainer
 
 TEXT = "we sat . the film was superb ."
-INTERNAL = {"Joined", "Taught", "TextEncoder"}  # a list of backbones, and two bases: none is saved by its name
+# A list of backbones, bases, and what the model makes itself: none is saved by its name.
+INTERNAL = {"Joined", "Taught", "TextEncoder", "Player", "ClassHead", "Classification", "MultiLabel", "Regression"}
 BRIEFLY = {"max_epochs": 1, "enable_progress_bar": False}
 
 

@@ -1,0 +1,228 @@
+"""Saving the attributes of parts that a `state_dict` leaves out, such as an annealed temperature."""
+
+import copy
+import json
+import pickle
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from lightning_rationales import parts
+from lightning_rationales.backbones.base import Backbone
+from lightning_rationales.errors import InputError
+from lightning_rationales.progress import Part
+
+State = dict[str, dict[str, Any]]  # plain data, by each part's place in the model
+
+_AS_BUILT, _PROGRESS = "_as_built", "_progress"
+_NOT_STATE = {*vars(nn.Module()), "stored", _AS_BUILT, _PROGRESS, parts.FIRST_ARGUMENTS}
+_MOST_NUMBERS = 1000  # a larger tensor belongs in a buffer
+_TRIAL = ((0, 0), (1, 0), (2, 1), (1000, 2), (100_000, 100))  # steps and epochs
+_COLLECTIONS = {"list": list, "tuple": tuple, "set": set}
+
+
+def note_as_built(model: nn.Module) -> None:
+    """From here on, a change to an attribute is saved."""
+    for _, part in _parts_in(model):
+        vars(part)[_AS_BUILT] = _attributes(part)
+        for name in (_PROGRESS, parts.FIRST_ARGUMENTS):
+            vars(part).pop(name, None)
+
+
+def announce_progress(model: nn.Module, step: int, epoch: int) -> None:
+    for _, part in _parts_in(model):
+        _tell(part, step, epoch)
+
+
+def state_of(model: nn.Module) -> State:
+    """What has changed since the model was built."""
+    state = {}
+    for place, part in _parts_in(model):
+        changed = _changed(part)
+        progress = vars(part).get(_PROGRESS) if _follows_progress(part) else None
+        if changed or progress:
+            first = vars(part).get(parts.FIRST_ARGUMENTS) or _arguments(part)
+            kind = parts.class_path_of(type(part))
+            state[place] = {"class_path": kind, "arguments": first, "progress": progress, "attributes": changed}
+    return state
+
+
+def restore_state(model: nn.Module, state: State) -> None:
+    """Call it before the weights are loaded. An argument that has been given another value keeps that."""
+    for place, part in _parts_in(model):
+        saved = state.get(place)
+        if saved is None or saved["class_path"] != parts.class_path_of(type(part)):
+            if _PROGRESS in vars(part):
+                _undo_changes(part)
+            continue
+        first = vars(part).setdefault(parts.FIRST_ARGUMENTS, _arguments(part))
+        given = {name: getattr(part, name) for name in first if first[name] != saved["arguments"].get(name)}
+        if saved["progress"]:  # for whatever it works out from that, and is no plain data
+            _tell(part, *saved["progress"])
+        _undo_changes(part)
+        _set(part, saved["attributes"])
+        vars(part).update(given)
+
+
+def require_rebuildable(part: nn.Module) -> None:
+    """Refuse a part that is not what its constructor makes of the arguments that are saved."""
+    kind = type(part)
+    arguments = parts.arguments_of(part)
+    if parts.is_ours(part):
+        return
+    if _AS_BUILT in vars(part):
+        for name in sorted(_changed(part).keys() - {"step", "epoch"}):  # a method is told those again
+            raise InputError(f"An earlier model has changed `{name}` of this {kind.__name__}. Make a new one.")
+        return
+    try:
+        twin = kind(**arguments)
+    except (TypeError, ValueError) as error:
+        raise InputError(
+            f"{kind.__name__} cannot be saved: it cannot be made again from {arguments} ({error})."
+        ) from None
+    ours, theirs = _attributes(part), _attributes(twin)
+    for name in sorted(vars(part).keys() - _NOT_STATE):
+        if name not in vars(twin) or not _same(ours.get(name), theirs.get(name)):
+            raise InputError(
+                f"{kind.__name__} cannot be saved: made again from {arguments}, it has another `{name}`. Let the "
+                "constructor take it as an argument, and store each argument unchanged under its own name."
+            )
+
+
+def require_resumable(part: nn.Module) -> None:
+    """Refuse a part that has been set up, if a trial of its `on_progress` changes something that is not saved."""
+    if not _follows_progress(part):
+        return
+    trained, restored = copy.deepcopy(part), copy.deepcopy(part)
+    note_as_built(nn.ModuleList([trained, restored]))
+    try:
+        for step, epoch in _TRIAL:
+            _tell(trained, step, epoch)
+    except (AttributeError, ArithmeticError, LookupError, TypeError):  # it may need a real run around it
+        return
+    restore_state(restored, state_of(trained))
+    restored.load_state_dict(trained.state_dict())
+    for name in _differences(trained, restored, "self", set()):
+        raise InputError(
+            f"{type(part).__name__} cannot be saved: on_progress changes `{name}`, which would start again on "
+            "resuming. Keep a number in an attribute of the part itself, or work it out from `step` and `epoch`."
+        )
+
+
+def _parts_in(model: nn.Module) -> Iterator[tuple[str, Part]]:
+    return ((place, module) for place, module in model.named_modules() if isinstance(module, Part))
+
+
+def _follows_progress(part: nn.Module) -> bool:
+    """Whether `on_progress` is a user's own."""
+    return not type(part).on_progress.__module__.startswith(f"{parts.PACKAGE}.")  # type: ignore[attr-defined]
+
+
+def _tell(part: Any, step: int, epoch: int) -> None:
+    if parts.FIRST_ARGUMENTS not in vars(part):
+        vars(part)[parts.FIRST_ARGUMENTS] = _arguments(part)
+    vars(part)[_PROGRESS] = [step, epoch]
+    part.on_progress(step, epoch)
+
+
+def _arguments(part: nn.Module) -> dict[str, Any]:
+    """Nothing for a part that the model itself makes from other parts."""
+    try:
+        return parts.arguments_of(part)
+    except InputError:
+        return {}
+
+
+def _is_saved(part: nn.Module, name: str) -> bool:
+    """A built-in part keeps its own state in buffers, and a backbone's private attributes are its caches."""
+    if parts.is_ours(part):
+        return name in parts.argument_names(part)
+    return name not in _NOT_STATE and not (isinstance(part, Backbone) and name.startswith("_"))
+
+
+def _attributes(part: nn.Module) -> dict[str, Any]:
+    packed = {}
+    for name in vars(part).keys() - _NOT_STATE:
+        if _is_saved(part, name):
+            with suppress(TypeError):
+                packed[name] = _packed(vars(part)[name])
+    return packed
+
+
+def _changed(part: nn.Module) -> dict[str, Any]:
+    built = vars(part).get(_AS_BUILT, {})
+    present = sorted(_attributes(part).items())
+    return {name: value for name, value in present if name not in built or not _same(value, built[name])}
+
+
+def _undo_changes(part: nn.Module) -> None:
+    built = vars(part).get(_AS_BUILT, {})
+    for name in _changed(part):
+        if name in built:
+            _set(part, {name: built[name]})
+        else:
+            delattr(part, name)
+
+
+def _set(part: nn.Module, packed: dict[str, Any]) -> None:
+    vars(part).update({name: _unpacked(value) for name, value in packed.items() if _is_saved(part, name)})
+
+
+def _packed(value: Any) -> Any:
+    """As JSON's data, with the types that JSON would lose. Anything else raises a `TypeError`."""
+    if isinstance(value, np.generic):
+        value = value.item()
+    if value is None or type(value) in (bool, int, float, str):
+        return value
+    if type(value) in _COLLECTIONS.values():
+        return {type(value).__name__: [_packed(item) for item in value]}
+    if type(value) is dict:
+        return {"dict": [[_packed(key), _packed(item)] for key, item in value.items()]}
+    if isinstance(value, Tensor) and not value.is_sparse and value.numel() <= _MOST_NUMBERS:
+        return {"tensor": [value.tolist(), str(value.dtype).removeprefix("torch.")]}
+    if isinstance(value, np.ndarray) and value.dtype.kind in "biuf" and value.size <= _MOST_NUMBERS:
+        return {"array": [value.tolist(), value.dtype.name]}
+    raise TypeError
+
+
+def _unpacked(packed: Any) -> Any:
+    if not isinstance(packed, dict):
+        return packed
+    ((kind, content),) = packed.items()
+    if kind == "tensor":
+        return torch.tensor(content[0], dtype=getattr(torch, content[1]))
+    if kind == "array":
+        return np.array(*content)
+    if kind == "dict":
+        return {_unpacked(key): _unpacked(item) for key, item in content}
+    return _COLLECTIONS[kind](map(_unpacked, content))
+
+
+def _same(one: Any, other: Any) -> bool:
+    return json.dumps(one) == json.dumps(other)  # as text, NaN equals itself
+
+
+def _differences(one: Any, other: Any, name: str, seen: set[int]) -> Iterator[str]:
+    """The names of whatever differs between two objects, however deep it lies."""
+    if isinstance(one, Tensor | np.ndarray):
+        if type(one) is not type(other) or one.shape != other.shape or ((one != other) & (one == one)).any():
+            yield name
+    elif isinstance(one, dict) and isinstance(other, dict):
+        for key in {**one, **other}:
+            inner = name if key in ("_modules", "_buffers", "_parameters") else f"{name}.{key}"
+            yield from _differences(one.get(key), other.get(key), inner, seen)
+    elif isinstance(one, list | tuple) and isinstance(other, list | tuple) and len(one) == len(other):
+        for ours, theirs in zip(one, other, strict=True):
+            yield from _differences(ours, theirs, name, seen)
+    elif getattr(one, "__dict__", None) and type(one) is type(other):
+        if one is not other and id(one) not in seen:
+            seen.add(id(one))
+            yield from _differences(vars(one), vars(other), name, seen)
+    elif not callable(one):
+        with suppress(TypeError, pickle.PicklingError):
+            if pickle.dumps(one) != pickle.dumps(other):
+                yield name
