@@ -164,7 +164,7 @@ def peer(given: argparse.Namespace) -> None:
 
 
 def _against_peer(ours: lr.Rationalizer, batches: list[Batch], build: Any) -> list[list[str]]:
-    theirs, inputs = build(ours.settings["encoder"], batches)
+    theirs, inputs = build(ours.settings.encoder, batches)
     their_step = stepper(theirs, lambda n: theirs.compute_loss(inputs[n], theirs(inputs[n]))[0])
     times = {"Training": interleaved({"ours": our_stepper(ours, batches), "theirs": their_step}, BATCHES, rounds=1)}
     ours.eval(), theirs.eval()

@@ -33,7 +33,11 @@ class _Names(argparse.Action):
 
 def add_model(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("model", metavar="RUN_OR_MODEL", help="a run's folder, a model's, or user/name on the Hugging Face Hub")
+    add(
+        "model",
+        metavar="RUN_OR_MODEL",
+        help="a run's folder, a model's, a checkpoint, or user/name on the Hugging Face Hub",
+    )
     add("--sparsity", type=float, help="the share of the units to select (default: as in training)")
     add("--batch_size", type=int, default=32, help="default: %(default)s")
     add("--device", default="cpu", help="such as cuda (default: cpu)")
@@ -46,6 +50,8 @@ def load_model(options: argparse.Namespace) -> "TrainedModel":
         require_other_than(options.output, folder / name)
         if folder.name == "model":
             require_other_than(options.output, folder.parent / name)
+    if folder.is_file():
+        require_other_than(options.output, folder)
     if options.trust_code:
         sys.path.append(str(Path.cwd()))
     with _never_collected():

@@ -6,6 +6,8 @@ checks the result, and gives each flag's text its type.
 
 import copy
 import difflib
+import importlib.util
+import json
 import logging
 import re
 import sys
@@ -15,6 +17,7 @@ from pathlib import Path
 from typing import Any
 
 import lightning_rationales
+from lightning_rationales import parts
 from lightning_rationales.config.files import Config, parse_yaml, read, shipped
 from lightning_rationales.errors import InputError, require
 from lightning_rationales.parts import PACKAGE
@@ -28,6 +31,7 @@ PART_KEYS = ("data", *_MODEL_KEYS, *OPTIMISATION_KEYS)
 _MEMBER_KEY = re.compile(
     r"(?P<list>model\.(?:terms|backbone|predictor_backbone))\.(?P<name>[A-Z]\w*|\d+)(?:\.(?P<argument>.+))?"
 )
+_DOTTED_NAME = re.compile(r"(?<![\w./])\w+(?:\.\w+)+(?![\w./])")
 _KEYS_OF_A_CLASS = ("class_path", "init_args", "dict_kwargs")
 # These answer one question, how much is selected. Each would lose to those that it lists, so giving it unsets them.
 _OUTRANKED_BY = {"sparsity": ("budget", "length"), "budget": ("length",)}
@@ -219,3 +223,28 @@ def full_name(name: str, key: str) -> str:
         hint = f"Did you mean {close[0]}?" if close else "See docs/configuration.md."
         raise InputError(f"{key}: no built-in class is called {name}. {hint} Name your own as my_module.{name}.")
     return f"{PACKAGE}.{name}"
+
+
+def require_trusted(config: Config, path: Path) -> None:
+    """Refuse a stored run's config if parsing it would import a module that is not Lightning's, torch's or ours."""
+    stacked = stack([config])
+    named = [name for key in ("model", "data") for name in _class_paths(stacked.pop(key, None))]
+    # Elsewhere jsonargparse takes a bare name for a class or a function in many places.
+    named += [name for name in _DOTTED_NAME.findall(json.dumps(stacked, default=str)) if _is_importable(name)]
+    for name in named:
+        if not name.startswith(("torch.", "pytorch_lightning.")):
+            parts.require_trusted(name, f"{path} names")
+
+
+def _class_paths(value: Any) -> Iterator[str]:
+    if isinstance(value, dict):
+        if value.get("class_path"):
+            yield str(value["class_path"])
+        value = list(value.values())
+    for inner in value if isinstance(value, list) else ():
+        yield from _class_paths(inner)
+
+
+def _is_importable(name: str) -> bool:
+    package = name.partition(".")[0]
+    return package in sys.modules or importlib.util.find_spec(package) is not None

@@ -14,6 +14,7 @@ from lightning_rationales.files import read_text
 from lightning_rationales.inference import hub
 from lightning_rationales.inference.trained import TrainedModel, run_of
 from lightning_rationales.network.network import Network
+from lightning_rationales.storage.checkpoints import read_for_prediction
 from lightning_rationales.storage.export import DESCRIPTION, read_export
 
 
@@ -25,18 +26,22 @@ def load(
     revision: str | None = None,
     token: str | None = None,
 ) -> TrainedModel:
-    """Load a model from a folder, which needs no network, or from the Hugging Face Hub.
+    """Load a model from a folder or a checkpoint, which needs no network, or from the Hugging Face Hub.
 
     Args:
-        path: A run's folder; a model's, wherever it has been moved; or "user/name" on the Hub.
+        path: A run's folder; a model's, wherever it has been moved; a checkpoint; or "user/name" on the Hub.
         device: Where to run it, such as "cuda".
         trust_code: Allow the import of a part that is not built in, which runs its module.
         revision: A branch, a tag or a commit on the Hub.
         token: For a private model on the Hub. None means that of `hf auth login`.
     """
-    folder = find_model(path, revision, token)
-    model, tokenizer, description = read_export(folder, trust_code)
-    require(model.sampler.reads_gold != "always", f"{folder} selects the gold rationale, which new text does not have.")
+    if (checkpoint := Path(path).expanduser()).is_file():
+        model, tokenizer, description = read_for_prediction(checkpoint, trust_code)
+        folder = checkpoint.resolve().parent.parent / "model"  # where a run's checkpoint has its export
+    else:
+        folder = find_model(path, revision, token)
+        model, tokenizer, description = read_export(folder, trust_code)
+    require(model.sampler.reads_gold != "always", f"{path} selects the gold rationale, which new text does not have.")
     if "table" not in description:  # the first release kept it only in the run's config
         data = _of_run(folder, "config.yaml").get("data") or {}
         description["table"] = vars(Layout.of(data.get("init_args") or {}))
@@ -49,11 +54,8 @@ def find_model(path: str | Path, revision: str | None = None, token: str | None 
         return hub.download(name, revision, token)
     folder = Path(path).expanduser()
     could_be_remote = len(folder.parts) == 2 and not folder.is_absolute() and not folder.exists()
-    require(
-        folder.is_dir(),
-        f"{folder}: no such folder. Give a run's folder, or its model folder."
-        + f" For a model on the Hugging Face Hub, write {hub.PREFIX}{folder}." * could_be_remote,
-    )
+    hint = f" For a model on the Hugging Face Hub, write {hub.PREFIX}{folder}." if could_be_remote else ""
+    require(folder.is_dir(), f"{folder}: no such folder. Give a run's folder, or its model folder.{hint}")
     require(revision is None, f"{folder} is a folder, and revision is for a model on the Hugging Face Hub.")
     return folder / "model" if not (folder / DESCRIPTION).exists() and (folder / "model").is_dir() else folder
 

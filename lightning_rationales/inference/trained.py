@@ -21,7 +21,7 @@ from lightning_rationales.inference.explaining import Explaining
 from lightning_rationales.inference.explanations import Explanation
 from lightning_rationales.inference.outputs import Explanations
 from lightning_rationales.network.network import Network
-from lightning_rationales.storage.description import Description
+from lightning_rationales.storage.description import Description, describe
 from lightning_rationales.storage.export import CARD, DESCRIPTION, TOKENIZER, WEIGHTS, read_export, write_export
 
 Texts = Any  # a text; an iterable of them; or a table: a DataFrame, a data set, a dict of columns or a Path
@@ -39,7 +39,7 @@ class TrainedModel:
         split_record: Mapping[str, Any] | None = None,
     ) -> None:
         self._model, self._vocabulary, self._task = model, vocabulary, model.task
-        self._description = description or model.description()
+        self._description = description or describe(model)
         self._layout = Layout.of(self._description.get("table") or {})
         self._split_record = split_record
 

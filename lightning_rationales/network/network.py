@@ -81,11 +81,6 @@ class Network(nn.Module):
         self.finite = FiniteWatch()
         note_as_built(self)
 
-    def description(self) -> Any:
-        from lightning_rationales.storage.description import describe
-
-        return describe(self)
-
     def new_predictor(self) -> Predictor:
         return self.predictor.another()
 

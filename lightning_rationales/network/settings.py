@@ -1,8 +1,8 @@
 """The model's flat arguments, as the typed settings of the parts that read them."""
 
 import inspect
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, fields
+from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any, Literal, TypeVar
 
 from lightning_rationales.backbones.base import BackboneSettings
@@ -48,9 +48,9 @@ class Rates:
 _GROUPS = (Amount, BackboneSettings, ExplainerSettings, Rates, TargetSettings)
 
 
-@dataclass(kw_only=True, eq=False)
-class Settings(TargetSettings, Rates, ExplainerSettings, BackboneSettings, Amount, Mapping[str, Any]):
-    """Every group of settings in one, so that each part can be handed its own. It also reads as a dict.
+@dataclass(kw_only=True)
+class Settings(TargetSettings, Rates, ExplainerSettings, BackboneSettings, Amount):
+    """Every group of settings in one, so that each part can be handed its own.
 
     Args:
         shared_encoder: Use one backbone for both halves, trained at `explainer_lr`.
@@ -68,8 +68,6 @@ class Settings(TargetSettings, Rates, ExplainerSettings, BackboneSettings, Amoun
     faithfulness: bool = True
     compile: bool = False
 
-    __eq__ = Mapping.__eq__
-
     def __post_init__(self) -> None:
         for group in _GROUPS:
             group.__post_init__(self)
@@ -78,18 +76,6 @@ class Settings(TargetSettings, Rates, ExplainerSettings, BackboneSettings, Amoun
             self.predictor_slowdown == 1 or not self.shared_encoder,
             "A shared encoder has one learning rate, so predictor_slowdown cannot be used with it.",
         )
-
-    def __getitem__(self, name: str) -> Any:
-        return vars(self)[name]
-
-    def __setitem__(self, name: str, value: Any) -> None:
-        setattr(self, name, value)
-
-    def __iter__(self) -> Iterator[str]:
-        return (field.name for field in fields(self))
-
-    def __len__(self) -> int:
-        return len(fields(self))
 
 
 def takes_settings(model: _Model) -> _Model:

@@ -45,7 +45,12 @@ def add_run_arguments(parser: LightningArgumentParser, model_class: type, traine
     add = parser.add_argument
     add("--run_dir", type=str | None, help="The run's folder. None means runs/<config name>/<time>.")
     add("--ckpt_path", type=str | None, help="A checkpoint to evaluate or to resume from, or a run's `best` or `last`.")
-    add("--init_from", type=str | None, help="A run or model to go on from: its weights and split, a fresh optimiser.")
+    add(
+        "--init_from",
+        type=str | None,
+        help="A run or model to go on from: its weights and split, a fresh optimiser. With --trust_code, a run's "
+        "config may import the modules that it names.",
+    )
     add("--monitor", type=str | None, help="The validation score that picks the best epoch. None: the task's.")
     add("--patience", type=int, default=3, help="Stop after so many validations without a better score.")
     parser.add_subclass_arguments(RationaleDataModule, "data", skip={"encoder"})

@@ -23,6 +23,8 @@ from lightning_rationales.runs.run import Run, RunOptions
 from lightning_rationales.storage.migrations import ROLES
 from lightning_rationales.training.rationalizer import Rationalizer
 
+_TRUST = "--trust_code"  # a switch and no setting, so that no stored config can give it
+
 
 @dataclass
 class CommandLine:
@@ -39,18 +41,22 @@ class CommandLine:
         given = [(path, files.read(path)) for path in map(files.find, flags.configs)]
         runs = [RunFolder(path.parent) for path, _ in given if path == RunFolder(path.parent).config]
         if not any(stacking.is_recipe(config) for _, config in given):
-            given = _config_to_go_on_with(flags.get("init_from")) + given
+            given = _config_to_go_on_with(flags.get("init_from"), _TRUST in flags.requests) + given
         stacked = stacking.stack([*defaults, *stacking.in_order(given), *flags.layers()])
-        return cls(_run_name(given), stacked, flags.requests, runs[-1] if runs else None)
+        return cls(
+            _run_name(given), stacked, [word for word in flags.requests if word != _TRUST], runs[-1] if runs else None
+        )
 
 
-def _config_to_go_on_with(init_from: str | None) -> list[tuple[Path, Config]]:
+def _config_to_go_on_with(init_from: str | None, trust_code: bool) -> list[tuple[Path, Config]]:
     """That of the run which `--init_from` names, less where it logged to: the new data may be private."""
     if init_from is None or not (path := RunFolder(Path(init_from).expanduser()).config).is_file():
         return []
     config = files.read(path)
     config.pop("wandb", None)
     config.get("trainer", {}).pop("logger", None)
+    if not trust_code:
+        stacking.require_trusted(config, path)
     return [(path, config)]
 
 

@@ -39,6 +39,7 @@ def _split_from_source(run: RunFolder, data: RationaleDataModule) -> dict[str, A
     with suppress(InputError):
         described = stacking.stack([files.read(run.config)])["data"]
         described["init_args"]["encoder"] = data.encoder
+        parts.require_trusted(described["class_path"], f"{run.config} names")
         original = parts.build(described, RationaleDataModule)
         if original.data_hash == run.data_hash:
             return original.split_record()

@@ -60,7 +60,7 @@ def test_unselected_pieces_have_no_effect(family, gates):
 
 def test_dropping_pieces_equals_masking_them_in_the_stock_encoder(family):
     model, batch = family
-    mask, stock = some_units(batch), AutoModel.from_pretrained(model.settings["encoder"], dtype=torch.float32).eval()
+    mask, stock = some_units(batch), AutoModel.from_pretrained(model.settings.encoder, dtype=torch.float32).eval()
     visible = (batch.unit != PADDING) & ~unselected_pieces(batch, mask)
     segments = {"token_type_ids": batch.segments} if stock.config.model_type == "bert" else {}
     with torch.no_grad():

@@ -7,6 +7,7 @@ import torch
 import yaml
 
 import lightning_rationales as lr
+from lightning_rationales.storage.description import describe
 from tests.corpora import read_lines
 from tests.support import plain_trainer, read_json
 
@@ -63,7 +64,7 @@ def test_a_checkpoint_made_in_python_keeps_its_parts(reviews, encoder):
     trainer.save_checkpoint("own.ckpt")
     loaded = lr.Rationalizer.load_from_checkpoint("own.ckpt")
     assert (loaded.sampler.momentum, loaded.objective.weight, loaded.terms[0].weight) == (0.5, 0.3, 2.0)
-    assert loaded.description() == model.description()
+    assert describe(loaded) == describe(model)
     torch.testing.assert_close(loaded.state_dict(), model.state_dict())
 
 
