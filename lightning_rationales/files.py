@@ -139,7 +139,12 @@ def atomic(target: Path) -> Iterator[Path]:
     except OSError as error:
         raise InputError(f"Cannot write {target}: {error.strerror}.") from None
     with holder as folder:
-        yield (scratch := Path(folder, target.name))
+        try:
+            yield (scratch := Path(folder, target.name))
+        except OSError as error:
+            if error.errno and (error.filename is None or folder in str(error.filename)):
+                error.filename = str(target)  # a failed write names no file, and the scratch one is gone
+            raise
         if scratch.is_dir() and target.is_dir():
             target.rename(f"{scratch}.old")
         scratch.replace(target)

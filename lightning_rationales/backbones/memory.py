@@ -14,6 +14,7 @@ import numpy as np
 from torch import nn
 
 from lightning_rationales.errors import InputError
+from lightning_rationales.files import writing_cache
 
 log = logging.getLogger(__name__)
 
@@ -74,7 +75,7 @@ def read_vectors(file: Path, keys: Iterable[bytes]) -> dict[bytes, np.ndarray]:
 
 
 def write_vectors(file: Path, vectors: dict[bytes, np.ndarray]) -> None:
-    with _dropped_if_damaged(file), closing(_connect(file)) as database, database:
+    with writing_cache(file.parent), _dropped_if_damaged(file), closing(_connect(file)) as database, database:
         rows = ((key, vector.tobytes(), zlib.crc32(vector.tobytes())) for key, vector in vectors.items())
         database.executemany("INSERT OR REPLACE INTO vectors VALUES (?, ?, ?)", rows)
 
@@ -93,7 +94,6 @@ def _dropped_if_damaged(file: Path) -> Iterator[None]:
 
 
 def _connect(file: Path) -> sqlite3.Connection:
-    file.parent.mkdir(parents=True, exist_ok=True)
     database = sqlite3.connect(file, timeout=_SECONDS_TO_WAIT)
     database.execute("CREATE TABLE IF NOT EXISTS vectors (key BLOB PRIMARY KEY, vector BLOB, checksum INTEGER)")
     return database

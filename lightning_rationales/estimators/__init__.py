@@ -1,4 +1,4 @@
-"""scikit-learn's interface to `fit`."""
+"""scikit-learn's interface to `fit`. Stored pickles find the classes under this module's name."""
 
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
@@ -20,8 +20,8 @@ from lightning_rationales.data.tables.columns import cell_text
 from lightning_rationales.data.tables.labels import class_of_each
 from lightning_rationales.data.text import tidy
 from lightning_rationales.errors import InputError, require
+from lightning_rationales.estimators.recipes import fit_recipe, unobtrusively
 from lightning_rationales.inference import Explanations, TrainedModel
-from lightning_rationales.runs.recipes import fit_recipe, unobtrusively
 
 _SEEDS = 2**31 - 1
 
