@@ -30,6 +30,13 @@ from lightning_rationales.training.step import TrainingStep
 log = logging.getLogger(__name__)
 
 
+def _spelled_out(constructor: Any) -> inspect.Signature:
+    """`Network`'s parameters, and then the constructor's own, for `help` and `--help`."""
+    inherited = inspect.signature(Network.__init__)
+    own = [entry for entry in inspect.signature(constructor).parameters.values() if entry.kind == entry.KEYWORD_ONLY]
+    return inherited.replace(parameters=[*inherited.parameters.values(), *own])
+
+
 class Rationalizer(Network, LightningModule):
     __doc__ = f"""{Network.__doc__}
     optimizer: A `torch.optim` class, or a `partial` of one. None means AdamW. Each player keeps its own rate.
@@ -55,7 +62,7 @@ class Rationalizer(Network, LightningModule):
         self._seed = torch.initial_seed()  # training's noise follows from it
         self._note_hyperparameters()
 
-    __init__.__signature__ = inspect.signature(Network.__init__)  # type: ignore[attr-defined]
+    __init__.__signature__ = _spelled_out(__init__)  # type: ignore[attr-defined]
 
     def _note_hyperparameters(self) -> None:
         """As plain data: `save_hyperparameters` would pickle the parts into every checkpoint."""
