@@ -5,17 +5,14 @@ import logging
 import warnings
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from rich.console import Console
 
-from lightning_rationales.compare.launch import SRUN_ADVICE
+from lightning_rationales.compare.slurm import Slurm, read_request
+from lightning_rationales.compare.worker import SRUN_ADVICE
 from lightning_rationales.config import files
 from lightning_rationales.errors import TrainingError, require
 from lightning_rationales.reports import terminal
-
-if TYPE_CHECKING:
-    from lightning_rationales.compare.queues import Queue
 
 log = logging.getLogger(__name__)
 
@@ -38,7 +35,7 @@ def _parser() -> argparse.ArgumentParser:
         "--cluster",
         choices=("slurm", "local"),
         help="submit the runs as a job array, and return; the same command later reports on them, and writes "
-        "the tables when all have finished. `local` tries the same jobs on this machine's CPU, and waits",
+        "the tables when all have finished. `local`, the default, makes them on this machine",
     )
     add(
         "--sbatch",
@@ -53,53 +50,59 @@ def _parser() -> argparse.ArgumentParser:
     return parser
 
 
-def _queue(options: argparse.Namespace) -> "Queue | None":
-    require(options.jobs is None or options.jobs >= 1, f"--jobs must be 1 or more, got {options.jobs}.")
+def _slurm(options: argparse.Namespace) -> Slurm | None:
+    if options.cluster == "slurm":
+        require(options.gpus is None, "--gpus names this machine's GPUs. On a cluster, give --sbatch gpus-per-node=1.")
+        return Slurm(read_request(options.sbatch), options.jobs)
     if options.cluster is None:
         require(not options.sbatch and not options.wait, "--sbatch and --wait need --cluster slurm.")
-        return None
-    require(options.gpus is None, "--gpus names this machine's GPUs. On a cluster, give --sbatch gpus-per-node=1.")
-
-    from lightning_rationales.compare import queues, sbatch
-
-    kind = queues.Slurm if options.cluster == "slurm" else queues.Local
-    return kind(sbatch.read_request(options.sbatch), options.jobs)
+    elif options.sbatch:
+        read_request(options.sbatch)
+        log.warning("The runs are made on this machine, where --sbatch has no effect.")
+    return None
 
 
 def run(command: str, arguments: Sequence[str]) -> int:
     options, flags = _parser().parse_known_args(arguments)
-    queue = _queue(options)
+    require(options.jobs is None or options.jobs >= 1, f"--jobs must be 1 or more, got {options.jobs}.")
+    slurm = _slurm(options)
 
-    from lightning_rationales.compare import outputs, plan, schedule, summary, wording
+    from lightning_rationales.compare import outputs, plan, schedule, summary
     from lightning_rationales.compare.cluster import Submissions
+    from lightning_rationales.compare.comparison import read_comparison
+    from lightning_rationales.compare.folder import holding, require_no_stale_runs
 
     path = files.find(options.config[0])
     folder = options.run_dir or Path("runs") / path.stem
-    comparison, slots = plan.read_comparison(path), schedule.slots(options.jobs, options.gpus)
+    comparison, slots = read_comparison(path), schedule.slots(options.jobs, options.gpus)
     log.info("Checking every variant.")
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", SRUN_ADVICE)
-        rows = plan.plan(comparison, path, options.config[1:], flags, folder, queue is not None)
+        rows = plan.plan(comparison, path, options.config[1:], flags, folder, slurm is not None)
     jobs = [job for row in rows for job in row.jobs_due]
     if options.check:
-        lines = Submissions(queue, folder, jobs).listing() if queue else [str(job.folder.path) for job in jobs]
+        require_no_stale_runs(rows)
+        lines = Submissions(slurm, folder, jobs).listing() if slurm else [str(job.folder.path) for job in jobs]
         print("\n".join(lines))
         return 0
-    while True:  # twice, where tuning decides which further seeds to run
-        if queue is None:
-            schedule.run_all(jobs, slots)
-        elif not Submissions(queue, folder, jobs).carry_out(options.wait):
-            print("The same command reports on the runs, and writes the tables when all have finished. --wait waits.")
-            return 0
-        tried, jobs = jobs, [job for row in rows for job in row.jobs_due]
-        if len(jobs) == len(tried):
-            break
-    failed = [job for job in jobs if not job.folder.metrics.exists()]
-    results, scores = summary.summarise(comparison, rows)
+    with holding(folder):
+        require_no_stale_runs(rows)
+        while True:  # twice, where tuning decides which further seeds to run
+            if slurm is None:
+                schedule.run_all(jobs, slots)
+            elif not Submissions(slurm, folder, jobs).carry_out(options.wait):
+                print("The same command reports on the runs, and writes the tables when all are done. --wait waits.")
+                return 0
+            require_no_stale_runs(rows)
+            tried, jobs = jobs, [job for row in rows for job in row.jobs_due]
+            if len(jobs) == len(tried):
+                break
+        results, scores = summary.summarise(comparison, rows)
+        table = outputs.write_outputs(folder, comparison, results, scores)
     console = Console()
-    terminal.print_table(console, *outputs.write_outputs(folder, comparison, results, scores))
-    terminal.print_findings(console, wording.doubts(results))
+    terminal.print_table(console, *table)
+    terminal.print_findings(console, outputs.list_doubts(results))
     print(f"Tables, plots and report.html: {folder}")
-    if failed:
+    if failed := [job for job in jobs if not job.folder.metrics.exists()]:
         raise TrainingError(f"{len(failed)} of {len(jobs)} runs failed. The same command tries them again.")
     return 0

@@ -7,23 +7,20 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import yaml
-from filelock import FileLock
 
-from lightning_rationales.compare.launch import heading, last_error
 from lightning_rationales.compare.rows import Job
 from lightning_rationales.compare.schedule import prepare
+from lightning_rationales.compare.slurm import Slurm, State
+from lightning_rationales.compare.worker import heading, last_error
 from lightning_rationales.config.recorded import same_settings
 from lightning_rationales.errors import InputError, TrainingError, require
 from lightning_rationales.files import read_text, write_json
 from lightning_rationales.runs.folder import RunFolder
 
-if TYPE_CHECKING:
-    from lightning_rationales.compare.queues import Queue, State
-
 log = logging.getLogger(__name__)
+_SECONDS_BETWEEN_LOOKS = 30
 _STAGES = ("finished", "running", "queued", "failed", "not submitted")
 
 
@@ -40,19 +37,18 @@ class Standing:
 
     def __str__(self) -> str:
         details = ": ".join(filter(None, [self.job_id and f"job {self.job_id}", self.reason]))
-        return f"{self.job.folder.path}: {self.stage}" + f" ({details})" * bool(details)
+        return f"{self.job.folder.path}: {self.stage}" + (f" ({details})" if details else "")
 
 
 class Submissions:
     """The runs of a comparison, and the record of the job that each was last given to."""
 
-    def __init__(self, queue: "Queue", folder: Path, jobs: Sequence[Job]) -> None:
+    def __init__(self, queue: Slurm, folder: Path, jobs: Sequence[Job]) -> None:
         self.queue = queue
         self.folder = folder
         self.jobs = jobs
         self._files = folder / "cluster"
-        self._record = self._files / f"{queue.name}.json"
-        self._submitted: set[Path] = set()  # by this command, which tries each run once
+        self._record = self._files / "slurm.json"
 
     def listing(self) -> list[str]:
         return [str(standing) for standing in self._look()]
@@ -60,7 +56,7 @@ class Submissions:
     def carry_out(self, wait: bool) -> bool:
         """Submit each run that is neither finished nor in the queue. Returns whether all the jobs have ended."""
         standings = self._submit_missing()
-        if wait or self.queue.room is not None:
+        if wait:
             self._wait(standings)
             return True
         log.info("%s", _tally(standings))
@@ -68,23 +64,18 @@ class Submissions:
 
     def _submit_missing(self) -> list[Standing]:
         RunFolder(self._files).make(exist_ok=True)
-        with FileLock(self._files / ".lock"):  # the same command may be given in two shells
-            standings = self._look()
-            for standing in standings:
-                if standing.is_in_queue:
-                    _require_same_settings(standing)
-                    log.info("%s", standing)
-                elif standing.stage == "failed":
-                    log.warning("%s", standing)
-            self._submit(standings)
+        standings = self._look()
+        for standing in standings:
+            if standing.is_in_queue:
+                _require_same_settings(standing)
+                log.info("%s", standing)
+            elif standing.stage == "failed":
+                log.warning("%s", standing)
+        self._submit(standings)
         return standings
 
     def _submit(self, standings: Sequence[Standing]) -> None:
-        """As many as the queue has room for, of those that this command has not tried."""
-        untried = [s for s in standings if s.job.folder.path not in self._submitted]
-        due = [s for s in untried if s.stage in ("failed", "not submitted")]
-        if self.queue.room is not None:
-            due = due[: self.queue.room - sum(standing.is_in_queue for standing in standings)]
+        due = [s for s in standings if s.stage in ("failed", "not submitted")]
         if not due:
             return
         job_ids = self.queue.submit([prepare(s.job) for s in due], self._files, self.folder.resolve().name)
@@ -92,7 +83,6 @@ class Submissions:
         for standing, job_id in zip(due, job_ids, strict=True):
             standing.stage, standing.job_id, standing.reason = "queued", job_id, ""
             record[self._key(standing.job)] = job_id
-            self._submitted.add(standing.job.folder.path)
         write_json(self._record, record)
         arrays = dict.fromkeys(job_id.partition("_")[0] for job_id in job_ids)
         log.info("Submitted %d of %d runs as job %s.", len(due), len(standings), ", ".join(arrays))
@@ -106,7 +96,7 @@ class Submissions:
             awaited = {s.job.folder.path for s in standings if s.is_in_queue}
             if not awaited:
                 return
-            time.sleep(self.queue.seconds_between_looks)
+            time.sleep(_SECONDS_BETWEEN_LOOKS)
             try:
                 standings = self._look()
             except TrainingError as error:  # a busy controller does not answer at times
@@ -115,8 +105,6 @@ class Submissions:
             for standing in standings:
                 if standing.stage == "failed" and standing.job.folder.path in awaited:
                     log.warning("%s", standing)
-            if self.queue.room is not None:
-                self._submit(standings)
 
     def _look(self) -> list[Standing]:
         record = self._read_record()
@@ -125,7 +113,7 @@ class Submissions:
         states = self.queue.states() if any(job_ids) else {}
         return [self._standing(job, job_id, states.get(job_id)) for job, job_id in zip(self.jobs, job_ids, strict=True)]
 
-    def _standing(self, job: Job, job_id: str, state: "State | None") -> Standing:
+    def _standing(self, job: Job, job_id: str, state: State | None) -> Standing:
         if job.folder.metrics.exists():
             return Standing(job, "finished")
         if not job_id:

@@ -1,29 +1,30 @@
-"""A comparison's tables, plots, page and W&B summary."""
+"""What a comparison shows: its tables, notes and reasons for doubt, its plots, its page and its W&B summary."""
 
 import statistics
+from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 from matplotlib.figure import Figure
 
-from lightning_rationales.compare import wording
-from lightning_rationales.compare.plan import Comparison
-from lightning_rationales.compare.rows import Row
+from lightning_rationales.compare.comparison import Comparison
+from lightning_rationales.compare.rows import AMOUNTS, describe
 from lightning_rationales.compare.summary import Result
 from lightning_rationales.files import atomic, write_text
 from lightning_rationales.reports import figures, tables
-from lightning_rationales.reports.glossary import in_words
+from lightning_rationales.reports.glossary import finding_title, in_words
 from lightning_rationales.reports.pages import write_comparison_report
 from lightning_rationales.reports.tables import Table
 from lightning_rationales.runs import tracking
+from lightning_rationales.runs.naming import data_in_words, encoder_in_words
 
-_AGREEMENT = "seed_agreement"
+_AGREEMENT, _LENGTH = "seed_agreement", "test/selected"
 
 
 def write_outputs(folder: Path, comparison: Comparison, results: Sequence[Result], scores: Sequence[str]) -> Table:
     """Write everything, and return the main table in short."""
-    notes, doubts = wording.notes(comparison, results), wording.doubts(results)
+    notes, doubts = _notes(comparison, results), list_doubts(results)
     shown = {"Scores": _score_table(results, scores, with_range=True)}
     if any(result.differences for result in results):
         shown[f"Difference from {comparison.baseline}"] = _difference_table(results, scores)
@@ -37,13 +38,12 @@ def write_outputs(folder: Path, comparison: Comparison, results: Sequence[Result
     write_text(folder / "costs.md", tables.markdown(*costs))
 
     plots = _plots(results, scores)
-    for title, figure in plots.items():
-        with atomic(folder / "plots" / f"{title.replace(' ', '_').replace('/', '_').lower()}.png") as scratch:
-            figure.savefig(scratch, dpi=150)
+    _write_plots(folder / "plots", plots)
+    (folder / "report.html").unlink(missing_ok=True)  # with no finished run there is none
     first = next((result for result in results if result.jobs), None)
     if first is not None:
         setup = first.jobs[0].setup
-        data, encoders = wording.subject(results)
+        data, encoders = _subject(results)
         write_comparison_report(
             folder / "report.html",
             f"Methods compared on {data}",
@@ -57,8 +57,9 @@ def write_outputs(folder: Path, comparison: Comparison, results: Sequence[Result
             meanings=[(f"{_heading(key)}, {key}", _in_words(key)[1]) for key in shown["Scores"][0][2:]],
         )
         if (wandb := setup.config["wandb"])["project"]:
+            settings = tracking.WandbSettings(**wandb | {"name": "summary", "keys": {}})
             config = {"rows": [result.row.name for result in results], "baseline": comparison.baseline}
-            with tracking.wandb_run(wandb | {"name": "summary"}, folder, "summary", config) as run:
+            with tracking.wandb_run(settings, folder, "summary", config) as run:
                 tracking.log_summary(run, records)
     return _score_table(results, scores, with_range=False)
 
@@ -68,7 +69,8 @@ def _in_words(key: str) -> tuple[str, str]:
 
 
 def _heading(key: str) -> str:
-    return _in_words(key)[0] + " (validation)" * key.startswith("val/")
+    name, _ = _in_words(key)
+    return f"{name} (validation)" if key.startswith("val/") else name
 
 
 def _worded(table: Table) -> Table:
@@ -80,17 +82,17 @@ def _score_table(results: Sequence[Result], scores: Sequence[str], with_range: b
     def cell(values: Sequence[float], digits: int) -> str:
         if len(values) < 2:
             return f"{values[0]:.{digits}f}" if values else "-"
-        spread = f" ({min(values):.{digits}f} to {max(values):.{digits}f})" * with_range
+        spread = f" ({min(values):.{digits}f} to {max(values):.{digits}f})" if with_range else ""
         return f"{statistics.fmean(values):.{digits}f} ± {statistics.stdev(values):.{digits}f}{spread}"
 
     def seeds(result: Result) -> str:
-        return str(len(result.jobs)) + f" of {result.planned}" * (len(result.jobs) < result.planned)
+        return f"{len(result.jobs)} of {result.planned}" if len(result.jobs) < result.planned else str(result.planned)
 
     def agreement(result: Result) -> str:
         if result.agreement is None:
             return "-"
         found, by_chance = result.agreement
-        return f"{found:.3f}" + f" (chance: {by_chance:.3f})" * with_range
+        return f"{found:.3f} (chance: {by_chance:.3f})" if with_range else f"{found:.3f}"
 
     header = ["Method", "Seeds", *scores]
     rows = [[r.title, seeds(r), *(cell(r.values.get(name, []), _digits(name)) for name in scores)] for r in results]
@@ -115,7 +117,7 @@ def _full_text_rows(results: Sequence[Result], columns: Sequence[str]) -> list[l
 
     rows = []
     for result in first_with.values():
-        title = "Full text, linear model" + f" (data of {result.row.name})" * (len(first_with) > 1)
+        title = "Full text, linear model" + (f" (data of {result.row.name})" if len(first_with) > 1 else "")
         rows.append([title, *(cell(result, column) for column in columns)])
     return rows
 
@@ -148,22 +150,94 @@ def _cost_table(results: Sequence[Result]) -> Table:
 
 
 def _plots(results: Sequence[Result], scores: Sequence[str]) -> dict[str, Figure]:
-    """Every row's scores, and the scores against each numeric setting of a grid."""
-
-    def spread(values: Sequence[float]) -> figures.Spread:
-        return statistics.fmean(values), min(values), max(values)
-
+    """Every row's scores, the scores against each numeric setting of a grid, and the trade-off. None is of one dot."""
+    results = [result for result in results if result.jobs]
     scores = [name for name in scores if any(name in result.values for result in results)]
-    if not scores:
+    if len(results) < 2 or not scores:
         return {}
-    by_row = {name: {r.title: spread(r.values[name]) for r in results if name in r.values} for name in scores}
+    by_row = {name: {r.title: _spread(r.values[name]) for r in results if name in r.values} for name in scores}
     plots = {"Scores by method": figures.rows_figure(by_row, [result.title for result in results])}
-    for key in dict.fromkeys(key for result in results for key in result.row.point):
-        lines: dict[str, dict[str, dict[float, figures.Spread]]] = {}
-        for result in (result for result in results if type(result.row.point.get(key)) in (int, float)):
-            line = Row(result.row.variant, {k: v for k, v in result.row.point.items() if k != key}).name
-            for name in (name for name in scores if name in result.values):
-                lines.setdefault(name, {}).setdefault(line, {})[result.row.point[key]] = spread(result.values[name])
-        if lines:
+    keys = list(dict.fromkeys(key for result in results for key in result.row.point))
+    for key in keys:
+        placed = [(r, r.row.point[key]) for r in results if type(r.row.point.get(key)) in (int, float)]
+        if len({place for _, place in placed}) > 1 and (lines := _lines(placed, scores, [key])):
             plots[f"Scores by {key}"] = figures.grid_figure(key, lines)
+    amounts = [key for key in keys if key.startswith((*AMOUNTS, "model.max_words"))]
+    placed = [(r, statistics.fmean(r.values[_LENGTH])) for r in results if _LENGTH in r.values]
+    if amounts and (lines := _lines(placed, [name for name in scores if name != _LENGTH], amounts)):
+        plots["Scores by length"] = figures.grid_figure("share of the words selected", lines)
     return plots
+
+
+def _spread(values: Sequence[float]) -> figures.Spread:
+    return statistics.fmean(values), min(values), max(values)
+
+
+def _lines(placed: Sequence[tuple[Result, float]], scores: Sequence[str], keys: Sequence[str]) -> figures.Lines:
+    """For each score, lines through the results that differ only in these keys, each at its place on the x axis."""
+    lines: figures.Lines = {}
+    for name in scores:
+        for result, place in placed:
+            if name in result.values:
+                points = lines.setdefault(name, {}).setdefault(result.row.line_over(keys), [])
+                points.append((place, _spread(result.values[name])))
+    return lines
+
+
+def _write_plots(folder: Path, plots: dict[str, Figure]) -> None:
+    """Those of an earlier table go: each name begins alike."""
+    for earlier in folder.glob("scores_by_*.png"):
+        earlier.unlink()
+    for title, figure in plots.items():
+        with atomic(folder / f"{title.replace(' ', '_').replace('/', '_').lower()}.png") as scratch:
+            figure.savefig(scratch, dpi=150)
+
+
+def _subject(results: Sequence[Result]) -> tuple[str, str]:
+    """The names of the data, and of the encoders."""
+    configs = [job.setup.config for result in results for job in result.row.jobs]
+    data = "; ".join(dict.fromkeys(map(data_in_words, configs)))
+    return data, "; ".join(dict.fromkeys(map(encoder_in_words, configs)))
+
+
+def list_doubts(results: Sequence[Result]) -> list[tuple[str, str]]:
+    """Titles and messages. A row's seeds are shown by the first with each kind, and like messages are joined."""
+    rows_with = defaultdict(list)
+    for result in results:
+        for kind, seeds in result.seeds_with.items():
+            first = next(findings for findings in result.findings if any(f.kind == kind for f in findings))
+            message = " ".join(finding.message for finding in first if finding.kind == kind)
+            share = f" ({seeds} of {len(result.jobs)} seeds)" if len(result.jobs) > 1 else ""
+            rows_with[kind, message].append(result.row.name + share)
+    collapses_first = sorted(rows_with.items(), key=lambda entry: entry[0][0] != "collapse")
+    found = [(f"{finding_title(kind)}, in {', '.join(rows)}", message) for (kind, message), rows in collapses_first]
+    if single := [result.row.name for result in results if result.row.is_trained and len(result.jobs) == 1]:
+        message = "Another seed can move a score by more than the methods differ. Give the comparison three or more."
+        found.insert(0, (f"Only one seed, in {', '.join(single)}", message))
+    if failed := [result.row.name for result in results if not result.is_complete]:
+        message = "The tables hold only the runs that finished. Each failed run's log is beside its folder."
+        found.insert(0, (f"Runs failed, in {', '.join(failed)}", message))
+    return found
+
+
+def _notes(comparison: Comparison, results: Sequence[Result]) -> list[str]:
+    monitors = sorted({result.row.monitor for result in results if result.row.is_trained})
+    lines = [
+        "A score is the mean ± the standard deviation (least to most) over the seeds.",
+        f"Checkpoints were chosen on {' or '.join(monitors)}.",
+    ]
+    lines += [
+        f"{result.row.name}: {describe(result.tuned)} was chosen from {len(result.row.candidates)} settings, "
+        f"on {result.row.criterion}."
+        for result in results
+        if result.tuned
+    ]
+    if any(result.differences for result in results):
+        lines.append("A difference has its 95% interval, from a paired bootstrap over seeds and test examples.")
+    if not all(result.row.is_trained for result in results):
+        lines.append("No predictor was trained for the rules, so they have rationale scores only.")
+    if any("test/linear_score" in result.values for result in results):
+        lines.append(
+            "The full-text row is TF-IDF under a linear model. For the encoder's, add a variant with the overlay full."
+        )
+    return lines

@@ -4,94 +4,26 @@ import hashlib
 import json
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
-from itertools import product
+from dataclasses import replace
+from itertools import combinations, product
 from pathlib import Path
-from typing import Any, Literal
-
-import jsonargparse
+from typing import Any
 
 from lightning_rationales import parts
-from lightning_rationales.compare.rows import Job, Row, Settings, describe
+from lightning_rationales.compare.comparison import RULES, Comparison, Grid, Variant
+from lightning_rationales.compare.rows import AMOUNTS, Job, Row, Settings, describe
 from lightning_rationales.config import files, stacking
 from lightning_rationales.config.files import Config
 from lightning_rationales.config.flags import Flags
 from lightning_rationales.errors import InputError, require
 from lightning_rationales.methods.base import Method
-from lightning_rationales.metrics.scoring import SCORE_NAMES
 from lightning_rationales.runs.folder import RunFolder
-from lightning_rationales.runs.parser import shortened
+from lightning_rationales.runs.origins import origins_of
 from lightning_rationales.runs.run import monitor_for
 from lightning_rationales.runs.setup import Setup, resolve
 
-RULES = ("random", "first", "last", "overlap")
 _OF_THE_METHOD = ("model.sampler", "model.objective", "model.terms", "model.method")  # what a rule has no use for
-Grid = dict[str, list[Any]]
-
-
-@dataclass
-class Variant:
-    configs: list[str] = field(default_factory=list)
-    settings: Settings = field(default_factory=dict)
-    grid: Grid = field(default_factory=dict)
-    tune: Grid = field(default_factory=dict)
-    seeds: list[int] | None = None
-
-
-@dataclass
-class Comparison:
-    """A comparison's config. docs/comparisons.md describes each key."""
-
-    base: list[str] = field(default_factory=list)
-    settings: Settings = field(default_factory=dict)
-    variants: dict[str, Variant] = field(default_factory=dict)
-    grid: Grid = field(default_factory=dict)
-    seeds: list[int] = field(default_factory=lambda: [1, 2, 3])
-    rules: Literal["trained", "untrained", "none"] = "trained"
-    baseline: str | None = None
-    tune_on: str | None = None
-    tuning_seeds: int | None = None
-    scores: list[str] | None = None
-
-
-def read_comparison(path: Path) -> Comparison:
-    raw = files.read(path)
-    require(
-        isinstance(raw.get("variants"), dict) and raw["variants"],
-        f"{path} is not a comparison: it needs `variants`, a mapping from names to overlays or settings.",
-    )
-
-    def checked(kind: type, values: Any, place: str) -> Any:
-        known = list(kind.__annotations__)
-        require(isinstance(values, dict), f"{place}: expected a mapping with some of the keys {known}.")
-        for key in values:
-            require(key in known, f"{place}: unknown key {key!r}; expected one of {known}.")
-        values = {k: [v] if k in ("base", "configs") and isinstance(v, str) else v for k, v in values.items()}
-        parser = jsonargparse.ArgumentParser(exit_on_error=False)
-        parser.add_class_arguments(kind, skip={"variants"})
-        try:
-            parser.parse_object({key: value for key, value in values.items() if key != "variants"})
-        except jsonargparse.ArgumentError as error:
-            raise InputError(f"{place}: {shortened(str(error))}") from None
-        return kind(**values)
-
-    raw["variants"] = {
-        str(name): checked(Variant, {"configs": v} if isinstance(v, str | list) else v or {}, f"{path}, variant {name}")
-        for name, v in raw["variants"].items()
-    }
-    comparison: Comparison = checked(Comparison, raw, str(path))
-    require(
-        comparison.tune_on is None or comparison.tune_on.startswith("val/"),
-        f"{path}: tuning chooses on validation scores only, so tune_on cannot be {comparison.tune_on}.",
-    )
-    require(comparison.tuning_seeds is None or comparison.tuning_seeds >= 1, f"{path}: tuning_seeds must be 1 or more.")
-    for name in comparison.scores or ():
-        split, _, score = name.partition("/")
-        require(
-            split in ("val", "test") and score in SCORE_NAMES,
-            f"{path}: no score is called {name}. Each is val/ or test/ and one of {', '.join(SCORE_NAMES)}.",
-        )
-    return comparison
+_SET_FOR_EACH_RUN = {"seed_everything": "Give `seeds`", "run_dir": "Give --run_dir", "wandb.name": "Give wandb.group"}
 
 
 def _points(grid: Grid) -> Iterator[Settings]:
@@ -112,78 +44,115 @@ def plan(
     comparison: Comparison,
     path: Path,
     overlays: Sequence[str],
-    flags: Sequence[str],
+    arguments: Sequence[str],
     folder: Path,
     elsewhere: bool = False,
 ) -> list[Row]:
     """Every row with its runs, each checked as far as it can be without training or, if `elsewhere`, its devices."""
 
-    def find(names: Sequence[str], near: Path | None = path.parent) -> list[Path]:
-        return [files.find(name, near, but_not=path) for name in names]
+    def read(names: Sequence[str]) -> list[Config]:
+        return stacking.read_in_order([files.find(name, path.parent, but_not=path) for name in names])
 
-    base = [*stacking.read_in_order([*find(comparison.base), *find(overlays, None)]), comparison.settings]
-    variants = [(name, variant, comparison.grid, "fit") for name, variant in comparison.variants.items()]
-    rule_flags = list(flags)
-    if comparison.rules != "none":
-        grid = {key: values for key, values in comparison.grid.items() if not key.startswith(_OF_THE_METHOD)}
-        command = "fit" if comparison.rules == "trained" else "test"
-        rules = (rule for rule in RULES if rule not in comparison.variants)
-        settings: Settings = {"model.terms": None}
-        if _trains_an_explainer(stacking.stack(base), flags):
-            settings["model.method"] = None
-            rule_flags = _without_method(flags)
-        variants += [(rule, Variant([f"methods/{rule}"], settings), grid, command) for rule in rules]
+    paths = [files.find(name, path.parent, but_not=path) for name in comparison.base]
+    paths += [files.find(name, None, but_not=path) for name in overlays]
+    base = [*stacking.read_in_order(paths), comparison.settings]
+    flags = Flags.of(arguments)
+    _require_none_set_for_each_run([comparison.settings, dict(flags.settings)])
+
+    def row_of(name: str, variant: Variant, point: Settings, command: str, flags: Flags) -> Row:
+        seeds = variant.seeds or comparison.seeds
+        require(seeds and len(set(seeds)) == len(seeds), "It needs seeds, all different.")
+        row = Row(name, point, is_trained=command == "fit", tuning_seeds=comparison.tuning_seeds)
+        own = [*read(variant.configs), variant.settings, point]
+        for tuned in _points(variant.tune):
+            _require_none_set_for_each_run([variant.settings, point, tuned])
+            _require_true_label([*point.items(), *tuned.items()], [*own, tuned], flags)
+            stacked = stacking.stack([*base, *own, tuned, *flags.layers()])
+            setup = resolve(command, stacked, flags.requests, name)
+            origins = origins_of(setup.config)
+            checked = _on_any_machine(setup) if elsewhere else setup
+            row.monitor = _check(checked, command, comparison.tune_on if variant.tune else None)
+            row.criterion = comparison.tune_on or row.monitor
+            place, labelled = folder / "runs" / _folder_name(name, point | tuned), Row(name, point | tuned)
+            jobs = [
+                Job(command, _seeded(setup, seed, labelled, folder), RunFolder(place / f"seed-{seed}"), seed, origins)
+                for seed in seeds
+            ]
+            row.candidates.append((tuned, jobs))
+        return row
+
+    variants = [(name, variant, "fit", flags) for name, variant in comparison.variants.items()]
+    variants += _rules(comparison, base, flags)
     names = [name for name, *_ in variants]
     require(comparison.baseline in (None, *names), f"The baseline {comparison.baseline!r} is not one of {names}.")
-
     rows: list[Row] = []
-    for name, variant, grid, command in variants:
+    for name, variant, command, its_flags in variants:
         is_asked_for = name in comparison.variants or name == comparison.baseline
         if name == "overlap" and not is_asked_for and not rows[0].jobs[0].setup.data().task.queries_vary:
             continue
-        seeds = variant.seeds or comparison.seeds
-        require(seeds and len(set(seeds)) == len(seeds), f"The variant {name} needs seeds, all different.")
-        for point in _points(grid | variant.grid):
-            row = Row(name, point, is_trained=command == "fit", tuning_seeds=comparison.tuning_seeds)
-            for tuned in _points(variant.tune):
-                try:
-                    own = stacking.read_in_order(find(variant.configs))
-                    stacked = stacking.stack([*base, *own, variant.settings, point, tuned])
-                    setup = resolve(command, stacked, flags if name in comparison.variants else rule_flags, name)
-                    checked = _on_any_machine(setup) if elsewhere else setup
-                    row.monitor = _check(checked, command, comparison.tune_on if variant.tune else None)
-                    row.criterion = comparison.tune_on or row.monitor
-                except InputError as error:
-                    raise InputError(f"{row.name}: {error}") from None
-                place = folder / "runs" / _folder_name(name, point | tuned)
-                title = Row(name, point | tuned).name
-                jobs = [
-                    Job(command, _seeded(setup, s, title, folder), RunFolder(place / f"seed-{s}"), s) for s in seeds
-                ]
-                row.candidates.append((tuned, jobs))
-            rows.append(row)
+        for point in _points(comparison.grid | variant.grid if name in comparison.variants else variant.grid):
+            try:
+                rows.append(row_of(name, variant, point, command, its_flags))
+            except InputError as error:
+                raise InputError(f"{Row(name, point).name}: {error}") from None
     require(len({row.name for row in rows}) == len(rows), "Two rows have the same name: does a grid repeat a value?")
-    for job in (job for row in rows for job in row.jobs if job.folder.config.exists()):
-        require(
-            job.folder.was_made_by(job.setup.config, ignoring=("wandb",)),
-            f"{job.folder.path} holds a run with other settings, which is never overwritten. Choose another --run_dir.",
-        )
-        require(
-            job.folder.data_hash in (None, job.setup.data().data_hash),
-            f"{job.folder.path} holds a run on data that has changed since. Choose another --run_dir.",
-        )
     return rows
 
 
-def _trains_an_explainer(base: Config, flags: Sequence[str]) -> bool:
-    """Whether the method that every run starts from has no meaning for a rule."""
-    method = stacking.stack(Flags.of(flags).layers(), base)["model"].get("method")
-    return bool(method) and parts.class_of(method["class_path"], Method).needs_explainer
+def _rules(comparison: Comparison, base: Sequence[Config], flags: Flags) -> list[tuple[str, Variant, str, Flags]]:
+    """Each with its command and its flags. No grid or flag can make a rule's row another method's."""
+    if comparison.rules == "none":
+        return []
+    settings: Settings = {"model.objective": None, "model.terms": None}
+    method = stacking.stack([*base, *flags.layers()])["model"].get("method")
+    if method and parts.class_of(method["class_path"], Method).needs_explainer:
+        settings["model.method"] = None
+    fixed = ("model.sampler", *settings)
+    kept = replace(flags, settings=[(key, value) for key, value in flags.settings if not key.startswith(fixed)])
+    grid = {key: values for key, values in comparison.grid.items() if not key.startswith(_OF_THE_METHOD)}
+    command = "fit" if comparison.rules == "trained" else "test"
+    return [
+        (rule, Variant(settings=settings | {"model.sampler": sampler}, grid=grid), command, kept)
+        for rule, sampler in RULES.items()
+        if rule not in comparison.variants
+    ]
 
 
-def _without_method(flags: Sequence[str]) -> list[str]:
-    kept = [(key, value) for key, value in Flags.of(flags).settings if not key.startswith("model.method")]
-    return [f"--{key}={'null' if value is None else value}" for key, value in kept]
+def _leaves(settings: Mapping[str, Any], above: Sequence[str] = ()) -> Iterator[tuple[str, Any]]:
+    """Each setting under its shortest dotted key, however it is written."""
+    for key, value in settings.items():
+        steps = [*above, *(step for step in str(key).split(".") if step not in ("init_args", "class_path"))]
+        if isinstance(value, Mapping):
+            yield from _leaves(value, steps)
+        else:
+            yield ".".join(steps), value
+
+
+def _require_none_set_for_each_run(layers: Sequence[Settings]) -> None:
+    for key, _ in (leaf for layer in layers for leaf in _leaves(layer)):
+        require(key not in _SET_FOR_EACH_RUN, f"A comparison sets each run's {key}. {_SET_FOR_EACH_RUN.get(key)}.")
+
+
+def _require_true_label(label: Sequence[tuple[str, Any]], own: Sequence[Config], flags: Flags) -> None:
+    """Nothing may undo what a row stands for: neither a later setting of its label, nor a flag."""
+    for (key, value), (later, _) in combinations(label, 2):
+        is_undone = any(_undoes(later, *leaf) for leaf in _leaves({key: value}))
+        require(not is_undone, f"Its {later} would undo its {key}. Vary only one of them.")
+    for (flag, _), layer in product(flags.settings, own):
+        for key, value in _leaves(layer):
+            require(
+                not _undoes(flag, key, value),
+                f"The flag --{flag} would undo this row's {key}. To set it for the other rows only, "
+                "put it under the comparison's `settings`.",
+            )
+
+
+def _undoes(later: str, key: str, value: Any) -> bool:
+    ((later, _),) = _leaves({later: None})
+    key = key.removesuffix("+")
+    amounts = {amount for amount in AMOUNTS for name in (later, key) if f"{name}.".startswith(f"{amount}.")}
+    reaches_into_it = isinstance(value, list) and later.startswith(f"{key}.")
+    return f"{key}.".startswith(f"{later}.") or reaches_into_it or len(amounts) > 1
 
 
 def _on_any_machine(setup: Setup) -> Setup:
@@ -200,8 +169,11 @@ def _check(setup: Setup, command: str, tune_on: str | None) -> str:
     return monitor_for(data.task, setup.options.monitor)
 
 
-def _seeded(setup: Setup, seed: int, title: str, folder: Path) -> Setup:
+def _seeded(setup: Setup, seed: int, row: Row, folder: Path) -> Setup:
     wandb: Mapping[str, Any] = setup.config["wandb"]
     if wandb["project"]:
-        wandb = {**wandb, "group": wandb["group"] or folder.resolve().name, "name": f"{title}, seed {seed}"}
+        point = {key.replace(".", "/"): value for key, value in row.point.items()}  # W&B reads a dot as nesting
+        keys = wandb["keys"] | {"row": row.name, "variant": row.variant, "grid": point}
+        group = wandb["group"] or folder.resolve().name
+        wandb = {**wandb, "group": group, "name": f"{row.name}, seed {seed}", "keys": keys}
     return replace(setup, config=setup.config | {"seed_everything": seed, "wandb": wandb})

@@ -1,5 +1,6 @@
 """A comparison's rows, the runs behind each, and which of them tuning chooses."""
 
+from collections.abc import Container
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -9,6 +10,7 @@ from lightning_rationales.runs.folder import RunFolder
 from lightning_rationales.runs.setup import Setup
 
 Settings = dict[str, Any]
+AMOUNTS = ("model.sparsity", "model.budget", "model.length")  # each says how much is selected, in place of the others
 
 
 @dataclass
@@ -19,6 +21,7 @@ class Job:
     setup: Setup
     folder: RunFolder
     seed: int
+    origins: dict[str, str]  # of its code and encoder, when the comparison was planned
 
     @property
     def config(self) -> Path:
@@ -45,6 +48,10 @@ class Row:
     @property
     def name(self) -> str:
         return f"{self.variant} ({describe(self.point)})" if self.point else self.variant
+
+    def line_over(self, keys: Container[str]) -> str:
+        """The name of the line in a plot that joins the rows which differ only in these keys."""
+        return Row(self.variant, {key: value for key, value in self.point.items() if key not in keys}).name
 
     @property
     def jobs(self) -> list[Job]:

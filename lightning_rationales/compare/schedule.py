@@ -11,8 +11,8 @@ from queue import SimpleQueue
 import torch
 import yaml
 
-from lightning_rationales.compare.launch import Launch, last_error
 from lightning_rationales.compare.rows import Job
+from lightning_rationales.compare.worker import Launch, last_error
 from lightning_rationales.errors import require
 from lightning_rationales.files import write_text
 from lightning_rationales.parts import PACKAGE

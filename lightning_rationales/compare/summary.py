@@ -11,14 +11,14 @@ import numpy as np
 
 from lightning_rationales.audit.checks import quick_checks
 from lightning_rationales.audit.findings import Finding
-from lightning_rationales.compare.plan import Comparison
+from lightning_rationales.compare.comparison import Comparison
 from lightning_rationales.compare.rows import Job, Row, Settings, describe
+from lightning_rationales.data.results import read_answered
 from lightning_rationales.metrics.bootstrap import difference_intervals, resampled_scores
 from lightning_rationales.metrics.scoring import count
 from lightning_rationales.metrics.selections import Choice, agreement
 from lightning_rationales.reports.passages import Case
 from lightning_rationales.runs import review
-from lightning_rationales.runs.score import read_answered
 
 _USUAL_SCORES = ("task_f1_micro", "task_f1", "mse", "iou_f1_0.1", "iou_f1", "token_f1", "selected")
 _OF_THE_PREDICTOR = (
@@ -49,6 +49,11 @@ class Result:
     agreement: tuple[float, float] | None = None  # between the seeds' rationales, and what chance gives
 
     @property
+    def is_complete(self) -> bool:
+        """Whether every run has finished, those that only tuned included."""
+        return len(self.jobs) == self.planned and all(job.folder.metrics.exists() for job in self.row.jobs_due)
+
+    @property
     def seeds_with(self) -> Counter[str]:
         """For each kind of finding, how many seeds have it."""
         return Counter(kind for findings in self.findings for kind in dict.fromkeys(f.kind for f in findings))
@@ -57,7 +62,7 @@ class Result:
     def title(self) -> str:
         """The row's name, with the mark of a collapse, which would otherwise pass for a poor score."""
         collapsed = self.seeds_with["collapse"]
-        share = f" in {collapsed} of {len(self.jobs)} seeds" * (collapsed < len(self.jobs))
+        share = f" in {collapsed} of {len(self.jobs)} seeds" if collapsed < len(self.jobs) else ""
         return f"{self.row.name} (collapsed{share})" if collapsed else self.row.name
 
     @property

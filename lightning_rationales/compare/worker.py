@@ -1,21 +1,56 @@
-"""A job on a cluster: it keeps one run going in a process of its own, and has it save before the job is taken away."""
+"""How one run of a comparison is started, and the job that keeps it going on a cluster.
+
+The job has its run save before it is taken away. It stays beside the run, so this file imports no torch.
+"""
 
 import os
 import signal
 import socket
 import subprocess
+import sys
 import time
 from contextlib import chdir
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import submitit
+from filelock import FileLock
 
-from lightning_rationales.compare.launch import SRUN_ADVICE, Launch, heading
 from lightning_rationales.errors import TrainingError
+
+SRUN_ADVICE = "The `srun` command is available"  # Lightning's warning wherever SLURM is installed
 
 SECONDS_OF_NOTICE = 90  # before the time limit
 _SECONDS_TO_SAVE = 60  # which leaves the rest for queueing again
+
+
+@dataclass(frozen=True)
+class Launch:
+    arguments: list[str]  # Python's
+    output: Path
+    lock: Path
+    metrics: Path
+
+    @property
+    def command(self) -> list[str]:
+        return [sys.executable, *self.arguments]
+
+    def is_needed(self) -> bool:
+        """Whether the run is unfinished, once any process that holds its folder has ended."""
+        if self.lock.exists():
+            with FileLock(self.lock):  # a run outlives a comparison that was killed
+                pass
+        return not self.metrics.exists()
+
+
+def heading(job_id: str) -> str:
+    """What a run's log says each time that this job starts it."""
+    return f"Job {job_id} starts"
+
+
+def last_error(output: str) -> str | None:
+    return next((line.strip() for line in reversed(output.splitlines()) if "rror" in line), None)
 
 
 class Worker:

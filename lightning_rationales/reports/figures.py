@@ -13,6 +13,7 @@ from lightning_rationales.reports.controls import without_controls
 from lightning_rationales.reports.glossary import curve_title
 
 Spread = tuple[float, float, float]  # the mean, the least and the most
+Lines = dict[str, dict[str, list[tuple[float, Spread]]]]  # by score, and then by the line's name
 _COLOURS = ("#0b57d0", "#d55e00", "#009e73", "#cc79a7", "#444444", "#e69f00", "#56b4e9")
 _LINES = list(zip(_COLOURS, "os^DvPX", cycle(("-", "--", "-.", ":"))))
 _MOST_POINTS = 200
@@ -65,7 +66,7 @@ def rows_figure(scores: Mapping[str, Mapping[str, Spread]], rows: Sequence[str])
     return figure
 
 
-def grid_figure(setting: str, scores: Mapping[str, Mapping[str, Mapping[float, Spread]]]) -> Figure:
+def grid_figure(setting: str, scores: Lines) -> Figure:
     """A panel for each score against a numeric setting, with a line for each variant."""
     figure, panels = _panels(list(scores), 3.2)
     names = list(dict.fromkeys(name for lines in scores.values() for name in lines))
@@ -73,8 +74,7 @@ def grid_figure(setting: str, scores: Mapping[str, Mapping[str, Mapping[float, S
     for panel, lines in zip(panels, scores.values(), strict=True):
         for name, points in lines.items():
             colour, marker, dashes = styles[name]
-            values = sorted(points)
-            spreads = [points[value] for value in values]
+            values, spreads = zip(*sorted(points), strict=True)
             handles[name] = panel.errorbar(
                 values, [s[0] for s in spreads], _errors(spreads), color=colour, marker=marker, ls=dashes, capsize=3
             )

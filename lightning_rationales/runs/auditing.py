@@ -2,7 +2,6 @@
 
 import json
 import logging
-from dataclasses import asdict
 from pathlib import Path
 
 from filelock import Timeout
@@ -56,6 +55,6 @@ def _audit(folder: RunFolder, device: str) -> Review:
     description = json.loads(read_text(folder.model / DESCRIPTION))
     write_json(folder.model / DESCRIPTION, description | review.for_export())
     if setup.options.wandb.project:
-        with tracking.wandb_run(asdict(setup.options.wandb), folder.path, "fit", config) as tracker:
-            tracking.log_review(tracker, review.scores | audit_scores, review.findings)
+        with tracking.wandb_run(setup.options.wandb, folder.path, "fit", config) as run:
+            tracking.Tracker.of(run, setup.options.wandb, data).log_review(review)
     return review

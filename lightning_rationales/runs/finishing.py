@@ -42,7 +42,7 @@ def trained_model(model: Rationalizer, data: RationaleDataModule) -> TrainedMode
     return TrainedModel(predicting_copy(model), data.vocabulary, describe(model))
 
 
-def finish(run: Finished, tracker: Any) -> TrainedModel:
+def finish(run: Finished, tracker: tracking.Tracker | None) -> TrainedModel:
     """Write the results files, the model, the findings, the report and, last of all, the scores."""
     folder = run.folder
     for split, evaluated in run.evaluated.items():
@@ -56,8 +56,8 @@ def finish(run: Finished, tracker: Any) -> TrainedModel:
         write_export(model, run.data.vocabulary.tokenizer, description, folder.model)
     review.write(folder, run.config, run.data, facts)
     if tracker is not None:
-        tracking.log_rationales(tracker, review.evidence.split, review.cases)
-        tracking.log_review(tracker, review.scores, review.findings)
+        tracker.log_documents(review)
+        tracker.log_review(review)
     write_json(folder.facts, facts | {"peak_memory_gb": peak_memory_gb()})
     write_json(folder.metrics, review.scores)
     for title, message in titled(review.findings or []):  # the command line prints them itself, after the scores

@@ -103,6 +103,11 @@ class RunFolder:
         return _read_json(self.environment).get("data_sha256")
 
     @property
+    def origins(self) -> dict[str, str]:
+        """The hashes of the code and the encoders which the run began with."""
+        return _read_json(self.environment).get("origins", {})
+
+    @property
     def seed(self) -> int | None:
         """That of the run which it holds."""
         seed = files.read(self.config).get("seed_everything") if self.config.is_file() else None

@@ -5,7 +5,7 @@ import tempfile
 import time
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -28,6 +28,7 @@ from lightning_rationales.runs.environment import describe_environment
 from lightning_rationales.runs.finishing import Finished, finish, trained_model
 from lightning_rationales.runs.folder import RunFolder
 from lightning_rationales.runs.init_from import Earlier
+from lightning_rationales.runs.origins import origins_of
 from lightning_rationales.runs.resuming import WatchRates, find_start
 from lightning_rationales.runs.splits import say_what_is_scored
 from lightning_rationales.runs.termination import StopOnSigterm
@@ -93,6 +94,7 @@ class Run:
     @quiet_lightning()
     def check(self) -> None:
         """It needs no model, and writes nothing."""
+        self._origins = origins_of(self.config)  # now, while the files are as they were imported
         if self._earlier is not None:
             self._earlier.prepare(self.data)
         self._start = find_start(self.command, self.folder, self.options.ckpt_path, self.config, self.data)
@@ -134,12 +136,15 @@ class Run:
         with ExitStack() as stack:
             if self.folder is None:
                 stack.enter_context(self._scratch)
-            tracker = self._open(stack, model, trainer) if trainer.is_global_zero else None
             their_loggers = [logger for logger in trainer.loggers if not isinstance(logger, CurveLogger)]
+            uses_wandb = self._uses_wandb(their_loggers)
+            if trainer.is_global_zero:
+                self._open(stack, model, trainer)
+            tracker = self._track(stack) if uses_wandb and trainer.is_global_zero else None
             for logger in their_loggers:
                 logger.log_hyperparams(self.config)
-            if self._uses_wandb:  # on every rank, since Lightning expects the same loggers
-                trainer.loggers.append(WandbLogger(experiment=tracker))
+            if uses_wandb:  # on every rank, since Lightning expects the same loggers
+                trainer.loggers.append(WandbLogger(experiment=tracker and tracker.run))
             if self._earlier is not None:  # also under a checkpoint, which then replaces the weights
                 model = self._earlier.start(model, self.data)
             checkpoint = self._train(model, trainer) if self.command == "fit" else self._start.checkpoint
@@ -161,16 +166,26 @@ class Run:
             self._log_scores(their_loggers, last_step)
             return trained
 
-    @property
-    def _uses_wandb(self) -> bool:
-        return bool(self.options.wandb.project) and not self.is_trial
+    def _uses_wandb(self, their_loggers: Sequence[Logger]) -> bool:
+        """A run that is active is logged to, unless the user's own logger does that."""
+        has_logger = any(isinstance(logger, WandbLogger) for logger in their_loggers)
+        joins_a_run = tracking.active_run() is not None and not has_logger
+        return (bool(self.options.wandb.project) or joins_a_run) and not self.is_trial
 
-    def _open(self, stack: ExitStack, model: Rationalizer, trainer: Trainer) -> Any:
-        """Claim the folder and begin its records. Returns the W&B run, if there is one."""
+    def _track(self, stack: ExitStack) -> tracking.Tracker:
+        run = stack.enter_context(tracking.wandb_run(self.options.wandb, self._place.path, self.command, self.config))
+        tracker = tracking.Tracker.of(run, self.options.wandb, self.data)
+        if tracker.gets_documents:
+            log.info("W&B will get some of the documents. --wandb.documents false keeps them here.")
+        return tracker
+
+    def _open(self, stack: ExitStack, model: Rationalizer, trainer: Trainer) -> None:
+        """Claim the folder and begin its records."""
         folder, start = self._place, self._start
         for level, line in data_in_brief(self.data.summary):
             log.log(level, "%s", line)
-        stack.enter_context(folder.claim(self.config, describe_environment(self.data, model), start.resumes_in_place))
+        environment = describe_environment(self.data, model) | {"origins": self._origins}
+        stack.enter_context(folder.claim(self.config, environment, start.resumes_in_place))
         if self.folder is not None:
             log.info("%s %s", "Resuming the run in" if start.resumes_in_place else "Run folder:", folder.path)
         progress.say_device(trainer, model, is_training=self.command == "fit")
@@ -180,11 +195,6 @@ class Run:
             say_what_is_scored(start.checkpoint, self.data, "val" if self.command == "validate" else "test")
         else:
             log.warning("No --ckpt_path: the model is untrained, so only a rule's rationale scores mean anything.")
-        if not self._uses_wandb:
-            return None
-        return stack.enter_context(
-            tracking.wandb_run(asdict(self.options.wandb), folder.path, self.command, self.config)
-        )
 
     def _train(self, model: Rationalizer, trainer: Trainer) -> Path | None:
         """Returns the checkpoint to evaluate."""

@@ -10,7 +10,7 @@ from typing import Any
 from lightning_rationales.data.beer import ASPECTS, BeerFolder, holds_beer
 from lightning_rationales.data.classes import class_key, class_names
 from lightning_rationales.data.eraser import EraserFolder, holds_eraser
-from lightning_rationales.data.results import SizeOf, read_answered, read_results, sizes_in  # noqa: F401
+from lightning_rationales.data.results import SizeOf, read_results, sizes_in
 from lightning_rationales.data.sources import as_folder
 from lightning_rationales.errors import InputError, require
 from lightning_rationales.files import read_json_lines
@@ -20,7 +20,7 @@ from lightning_rationales.records import Annotation, Erasure, Prediction
 
 log = logging.getLogger(__name__)
 
-_NAMED = 5  # faulty rows that a message names
+_NAMED = 3  # faulty rows that a message names
 
 
 def score_file(

@@ -1,20 +1,28 @@
-"""Weights & Biases. Nothing here runs, or imports the client, unless a project is named."""
+"""Weights & Biases. Nothing here runs, or imports the client, unless a project is named or a run is active."""
 
-import uuid
+import sys
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
-from dataclasses import asdict, dataclass
+from contextlib import contextmanager, nullcontext
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
-from lightning_rationales.audit.findings import Finding
+from lightning_rationales.audit.findings import for_export
+from lightning_rationales.data.modules.base import RationaleDataModule
 from lightning_rationales.errors import InputError, require
 from lightning_rationales.files import write_text
+from lightning_rationales.parts import PACKAGE, class_path_of
 from lightning_rationales.reports.html import marked_html
 from lightning_rationales.reports.passages import Case
+from lightning_rationales.runs.review import Review
 
+_STEP = "trainer/global_step"  # WandbLogger logs it with every value
 _TABLE_ROWS = 100
 _LONGEST_TAG = 64
+_PUBLIC_DATA = {
+    f"{PACKAGE}.{name}DataModule"
+    for name in ("Beer", "BoolQ", "Demo", "EvidenceInference", "Fever", "Movies", "MultiRC")
+}
 
 
 @dataclass
@@ -28,6 +36,9 @@ class WandbSettings:
         name: The run's name. None takes it from the run's folder.
         tags: Tags for the run.
         offline: Write to the run's folder only, for `wandb sync` to upload later.
+        documents: Whether to upload 100 documents with their rationales. None does so only under the DataModule of
+            a public data set.
+        keys: More keys for the W&B run's config, to group runs by. A comparison adds each run's row.
     """
 
     project: str | None = None
@@ -36,6 +47,8 @@ class WandbSettings:
     name: str | None = None
     tags: list[str] | None = None
     offline: bool = False
+    documents: bool | None = None
+    keys: dict[str, Any] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         for tag in self.tags or ():
@@ -45,56 +58,81 @@ class WandbSettings:
             )
 
 
+def active_run() -> Any:
+    """The run that the caller has started, as `wandb.agent`'s function does, or None."""
+    return getattr(sys.modules.get("wandb"), "run", None)
+
+
 @contextmanager
-def wandb_run(settings: Mapping[str, Any], folder: Path, job_type: str, config: Mapping[str, Any]) -> Iterator[Any]:
-    """The folder's W&B run: the same one each time, so that a resumed run continues it."""
+def wandb_run(settings: WandbSettings, folder: Path, job_type: str, config: Mapping[str, Any]) -> Iterator[Any]:
+    """The active run, which is left open. Otherwise the folder's: the same each time, so that resuming continues it."""
+    theirs = active_run()
+    with nullcontext(theirs) if theirs else _start(settings, folder, job_type) as run:
+        run.config.setdefaults({**settings.keys, **config})  # a sweep's own values stay
+        run.define_metric(_STEP)
+        for curves in ("train/*", "val/*") if theirs else ("*",):
+            run.define_metric(curves, step_metric=_STEP)
+        yield run
+
+
+def _start(settings: WandbSettings, folder: Path, job_type: str) -> Any:
     import wandb
 
     id_file = folder / "wandb_id.txt"
-    if not id_file.is_file():
-        write_text(id_file, uuid.uuid4().hex[:12])
-    options = {key: value for key, value in settings.items() if key != "offline"}
-    options["name"] = settings["name"] or "/".join(folder.resolve().parts[-2:])
+    earlier = {"id": id_file.read_text().strip(), "resume": "allow"} if id_file.is_file() else {}
     try:
         run = wandb.init(
-            **options,
-            id=id_file.read_text().strip(),
-            resume="allow",
+            project=settings.project,
+            entity=settings.entity,
+            group=settings.group,
+            name=settings.name or "/".join(folder.resolve().parts[-2:]),
+            tags=settings.tags,
             dir=folder.resolve(),  # the service that writes it may have another current folder
             job_type=job_type,
-            config=dict(config),
-            mode="offline" if settings["offline"] else None,
+            mode="offline" if settings.offline else None,
+            settings=None if settings.documents else wandb.Settings(console="off"),  # a warning may quote a text
+            **earlier,
         )
     except ValueError as error:
         raise InputError(f"W&B refuses the --wandb settings: {error}") from None
     except wandb.errors.Error as error:
         raise InputError(f"W&B did not start: {error}\nRun `wandb login`, or pass --wandb.offline true.") from None
-    with run:
-        yield run
+    write_text(id_file, run.id)  # a sweep chooses it
+    return run
 
 
-def log_rationales(run: Any, split: str, cases: Sequence[Case]) -> None:
-    """A table of examples from all through the split, with their rationales highlighted."""
+@dataclass
+class Tracker:
+    """A W&B run, and whether it may be given any of the documents' text."""
+
+    run: Any
+    gets_documents: bool
+
+    @classmethod
+    def of(cls, run: Any, settings: WandbSettings, data: RationaleDataModule) -> "Tracker":
+        is_public = class_path_of(type(data)) in _PUBLIC_DATA  # a subclass may read anything
+        return cls(run, is_public if settings.documents is None else settings.documents)
+
+    def log_review(self, review: Review) -> None:
+        self.run.summary.update(review.scores | review.audit_scores)
+        if review.findings is not None:
+            findings = list(map(asdict, review.findings)) if self.gets_documents else for_export(review.findings)
+            self.run.summary.update({"findings": findings})
+
+    def log_documents(self, review: Review) -> None:
+        if self.gets_documents:
+            self.run.log({f"{review.evidence.split}/rationales": _rationale_table(review.cases)})
+
+
+def _rationale_table(cases: Sequence[Case]) -> Any:
+    """Examples from all through the split, with their rationales highlighted."""
     import wandb
 
-    shown = cases[:: max(len(cases) // _TABLE_ROWS, 1)][:_TABLE_ROWS]
-    rows = [
-        [
-            str(case.id),
-            case.query,
-            case.label,
-            case.answer,
-            wandb.Html(marked_html(case.passage), data_is_not_path=True),
-        ]
-        for case in shown
-    ]
-    run.log({f"{split}/rationales": wandb.Table(["id", "query", "label", "prediction", "rationale"], rows)})
-
-
-def log_review(run: Any, scores: Mapping[str, float], findings: Sequence[Finding] | None) -> None:
-    run.summary.update(dict(scores))
-    if findings is not None:
-        run.summary.update({"findings": [asdict(finding) for finding in findings]})
+    rows = []
+    for case in cases[:: max(len(cases) // _TABLE_ROWS, 1)][:_TABLE_ROWS]:
+        rationale = wandb.Html(marked_html(case.passage), data_is_not_path=True)
+        rows.append([str(case.id), case.query, case.label, case.answer, rationale])
+    return wandb.Table(["id", "query", "label", "prediction", "rationale"], rows)
 
 
 def log_summary(run: Any, records: Sequence[Mapping[str, Any]]) -> None:

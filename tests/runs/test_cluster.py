@@ -1,14 +1,16 @@
 import os
+import subprocess
 import time
 from pathlib import Path
 
 import pytest
+import submitit
 import yaml
 
 from lightning_rationales.cli.main import main
-from lightning_rationales.compare import queues, schedule, worker
-from lightning_rationales.compare.launch import Launch
-from lightning_rationales.compare.sbatch import read_request
+from lightning_rationales.compare import schedule, worker
+from lightning_rationales.compare.slurm import Slurm, read_request
+from lightning_rationales.compare.worker import SECONDS_OF_NOTICE, Launch, Worker
 from tests.support import ROOT, read_json
 
 SBATCH = """#!/bin/sh
@@ -52,15 +54,26 @@ def wait_until(condition):
         time.sleep(0.05)
 
 
-def test_a_requeued_job_resumes_and_the_table_is_that_of_a_local_run(compare, cli, monkeypatch):
+def work_through(launch, folder):
+    """The job that SLURM would be given, under submitit's local executor. Returns its id when it has ended."""
+    executor = submitit.LocalExecutor(folder, max_num_timeout=2)
+    executor.update_parameters(timeout_min=60, signal_delay_s=SECONDS_OF_NOTICE, stderr_to_stdout=True)
+    job = executor.submit(Worker(launch, Path.cwd()))
+    wait_until(job.done)
+    return job.job_id
+
+
+def test_a_requeued_job_resumes_and_the_table_is_that_of_a_local_run(compare, slurm, cli, monkeypatch):
     monkeypatch.setenv("PYTHONPATH", str(ROOT))
     monkeypatch.setattr(schedule.subprocess, "call", lambda command, **_: main(command[3:]))
     command = [*compare, "--trainer.callbacks+", "tests.runs.stall.Preempt"]
-    cli(*command, "--run_dir", "here")
+    cli(*command, "--run_dir", "here", "--cluster", "local", "--wait", "--sbatch", "time=10")
     Path("out/runs").mkdir(parents=True)
     Path("here/runs/b").rename("out/runs/b")  # a second job would only take time
     Path("preempt").touch()
-    assert "Submitted 1 of 2 runs" in cli(*command, "--cluster", "local").err
+    monkeypatch.setattr(Slurm, "submit", lambda _, launches, folder, title: [work_through(*launches, folder)])
+    assert "Submitted 1 of 2 runs" in cli(*command, "--cluster", "slurm").err
+    cli(*command, "--cluster", "slurm")
     first, second = Path("out/runs/a/seed-1.log").read_text().split("Job ")[1:]
     assert "Stopped by SIGTERM" in first
     assert "Resuming" in second
@@ -128,7 +141,6 @@ def test_waiting_outlasts_a_silent_controller_and_tabulates_what_finished(slurm,
         (["--sbatch", "nodes=2"], "one node"),
         (["--trainer.num_nodes", "2"], "one node"),
         (["--gpus", "all"], "gpus-per-node"),
-        (["--cluster", "local", "--sbatch", "mem=1G"], "no mem"),
     ],
 )
 def test_a_bad_request_submits_nothing(flags, cause, slurm, refusal):
@@ -145,9 +157,16 @@ def test_a_cluster_must_be_named_and_be_there(compare, refusal, monkeypatch):
 def test_jobs_submitted_from_a_job_inherit_only_the_sites_variables(slurm, monkeypatch):
     for name, value in {"SLURM_JOB_ID": "7", "SLURM_CONF": "site.conf", "SBATCH_ACCOUNT": "lab"}.items():
         monkeypatch.setenv(name, value)
-    queues.Slurm(read_request([]), None).submit([Launch([], Path("log"), Path("lock"), Path("done"))], Path("jobs"), "")
+    Slurm(read_request([]), None).submit([Launch([], Path("log"), Path("lock"), Path("done"))], Path("jobs"), "")
     assert Path("inherited").read_text() == ",site.conf,lab\n"
     assert os.environ["SLURM_JOB_ID"] == "7"
+
+
+@pytest.mark.parametrize(("given", "expected"), [({"SLURM_CPUS_PER_TASK": "4"}, "4\n"), ({}, "unset\n")])
+def test_srun_is_told_the_jobs_cores(given, expected, slurm):
+    Slurm(read_request([]), None).submit([Launch([], Path("log"), Path("lock"), Path("done"))], Path("jobs"), "")
+    Path("bin/srun").write_text('#!/bin/sh\necho "${SRUN_CPUS_PER_TASK-unset}"\n')
+    assert subprocess.check_output(["bash", "script"], env=os.environ | given, text=True) == expected
 
 
 def test_times_are_read_as_sbatch_reads_them():
@@ -177,9 +196,7 @@ def test_a_job_outlives_sigterm_and_fails_with_its_run(monkeypatch):
         "os.kill(os.getppid(), signal.SIGTERM)\n"
         "time.sleep(60)\n"
     )
-    queue = queues.Local(read_request([]), None)
-    [job_id] = queue.submit([Launch(["-c", script], Path("log"), Path("lock"), Path("metrics"))], Path("jobs"), "")
-    wait_until(lambda: queue.states()[job_id].stage == "ended")
+    job_id = work_through(Launch(["-c", script], Path("log"), Path("lock"), Path("metrics")), Path("jobs"))
     assert Path("log").read_text().count(f"Job {job_id} starts") == 2
     assert "exit status 3" in Path("log").read_text()
     assert "The run failed" in Path(f"jobs/{job_id}_0_log.out").read_text()

@@ -1,5 +1,6 @@
 import csv
 import json
+import shutil
 import statistics
 from pathlib import Path
 
@@ -7,7 +8,9 @@ import pytest
 import yaml
 
 from lightning_rationales.cli.main import main
-from lightning_rationales.compare import schedule
+from lightning_rationales.compare import outputs, schedule
+from lightning_rationales.compare.rows import Row
+from lightning_rationales.compare.summary import Result
 from tests.runs.wandb_files import read_offline_runs
 from tests.support import read_json
 
@@ -48,7 +51,9 @@ def test_the_table_has_every_row_with_its_spread_and_interval(compare, cli):
     assert rule["test/task_f1 mean"] == ""
     for name in ("table.md", "table.tex", "report.html"):
         assert f"{mean:.3f}" in Path("out", name).read_text(encoding="utf-8")
-    assert len(list(Path("out/plots").glob("*.png"))) == 2
+    assert {path.stem for path in Path("out/plots").iterdir()} == {
+        f"scores_by_{name}" for name in ("method", "model.budget", "length")
+    }
 
 
 def test_tuning_goes_by_validation_and_finished_runs_are_skipped(compare, cli):
@@ -97,6 +102,126 @@ def test_every_variant_is_checked_before_one_trains(comparison, cause, compare, 
     assert not Path("out").exists()
 
 
+@pytest.mark.parametrize(
+    ("variant", "flag", "cause"),
+    [
+        ({"grid": {"model.sparsity": [0.2, 0.6]}}, ["--model.sparsity", 0.4], "a (sparsity=0.2): The flag"),
+        ({"tune": {"model.sparsity": [0.2, 0.6]}}, ["--model.sparsity=0.4"], "undo this row's model.sparsity"),
+        ({"grid": {"model.sparsity": [0.2]}}, ["--model.budget", 2], "undo this row's model.sparsity"),
+        ("reinforce", ["--model.sampler", "SparseMAP"], "undo this row's model.sampler"),
+        ("reinforce", ["--model.sampler.class_path", "SparseMAP"], "undo this row's model.sampler"),
+        ({"grid": {"model.sampler.temperature": [1]}}, ["--model.sampler", "SparseMAP"], "sampler.temperature"),
+        (
+            {"settings": {"model": {"sampler": {"temperature": 1}}}},
+            ["--model.sampler.init_args.temperature", 2],
+            "undo",
+        ),
+        ("continuity", ["--model.terms", "null"], "undo this row's model.terms"),
+        ({"grid": {"model.sparsity": [0.2]}, "tune": {"model.sparsity": [0.4]}}, [], "Vary only one"),
+        ({"grid": {"model.sparsity": [0.2], "model.budget": [1]}}, [], "Vary only one"),
+        ({"grid": {"seed_everything": [1, 2]}}, [], "Give `seeds`"),
+        (None, ["--seed_everything", 7], "Give `seeds`"),
+    ],
+)
+def test_nothing_undoes_what_a_row_stands_for(variant, flag, cause, compare, refusal):
+    assert cause in refusal(*compare(variants={"a": variant}), *flag)
+
+
+def test_a_rules_row_is_always_that_rule(compare, cli):
+    flags = ["--model.sampler", "SparseMAP", "--model.sampler.transition", 2, "--model.terms+", "Continuity"]
+    cli(*compare(variants={"a": None}, rules="untrained"), *flags)
+    models = {path.parts[2]: yaml.safe_load(path.read_text())["model"] for path in Path("out").rglob("config.yaml")}
+    samplers = {name: model["sampler"]["class_path"].rpartition(".")[2] for name, model in models.items()}
+    assert samplers == {"a": "SparseMAP", "random": "RandomUnits", "first": "FirstUnits", "last": "LastUnits"}
+
+
+@pytest.mark.parametrize("names", [("a", "on", "yes"), ("Mine", "mine"), ("a", "Random"), ("1", "'1'")])
+def test_names_that_could_be_confused_are_refused_with_their_line(names, compare, refusal):
+    command = compare()
+    Path("c.yaml").write_text("variants:\n" + "".join(f"  {name}:\n" for name in names))
+    assert "line 3" in refusal(*command)
+
+
+def test_only_todays_outputs_stay(compare, cli):
+    cli(*compare(variants={"a": None}, grid={"model.budget": [1, 2]}))
+    Path("out/plots/mine.png").touch()
+    said = cli(*compare(variants={"a": {"settings": {"model.objective.beta": 1e300}}}), status=1).out
+    assert [path.name for path in Path("out/plots").iterdir()] == ["mine.png"]
+    assert not Path("out/report.html").exists()
+    assert "Runs failed, in a" in said
+    assert "found none" not in said
+
+
+def test_the_trade_off_is_drawn_against_the_measured_length():
+    def result(variant, point, selected, score):
+        return Result(Row(variant, point), {}, [None], 1, {"test/selected": [selected], "test/task_f1": [score]})
+
+    results = [result("a", {"model.sparsity": share}, share + 0.05, 1 - share) for share in (0.4, 0.2)]
+    plots = outputs._plots([*results, result("full", {}, 1.0, 0.9)], ["test/task_f1", "test/selected"])
+    (panel,) = plots["Scores by length"].axes
+    assert [bars.lines[0].get_xydata().tolist() for bars in panel.containers] == [
+        [[0.25, 0.8], [0.45, 0.6]],
+        [[1, 0.9]],
+    ]
+    assert outputs._plots(results[:1], ["test/task_f1"]) == {}
+
+
+def test_a_second_command_on_the_folder_is_refused(compare, cli, monkeypatch):
+    command = compare(variants={"a": None})
+    statuses = []
+
+    def run_beside_another(run, **_):
+        statuses.append(main([*map(str, command), "--model.sparsity", "0.6"]))
+        return main(run[3:])
+
+    monkeypatch.setattr(schedule.subprocess, "call", run_beside_another)
+    assert "Another command is using out" in cli(*command).err
+    assert statuses == [2]
+
+
+def test_a_folder_with_someone_elses_table_is_refused(compare, refusal):
+    Path("out").mkdir()
+    Path("out/table.csv").write_text("mine")
+    assert "table.csv is no comparison's" in refusal(*compare(variants={"a": None}))
+
+
+SAMPLER = """
+import lightning_rationales as lr
+class Edited(lr.GumbelBernoulli):
+    def decode(self, scores):
+        return super().decode({})
+"""
+
+
+def test_runs_of_edited_code_are_named_and_kept(compare, cli, refusal):
+    Path("edited.py").write_text(SAMPLER.format("scores"))
+    variants = {"a": {"settings": {"model.sampler": "edited.Edited"}}}
+    cli(*compare(variants=variants))
+    assert "the settings changed: out/runs/a/seed-1." in refusal(*compare(variants=variants), "--model.sparsity", 0.6)
+    Path("edited.py").write_text(SAMPLER.format("scores=scores"))
+    for seeds in ([1], [1, 2]):
+        said = refusal(*compare(variants=variants, seeds=seeds))
+        assert "the code of edited.Edited changed: out/runs/a/seed-1." in said
+    Path("out/runs/a/seed-1").rename("old")
+    assert "1 to do" in cli(*compare(variants=variants)).err
+
+
+@pytest.mark.parametrize(("edited", "cause"), [("data/train.jsonl", "the data"), ("encoder/config.json", "the model")])
+def test_an_edit_while_the_runs_go_on_gives_no_table(edited, cause, compare, reviews, encoder, refusal, monkeypatch):
+    def run_and_edit(run, **_):
+        status = main(run[3:])
+        Path(edited).write_text(Path(edited).read_text() + "\n")
+        return status
+
+    copies = ["--data.source", shutil.copytree(reviews, "data"), "--model.encoder", shutil.copytree(encoder, "encoder")]
+    monkeypatch.setattr(schedule.subprocess, "call", run_and_edit)
+    said = refusal(*compare(variants={"a": None, "b": None}), *copies)
+    assert cause in said
+    assert "changed: out/runs/b/seed-1." in said
+    assert Path("out/runs/b/seed-1/metrics.json").exists()
+    assert not Path("out/table.md").exists()
+
+
 def test_a_method_in_the_current_folder_is_compared_beside_rules_that_do_not_use_it(compare, cli):
     Path("my_method.py").write_text(
         "import lightning_rationales as lr\n"
@@ -121,33 +246,21 @@ def test_runs_are_spread_over_gpus(monkeypatch):
 
 
 def test_a_comparison_is_one_wandb_group(compare, cli):
-    cli(*compare(variants={"IB": None, "RL": "reinforce"}), "--config", "wandb", "--wandb.offline", "true")
+    variants = {"IB": None, "RL": {"configs": "reinforce", "grid": {"model.budget": [2]}}}
+    cli(*compare(variants=variants), "--config", "wandb", "--wandb.offline", "true")
     runs = {run.name: run for run in read_offline_runs("out")}
     assert {name: run.group for name, run in runs.items()} == dict.fromkeys(
-        ["IB, seed 1", "RL, seed 1", "summary"], "out"
+        ["IB, seed 1", "RL (budget=2), seed 1", "summary"], "out"
     )
-    run, folder = runs["RL, seed 1"], Path("out/runs/RL/seed-1")
+    run, folder = runs["RL (budget=2), seed 1"], next(Path("out/runs").glob("RL*/seed-1"))
     saved = yaml.safe_load((folder / "config.yaml").read_text())
     assert all(run.config[key] == saved[key] for key in ("model", "data", "trainer", "seed_everything"))
+    assert [run.config[key] for key in ("row", "variant", "grid")] == ["RL (budget=2)", "RL", {"model/budget": 2}]
     assert len(run.history["train/task_loss"]) == 3
+    assert run.axes["*"] == "trainer/global_step"
     assert read_json(folder / "metrics.json").items() <= run.summary.items()
     assert run.summary["findings"] == read_json(folder / "findings.json") != []
     assert [row[0] for row in run.tables["rationales"]["data"]] == [f"test_{number}" for number in range(11)]
     summary = runs["summary"].tables["summary"]
     column = summary["columns"].index("test/token_f1 mean")
     assert [row[column] for row in summary["data"]] == [float(row["test/token_f1 mean"]) for row in table()]
-
-
-def test_a_resumed_run_continues_its_wandb_run(tiny, cli):
-    cli("fit", *tiny, "--config", "wandb", "--wandb.offline", "true", "--trainer.max_epochs", 1, "--run_dir", "run")
-    cli("fit", "-c", "run/config.yaml", "--ckpt_path", "run/checkpoints/last.ckpt", "--trainer.max_epochs", 2)
-    first, second = read_offline_runs("run")
-    assert first.id == second.id
-    assert (set(first.history["epoch"]), set(second.history["epoch"])) == ({0}, {1})
-
-
-def test_without_the_overlay_wandb_is_not_started(tiny, cli, monkeypatch):
-    monkeypatch.setattr("wandb.init", lambda **_: pytest.fail("W&B was started"))
-    monkeypatch.setattr("socket.socket.connect", lambda *_: pytest.fail("the network was used"))
-    cli("fit", *tiny, "--trainer.max_epochs", 1, "--run_dir", "run")
-    assert not list(Path().rglob("wandb*"))

@@ -32,11 +32,14 @@ def _values(items):
 
 def read_offline_runs(folder):
     for path in sorted(Path(folder).rglob("*.wandb")):
-        run = SimpleNamespace(history=defaultdict(list), summary={})
+        run = SimpleNamespace(history=defaultdict(list), config={}, summary={}, axes={})
         for record in _records(path):
             if record.HasField("run"):
                 run.id, run.name, run.group = record.run.run_id, record.run.display_name, record.run.run_group
-                run.config = _values(record.run.config.update)
+                run.config |= _values(record.run.config.update)
+            run.config |= _values(record.config.update)
+            if record.HasField("metric"):
+                run.axes[record.metric.glob_name or record.metric.name] = record.metric.step_metric
             run.summary |= _values(record.summary.update)
             for name, value in _values(record.history.item).items():
                 run.history[name].append(value)
