@@ -141,13 +141,22 @@ def atomic(target: Path) -> Iterator[Path]:
     with holder as folder:
         try:
             yield (scratch := Path(folder, target.name))
-        except OSError as error:
-            if error.errno and (error.filename is None or folder in str(error.filename)):
-                error.filename = str(target)  # a failed write names no file, and the scratch one is gone
+            if scratch.is_dir() and target.is_dir():
+                target.rename(f"{scratch}.old")
+            scratch.replace(target)
+        except Exception as error:
+            if number := _errno_of_a_write(error, folder):
+                raise OSError(number, os.strerror(number), str(target)) from None  # the scratch file is gone
             raise
-        if scratch.is_dir() and target.is_dir():
-            target.rename(f"{scratch}.old")
-        scratch.replace(target)
+
+
+def _errno_of_a_write(error: Exception, folder: str) -> int | None:
+    """torch raises an error of its own over the system's, and safetensors and tokenizers only quote it."""
+    cause = error.__context__ if isinstance(error, RuntimeError) else error
+    if isinstance(cause, OSError):
+        return cause.errno if cause.filename is None or folder in str(cause.filename) else None
+    quoted = str(error).partition("(os error ")[2].partition(")")[0]
+    return int(quoted) if quoted.isdigit() else None
 
 
 def write_text(target: Path, text: str | Iterable[str]) -> None:

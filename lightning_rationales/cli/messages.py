@@ -37,7 +37,7 @@ def as_a_command() -> Iterator[None]:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         raise Failed(141) from None
     except Exception as error:
-        if (cause := _shortage(error)) is None:
+        if (cause := _outside_cause(error)) is None:
             raise
         _say(f"lr-cli: error: {cause}")
         raise Failed(1) from None
@@ -66,8 +66,8 @@ def _let_output_hold_any_text() -> None:
         sys.stdout.reconfigure(encoding=sys.stdout.encoding if sys.stdout.isatty() else "utf-8", errors="replace")
 
 
-def _shortage(error: BaseException) -> str | None:
-    """A full disk or a lack of memory, whichever library met it. None for a fault of ours."""
+def _outside_cause(error: BaseException) -> str | None:
+    """A full disk, a lack of memory or a file that failed, whichever library met it. None for a fault of ours."""
     for cause in _chain(error):
         first_line = str(cause).strip().partition("\n")[0][:200] or type(cause).__name__
         if _DISK.search(str(cause)):
@@ -80,7 +80,7 @@ def _shortage(error: BaseException) -> str | None:
                 f"Out of memory ({first_line}). Lower --data.batch_size (--trainer.accumulate_grad_batches makes up "
                 "for it), --data.eval_batch_size or --data.max_length; for `explain`, --batch_size."
             )
-    return None
+    return f"{error.filename}: {error.strerror}." if isinstance(error, OSError) and error.filename else None
 
 
 def _chain(error: BaseException | None) -> Iterator[BaseException]:

@@ -3,6 +3,7 @@
 import inspect
 import sys
 from collections.abc import Sequence
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
@@ -108,9 +109,14 @@ class RationaleCLI(LightningCLI):
         setup.options.ckpt_path = checkpoint
         self._run = setup.check(command, choose_folder(command, run_dir, checkpoint, setup.name, setup.config))
         self.model = setup.model()
-        if self._run.folder is None and not self._run.is_trial:
-            self._run.folder = RunFolder.new(setup.name) if trainers.is_first_process() else RunFolder(Path("runs"))
-        self.trainer = self._run.build_trainer(self.model, self.instantiate_trainer)
+        with ExitStack() as on_failure:
+            if self._run.folder is None and not trainers.is_first_process():
+                self._run.folder = RunFolder(Path("runs"))  # only the first one writes
+            elif self._run.folder is None and not self._run.is_trial:
+                self._run.folder = RunFolder.new(setup.name)
+                on_failure.callback(self._run.folder.remove_if_empty)
+            self.trainer = self._run.build_trainer(self.model, self.instantiate_trainer)
+            on_failure.pop_all()
 
     # Running
 

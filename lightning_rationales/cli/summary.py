@@ -1,10 +1,14 @@
 """What a run prints when it ends."""
 
+from collections.abc import Iterator, Mapping
+
 from rich.console import Console
 
 from lightning_rationales.data.modules.base import RationaleDataModule
 from lightning_rationales.data.results import read_answered
+from lightning_rationales.records import Task
 from lightning_rationales.reports import terminal
+from lightning_rationales.reports.glossary import RULES, in_words
 from lightning_rationales.reports.passages import Case, label_text
 from lightning_rationales.runs.folder import RunFolder
 from lightning_rationales.runs.review import stored_findings, titled
@@ -15,8 +19,14 @@ _SHORT_ENOUGH = 1500  # characters; a longer text is for the report
 
 def print_summary(folder: RunFolder, data: RationaleDataModule) -> None:
     console = Console()
-    terminal.print_scores(console, folder.scores())
-    if cases := _short_cases(folder, data):
+    split = next((split for split in ("test", "val") if folder.results(split).is_file()), None)
+    answered = read_answered(folder.results(split), data.examples(split)) if split else []
+    if answered:
+        scores = {key.partition("/")[2]: value for key, value in folder.scores().items() if key.startswith(f"{split}/")}
+        print(f"\nOn the {len(answered):,} {'test' if split == 'test' else 'validation'} rows:")
+        print(*(f"- {line}" for line in scores_in_words(scores, data.task)), sep="\n", end="\n\n")
+    cases = [Case.of(*pair) for pair in answered if len(pair[0].text) <= _SHORT_ENOUGH][:_EXAMPLES_SHOWN]
+    if cases:
         terminal.print_legend(console, ("selected", "gold"))
     for case in cases:
         title = f"{case.id}: predicted {label_text(case.answer, case.confidence)}, labelled {label_text(case.label)}"
@@ -28,8 +38,29 @@ def print_summary(folder: RunFolder, data: RationaleDataModule) -> None:
         print(f'Try it: lr-cli explain {folder.path} --text "..."')
 
 
-def _short_cases(folder: RunFolder, data: RationaleDataModule) -> list[Case]:
-    split = next((split for split in ("test", "val") if folder.results(split).is_file()), None)
-    answered = read_answered(folder.results(split), data.examples(split)) if split else []
-    short = [pair for pair in answered if len(pair[0].text) <= _SHORT_ENOUGH]
-    return [Case.of(*pair) for pair in short[:_EXAMPLES_SHOWN]]
+def scores_in_words(scores: Mapping[str, float], task: Task) -> Iterator[str]:
+    """The few that matter, each beside its baseline. The report has them all."""
+    main = task.monitor.removeprefix("val/")
+    if main in scores:
+        line = f"{in_words(main)[0]}: {_number(scores[main])}."
+        if "linear_score" in scores:
+            line += f" A linear model on the whole text has {_number(scores['linear_score'])}."
+        if "constant_score" in scores:
+            line += f" Always giving one answer has {_number(scores['constant_score'])}."
+        yield line
+    if "accuracy" in scores:
+        yield f"{scores['accuracy']:.1%} of the answers are right."
+    if "accuracy_contested" in scores:
+        yield f"{scores['contested']:.0%} are contested, and {scores['accuracy_contested']:.0%} of those are right."
+    if "selected" in scores:
+        yield f"The rationales hold {scores['selected']:.0%} of the words."
+    if "token_f1" in scores:
+        line = f"Token F1 against the gold rationales: {_number(scores['token_f1'])}."
+        rules = {rule: scores[key] for rule in RULES if (key := f"rule_{rule}_token_f1") in scores}
+        if best := max(rules, key=rules.__getitem__, default=None):
+            line += f" Taking {RULES[best].format(unit=task.reading.unit)} has {_number(rules[best])}."
+        yield line
+
+
+def _number(score: float) -> str:
+    return f"{score:.3f}" if score == 0 or 0.01 <= score < 100 else f"{score:.4g}"

@@ -1,7 +1,6 @@
 """The run folder: where a run's files go, and the rule that none is overwritten."""
 
 import json
-import re
 import shutil
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
@@ -18,7 +17,7 @@ from lightning_rationales.config import files
 from lightning_rationales.config.files import Config
 from lightning_rationales.config.recorded import same_settings
 from lightning_rationales.errors import InputError, require
-from lightning_rationales.files import write_json, write_text
+from lightning_rationales.files import SCRATCH_PREFIX, is_litter, write_json, write_text
 
 # Changing these does not make it another run, so a run can be resumed with more epochs or devices.
 _MAY_CHANGE = ("trainer", "patience", "wandb")
@@ -29,7 +28,6 @@ _FILES_OF_A_RUN = (
     *("report.html", "findings.json", "audit.json", "run.json", "metrics.json"),
 )
 _KEPT = ".before_resuming"
-_HARMLESS = (".lock", ".DS_Store")
 
 
 @dataclass(frozen=True)
@@ -142,7 +140,7 @@ class RunFolder:
     def require_free(self, config: Config) -> None:
         """Refuse a folder that is neither empty nor that of a run which broke off before it had anything to keep."""
         entries = sorted(self.path.iterdir()) if self.path.is_dir() else []
-        found = [path.name for path in entries if path.name not in _HARMLESS and not _is_scratch(path)]
+        found = [path.name for path in entries if not (path.name == ".lock" or is_litter(path) or _is_scratch(path))]
         if not found:
             return
         require(
@@ -169,7 +167,7 @@ class RunFolder:
             raise InputError(f"Cannot write in the run folder {self.path}: {error.strerror}.") from None
         with ExitStack() as stack:
             if is_made_for_the_run:
-                stack.callback(self._remove_if_empty)
+                stack.callback(self.remove_if_empty)
             stack.enter_context(held)
             if not resuming:
                 self.require_free(config)
@@ -195,7 +193,7 @@ class RunFolder:
                     _remove(self.path / name)
             raise
 
-    def _remove_if_empty(self) -> None:
+    def remove_if_empty(self) -> None:
         with suppress(OSError):
             self.last.parent.rmdir()
         if {path.name for path in self.path.iterdir()} <= {".lock"}:
@@ -242,9 +240,8 @@ def _remove(path: Path) -> None:
 
 
 def _is_scratch(path: Path) -> bool:
-    """What a killed run leaves of its own files."""
-    unfinished = re.fullmatch(r"\.[0-9a-f]{8}\.(.+)", path.name)
-    return path.name == _KEPT or bool(unfinished and unfinished[1] in {Path(name).name for name in _FILES_OF_A_RUN})
+    """What a killed run leaves."""
+    return path.name == _KEPT or path.name.startswith(SCRATCH_PREFIX)
 
 
 def _read_json(path: Path) -> dict[str, Any]:

@@ -8,7 +8,8 @@ import pytest
 import yaml
 
 import lightning_rationales as lr
-from lightning_rationales.compare.plan import plan, read_comparison
+from lightning_rationales.compare.comparison import read_comparison
+from lightning_rationales.compare.plan import plan
 from lightning_rationales.config import files, stacking
 from lightning_rationales.runs.setup import parse
 from tests.corpora import table_rows, write_beer, write_csv, write_reviews
@@ -92,6 +93,27 @@ def test_backbones_are_chosen_alone_or_in_a_list():
     assert (gru.hidden_size, type(transformer)) == (7, lr.Transformer)
 
 
+def test_a_part_that_stands_alone_is_addressed_as_a_list_of_one():
+    flags = ["--model.backbone", "NGrams", "--model.backbone.0", "GRU", "--model.backbone.0.hidden_size", "7"]
+    alone = parse("fit", ["-c", "demo", *flags]).parts["backbone"]
+    assert (type(alone), alone.hidden_size) == (lr.GRU, 7)
+    with pytest.raises(lr.InputError, match="exactly one part called 0"):
+        resolved("-c", "demo", "--model.backbone.0", "GRU")
+
+
+@pytest.mark.parametrize(
+    ("flags", "expected"),
+    [("--model.budget 3 --model.sparsity 0.3", (0.3, None)), ("--model.sparsity 0.3 --model.budget 3", (0.3, 3))],
+)
+def test_the_last_amount_given_wins(flags, expected):
+    model = resolved("-c", "demo", *flags.split())["model"]
+    assert (model["sparsity"], model["budget"]) == expected
+
+
+def test_keys_are_read_as_they_are_written():
+    assert files.parse_yaml("{on: 1, yes: yes, 1: 5e-5}", "text") == {"on": 1, "yes": True, "1": 5e-5}
+
+
 def test_none_is_null_but_in_a_columns_name():
     Path("budget.yaml").write_text("model: {budget: 3}")
     config = resolved("-c", "table", "-c", "budget.yaml", "--model.budget=None", "--data.id_column", "None")
@@ -159,6 +181,7 @@ def test_a_config_saved_on_windows(encoding):
     ("text", "cause"),
     [
         ("model:\n  sparsity: [", "bad.yaml, line 2: not valid YAML"),
+        ("model:\n  budget: 1\n  budget: 2", "bad.yaml, line 3: not valid YAML (the key budget is on line 2"),
         ("model: {sparsty: 0.1}", "sparsty"),
         ("model: {sampler: Reinforse}", "Did you mean Reinforce?"),
         ("model: {sampler: {temperature: -1}}", "temperature must be above 0"),

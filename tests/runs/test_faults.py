@@ -2,6 +2,7 @@
 
 import errno
 import os
+import re
 import shutil
 import signal
 from datetime import datetime
@@ -68,11 +69,44 @@ def test_a_resumption_that_fails_leaves_the_run_untouched(fault, finished_run, t
     assert contents("run") == before
 
 
+@pytest.mark.parametrize("failing", ["last.ckpt", "test_results.jsonl", "report.html", "metrics.json"])
+def test_a_finished_run_stays_whole_if_a_write_fails_in_extending_it(failing, finished_run, cli, monkeypatch):
+    def replace(scratch, target, replace=Path.replace):
+        if Path(target).name == failing:
+            raise OSError(errno.EIO, os.strerror(errno.EIO))
+        return replace(scratch, target)
+
+    shutil.copytree(finished_run, "run")
+    before = contents("run")
+    monkeypatch.setattr(Path, "replace", replace)
+    said = cli(*resume("run"), "--trainer.max_epochs", 3, status=1).err.partition("lr-cli: error: ")[2]
+    assert f"{failing}: {os.strerror(errno.EIO)}" in said
+    assert contents("run") == before
+
+
+@pytest.mark.parametrize("name", ["split.json", ".20261201.backup/notes.txt", "config.yaml", "checkpoints/best.ckpt"])
+def test_a_folder_with_other_files_is_refused_and_kept(name, tiny, refusal):
+    Path("mine", name).parent.mkdir(parents=True)
+    Path("mine", name).write_text("{}")
+    assert "holds files that are not a run's" in refusal("fit", *tiny, "--run_dir", "mine")
+    assert contents("mine") == {Path("mine", name): b"{}"}
+
+
+def test_a_refused_run_deletes_only_what_it_made(tiny, trouble, refusal):
+    def strike():
+        Path("mine/notes.txt").write_text("keep")
+        raise lr.InputError("no good")
+
+    Path("mine").mkdir()
+    refusal("fit", *tiny, *trouble(0, strike), "--run_dir", "mine")
+    assert contents("mine") == {Path("mine/notes.txt"): b"keep"}
+
+
 def test_a_run_killed_before_its_first_checkpoint_starts_again(finished_run, tiny, cli):
     Path("run/checkpoints/").mkdir(parents=True)
     for name in ("config.yaml", "environment.json", "metrics.csv"):
         shutil.copy(finished_run / name, "run")
-    for scratch in ("run/.0123abcd.metrics.csv", "run/checkpoints/.0123abcd.best.ckpt", "run/.notes"):
+    for scratch in ("run/.lr-scratch-1", "run/checkpoints/.lr-scratch-2", "run/.notes"):
         Path(scratch).touch()
     cli("fit", *tiny, "--run_dir", "run")
     assert {path.name for path in Path("run").rglob(".*")} - {".lock"} == {".notes"}
@@ -138,7 +172,8 @@ def test_a_shortage_names_the_setting_that_helps(error, remedy, tiny, trouble, c
 def test_a_disk_that_fills_under_a_checkpoint_is_named(tiny, cli, monkeypatch):
     with Path("/dev/full").open("wb", buffering=0) as full:
         monkeypatch.setattr(torch, "save", lambda checkpoint, _, save=torch.save: save(checkpoint, full))
-        assert "The disk is full" in cli("fit", *tiny, "--trainer.max_steps=1", "--run_dir=run", status=1).err
+        said = cli("fit", *tiny, "--trainer.max_steps=1", "--run_dir=run", status=1).err
+    assert re.search(r"The disk is full \(.*best\.ckpt", said)
     assert not list(Path("run").rglob("*.ckpt"))
 
 
