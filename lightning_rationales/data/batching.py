@@ -127,7 +127,7 @@ class BatchPlanner(DistributedSampler):
     ) -> None:
         super().__init__(lengths, world_size, rank, shuffle=seed is not None, seed=seed or 0)  # type: ignore[arg-type]
         self.lengths, self.batch_size, self.epoch = lengths, batch_size, epoch
-        self.already_done = 0  # batches of the next epoch that an interrupted run has trained on
+        self.already_done = 0  # batches that a new iterator skips, as an interrupted run has trained on them
 
     def _plans(self) -> list[Plan]:
         if self.shuffle:
@@ -139,10 +139,12 @@ class BatchPlanner(DistributedSampler):
         return plans[self.rank :: self.num_replicas]
 
     def __iter__(self) -> Iterator[Plan]:
-        # Lazily, as Lightning may set the epoch after it makes the iterator.
-        remaining = self._plans()[self.already_done :]
-        self.already_done = 0
-        yield from remaining
+        skipped = self.already_done
+
+        def remaining() -> Iterator[Plan]:  # lazily, as Lightning may set the epoch after it makes the iterator
+            yield from self._plans()[skipped:]
+
+        return remaining()
 
     def __len__(self) -> int:
         return len(self._plans())

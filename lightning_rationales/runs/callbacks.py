@@ -1,5 +1,6 @@
-"""Checkpoints, early stopping, and the lines that a run produces as it goes."""
+"""Checkpoints, early stopping, and what a run does at its validations."""
 
+import math
 import os
 from collections.abc import Iterable
 from pathlib import Path
@@ -14,6 +15,7 @@ from lightning_rationales.errors import require
 from lightning_rationales.files import atomic
 from lightning_rationales.records import Batch
 from lightning_rationales.runs.folder import RunFolder
+from lightning_rationales.training.updates import ends_epoch
 
 
 class WholeCheckpoints(TorchCheckpointIO):
@@ -83,12 +85,16 @@ class StopEarly(EarlyStopping):
         trainer.should_stop = self.wait_count >= self.patience
 
 
-class ValidateAtMaxSteps(Callback):
-    """Lightning validates in mid-epoch only when asked to stop. Unvalidated steps could never be the best."""
+class ValidateLastStep(Callback):
+    """Whatever the trainer's intervals are. Steps that were never validated could never be the best."""
 
-    def on_train_batch_end(self, trainer: Trainer, module: LightningModule, *_: Any) -> None:
-        if trainer.global_step == trainer.max_steps:
-            trainer.should_stop = True
+    def on_train_batch_end(self, trainer: Any, module: LightningModule, _: Any, batch: Any, index: int) -> None:
+        ends_last_epoch = trainer.current_epoch + 1 == trainer.max_epochs and ends_epoch(trainer, index)
+        if ends_last_epoch or trainer.global_step == trainer.max_steps:
+            trainer.val_check_batch = 1
+            trainer._last_val_time = -math.inf  # if the interval is a time
+            if trainer.check_val_every_n_epoch != 1:
+                trainer.check_val_every_n_epoch = None
 
 
 class Calibrate(Callback):

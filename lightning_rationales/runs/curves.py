@@ -46,6 +46,9 @@ class CurveLogger(Logger):
         if any(name.startswith("val/") for name in metrics) or len(self._rows) > 1.05 * self._saved:
             self.finalize("running")
 
+    def after_save_checkpoint(self, checkpoint_callback: Any) -> None:
+        self.finalize("running")  # a run that resumes from it needs every row so far
+
     @rank_zero_only
     def finalize(self, status: str) -> None:
         if not self._rows:

@@ -28,10 +28,10 @@ from lightning_rationales.runs.environment import describe_environment
 from lightning_rationales.runs.finishing import Finished, finish, trained_model
 from lightning_rationales.runs.folder import RunFolder
 from lightning_rationales.runs.init_from import Earlier
+from lightning_rationales.runs.interruptions import KeepPlace, SaveInTime
 from lightning_rationales.runs.origins import origins_of
 from lightning_rationales.runs.resuming import WatchRates, find_start
 from lightning_rationales.runs.splits import say_what_is_scored
-from lightning_rationales.runs.termination import StopOnSigterm
 from lightning_rationales.runs.trainers import quiet_lightning
 from lightning_rationales.training.evaluation import Evaluated
 from lightning_rationales.training.rationalizer import Rationalizer
@@ -113,7 +113,7 @@ class Run:
         if self.command == "fit":
             mode = "min" if lower_is_better(monitor) else "max"
             stop = callbacks.StopEarly(monitor, self.options.patience, mode)
-            ours += [callbacks.ValidateAtMaxSteps(), callbacks.Calibrate(), self._epochs, stop]
+            ours += [callbacks.ValidateLastStep(), callbacks.Calibrate(), self._epochs, stop]
             ours += [callbacks.BestCheckpoint(folder, monitor, mode), callbacks.LastCheckpoint(folder)]
             if start.checkpoint is not None:
                 ours.append(WatchRates(start.checkpoint))
@@ -125,8 +125,9 @@ class Run:
                 f"{start.checkpoint} has already trained for {start.epochs - model.method.preliminary_epochs} epochs. "
                 "To go on from it, raise --trainer.max_epochs.",
             )
+        ours += [KeepPlace(), SaveInTime(folder)]
         curves = CurveLogger(folder.curves, start.step if start.resumes_in_place else 0)
-        trainer = trainers.build_trainer(settings, [*ours, StopOnSigterm(folder)], [curves], folder.path, make)
+        trainer = trainers.build_trainer(settings, ours, [curves], folder.path, make)
         callbacks.put_beside_ours(trainer.checkpoint_callbacks, folder)
         return trainer
 

@@ -57,7 +57,8 @@ def test_the_guide_to_your_own_data():
 
 def test_the_guide_to_your_own_sampler():
     follow(ROOT / "docs/own-sampler.md")
-    assert read_json("runs/noisy/model/rationalizer.json")["sampler"]["init_args"] == {"noise": 1.0}
+    assert read_json("runs/noisy/model/rationalizer.json")["sampler"]["init_args"] == {"noise": 1.0, "decay": 0.99}
+    assert {"train/noise", "train/sharpness"} <= set(Path("runs/noisy/metrics.csv").read_text().split()[0].split(","))
     assert read_json("runs/bag/metrics.json")["test/task_f1"] > 0.9
     assert "| Mine | 1 |" in Path("runs/mine/table.md").read_text(encoding="utf-8")
 
