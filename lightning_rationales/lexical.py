@@ -35,6 +35,11 @@ def unit_texts(example: Example, spans: np.ndarray) -> list[str]:
     return [example.text[start:end] for start, end in zip(starts.tolist(), ends.tolist(), strict=True)]
 
 
+def inverse_frequency(frequencies: np.ndarray, documents: int) -> np.ndarray:
+    """The IDF of terms that occur in so many of the documents, smoothed as scikit-learn does."""
+    return 1 + np.log((1 + documents) / (1 + frequencies))
+
+
 def query_overlap(query: str, units: Sequence[str], letters: int | None = None) -> np.ndarray:
     """Each unit's TF-IDF cosine with the query `[units]`, with these units as the whole collection.
 
@@ -52,7 +57,8 @@ def _cosines(query: str, units: tuple[str, ...], letters: int | None) -> list[fl
 
     counts = list(map(terms, units))
     frequencies = Counter(word for unit in counts for word in unit)
-    idf = {word: 1 + math.log((1 + len(units)) / (1 + frequency)) for word, frequency in frequencies.items()}
+    rarities = inverse_frequency(np.array(list(frequencies.values())), len(units))
+    idf = dict(zip(frequencies, rarities.tolist(), strict=True))
 
     def normalised(words: Counter[str]) -> dict[str, float]:
         weights = {word: count * idf[word] for word, count in words.items() if word in idf}

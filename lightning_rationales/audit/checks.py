@@ -8,19 +8,36 @@ from lightning_rationales.audit import (
     near_duplicates,
     position,
     shortcut,
-    small_test,
 )
 from lightning_rationales.audit.evidence import Evidence
 from lightning_rationales.audit.findings import Finding
 from lightning_rationales.errors import InputError
 
-_GRAVEST_FIRST = (collapse, shortcut, near_duplicates, below_baseline, position, small_test)
+_GRAVEST_FIRST = (collapse, shortcut, near_duplicates, below_baseline, position)
+# With fewer, the 95% interval of an accuracy of 0.8 is wider than ±0.11: more than lies between a good model
+# and a poor one.
+_FEWEST_ROWS = 50
 
 
 def quick_checks(evidence: Evidence) -> list[Finding]:
     if not evidence.answered:
         return [Finding("small_test", "No row was scored, so nothing is known about this model.")]
-    return [finding for module in _GRAVEST_FIRST for finding in module.check(evidence)]
+    findings = [finding for module in _GRAVEST_FIRST for finding in module.check(evidence)]
+    if doubt := _too_little_tested(evidence):
+        findings.append(Finding("small_test", doubt))
+    return findings
+
+
+def _too_little_tested(evidence: Evidence) -> str | None:
+    if evidence.split != "test":
+        return (
+            "No test row was scored. These scores are of the validation rows, which also choose the checkpoint, "
+            "so expect worse on new text."
+        )
+    if (rows := len(evidence.judged)) >= _FEWEST_ROWS:
+        return None
+    counted = "1 test row" if rows == 1 else f"{rows} test rows"
+    return f"The scores rest on {counted}, and may be far from those on new text. Test on {_FEWEST_ROWS} or more."
 
 
 def slow_checks(evidence: Evidence) -> tuple[dict[str, float], list[Finding]]:

@@ -29,7 +29,7 @@ def check(evidence: Evidence) -> Iterator[Finding]:
         return
     place, twin = twins[0]
     example, _ = evidence.judged[rows[place]]
-    among = f", among a sample of {len(train.examples):,}" * train.is_partial
+    among = f", among a sample of {len(train.examples):,}" if train.is_partial else ""
     yield Finding(
         "near_duplicates",
         f"{len(twins):,} of {len(rows):,} {evidence.rows_name} nearly repeat a training row{among}, so the scores "

@@ -1,43 +1,50 @@
 """How well rules that learn nothing match the gold rationales, when they select as many units as the model did."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 import numpy as np
+import torch
 
 from lightning_rationales.lexical import query_overlap, unit_texts
 from lightning_rationales.metrics.counts import Counts, total
 from lightning_rationales.metrics.selections import Choice
 from lightning_rationales.metrics.spans import iou_macro, micro, span_counts
-from lightning_rationales.records import Example, Span, Task
-
-Ranking = Callable[[Example, np.ndarray], np.ndarray]  # a score for each of the units
-
-
-def _rules(task: Task) -> dict[str, Ranking]:
-    rng = np.random.default_rng(0)
-    rules: dict[str, Ranking] = {
-        "first": lambda example, units: -units[:, 0],
-        "last": lambda example, units: units[:, 0],
-        "random": lambda example, units: rng.random(len(units)),
-    }
-    if task.has_queries:
-        rules["overlap"] = lambda example, units: query_overlap(example.query, unit_texts(example, units))
-    return rules
+from lightning_rationales.records import Example, Span, Task, UnitScores
+from lightning_rationales.samplers import FirstUnits, LastUnits, MaskSampler, OverlapUnits, RandomUnits
 
 
 def rule_scores(task: Task, examples: Sequence[Example], choices: Sequence[Choice]) -> dict[str, float]:
-    annotated = [pair for pair in zip(examples, choices, strict=True) if pair[0].gold is not None]
+    pairs = zip(examples, choices, strict=True)
+    annotated = [(example, choice) for example, choice in pairs if example.gold is not None]
+    offered = [_scores(example, choice, seed) for seed, (example, choice) in enumerate(annotated)]
     scores = {}
-    for name, rank in _rules(task).items():
-        totals = total(_agreement(example, _select(task, example, choice, rank)) for example, choice in annotated)
+    for name, rule in _rules(task).items():
+        masks = (rule.decode(of_units).mask[0].bool().numpy() for of_units in offered)
+        totals = total(
+            _agreement(example, _spans(task, example, choice.units[mask]))
+            for (example, choice), mask in zip(annotated, masks, strict=True)
+        )
         scores[f"rule_{name}_token_f1"] = micro(totals, "token")["f1"]
         scores[f"rule_{name}_iou_f1_0.1"] = iou_macro(totals, 0.1)["f1"]
     return scores
 
 
-def _select(task: Task, example: Example, choice: Choice, rank: Ranking) -> list[Span]:
-    best = np.argsort(-rank(example, choice.units), kind="stable")[: choice.selected.sum()]
-    spans = [(start, end) for start, end in choice.units[best].tolist()]
+def _rules(task: Task) -> dict[str, MaskSampler]:
+    with torch.random.fork_rng([]):  # the same draw in every run
+        torch.default_generator.manual_seed(0)
+        rules: dict[str, MaskSampler] = {"first": FirstUnits(), "last": LastUnits(), "random": RandomUnits()}
+    return (rules | {"overlap": OverlapUnits()}) if task.has_queries else rules
+
+
+def _scores(example: Example, choice: Choice, seed: int) -> UnitScores:
+    """What a rule is given of one document, with the model's own length as its budget."""
+    overlap = torch.from_numpy(query_overlap(example.query, unit_texts(example, choice.units)))[None]
+    valid, budget = torch.ones_like(overlap, dtype=torch.bool), torch.tensor([choice.selected.sum()])
+    return UnitScores(overlap, valid, overlap[..., None], budget / len(choice), budget, torch.tensor([seed]))
+
+
+def _spans(task: Task, example: Example, units: np.ndarray) -> list[Span]:
+    spans = [(start, end) for start, end in units.tolist()]
     if task.reading.unit == "sentence":
         return spans
     edges = np.flatnonzero(np.diff(example.word_mask(spans), prepend=False, append=False))

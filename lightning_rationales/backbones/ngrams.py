@@ -15,7 +15,7 @@ from lightning_rationales.backbones.memory import Memory, Texts
 from lightning_rationales.backbones.outline import outline_of
 from lightning_rationales.errors import require
 from lightning_rationales.host import fetch, upload
-from lightning_rationales.lexical import encodable, tokens, unit_texts
+from lightning_rationales.lexical import encodable, inverse_frequency, tokens, unit_texts
 from lightning_rationales.ranks import gather_items
 from lightning_rationales.records import Batch, Task
 
@@ -92,7 +92,7 @@ class NGrams(Backbone):
         documents = gather_items(documents)
         hashes, frequencies = np.unique(np.concatenate(documents), return_counts=True)
         is_common = frequencies >= _LEAST_DOCUMENTS
-        idf = 1 + np.log((1 + len(documents)) / (1 + frequencies[is_common]))
+        idf = inverse_frequency(frequencies[is_common], len(documents))
         self._admit(hashes[is_common], idf.astype(np.float32))
         self._may_grow = False
         self._forget()

@@ -1,5 +1,6 @@
 """Which sentences of a document the model is given."""
 
+from lightning_rationales.lexical import query_overlap
 from lightning_rationales.records import Example, Reading, Span
 
 _STRIDE = 5
@@ -19,13 +20,8 @@ def choose_sentences(example: Example, reading: Reading) -> Span:
 
 
 def _most_like_query(example: Example, size: int) -> int:
-    from sklearn.feature_extraction.text import TfidfVectorizer
-
     last = len(example.sentences) - size
     starts = [*range(0, last, _STRIDE), last]
     spans = (example.characters((example.sentences[s, 0], example.sentences[s + size - 1, 1])) for s in starts)
-    try:
-        vectors = TfidfVectorizer().fit_transform([example.query, *(example.text[a:b] for a, b in spans)])
-    except ValueError:  # not one term anywhere
-        return 0
-    return starts[int((vectors[1:] @ vectors[0].T).toarray().argmax())]
+    collection = [example.query, *(example.text[start:end] for start, end in spans)]
+    return starts[int(query_overlap(example.query, collection)[1:].argmax())]

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from lightning_rationales.audit.checks import slow_checks
-from lightning_rationales.audit.inserts import with_sentence
+from lightning_rationales.audit.distractible import with_sentence
 from lightning_rationales.lexical import query_overlap, unit_texts
 from tests.audit.runs import CUES, FILLER, documents, evidence, example, honest, prediction, sentence, sentences_with
 
