@@ -17,6 +17,7 @@ from sklearn.metrics import roc_auc_score
 from lightning_rationales.audit.evidence import Evidence
 from lightning_rationales.audit.findings import Finding
 from lightning_rationales.audit.linear import LinearModel, Text
+from lightning_rationales.audit.terms import words_and_pairs
 from lightning_rationales.metrics.answers import as_matrix, correlation, is_right, score_name, task_score
 from lightning_rationales.metrics.counts import ratio
 from lightning_rationales.records import Example, Task
@@ -37,7 +38,7 @@ def check(evidence: Evidence) -> tuple[dict[str, float], list[Finding]]:
     task, labels = evidence.task, evidence.labels
     rng = np.random.default_rng(0)
     train, val = (_randomly_masked(task, s.examples, s.texts, rng) for s in (evidence.train, evidence.val))
-    evaluator = LinearModel(task, train, val)
+    evaluator = LinearModel(task, train, val, [words_and_pairs])
     pairs = zip(evidence.texts[evidence.split], evidence.judged, strict=True)
     selections = [text.only(example.word_mask(prediction.spans_in(example))) for text, (example, prediction) in pairs]
     answers = evaluator.answers(selections)
@@ -107,7 +108,7 @@ def _cross_validated(task: Task, texts: Sequence[Text]) -> list[Any]:
     answers: list[Any] = [None] * len(texts)
     for fold in range(_FOLDS):
         others = [text for row, text in enumerate(texts) if row % _FOLDS != fold]
-        answers[fold::_FOLDS] = LinearModel(task, others).answers(texts[fold::_FOLDS])
+        answers[fold::_FOLDS] = LinearModel(task, others, kinds=[words_and_pairs]).answers(texts[fold::_FOLDS])
     return answers
 
 

@@ -19,7 +19,7 @@ from lightning_rationales.records import Example, Prediction, Task
 Answered = Sequence[tuple[Example, Prediction]]
 Predict = Callable[[Sequence[Example]], list[Prediction]]
 _MOST_WORDS = 1_500_000  # about what can be checked in the tenth of a minute that the checks may take
-_MOST_CLASSES = 8  # the linear model's time grows with the classes, so more than these get fewer words
+_MOST_CLASSES = 8  # the independent reader's time grows with the classes, so more than these get fewer words
 _WORDS_A_ROW = 150  # what a row costs, however short it is
 
 
@@ -29,6 +29,7 @@ class Sample:
 
     examples: list[Example]
     out_of: int
+    example_at: Callable[[int], Example] | None = None
 
     @classmethod
     def draw(cls, task: Task, size: int, example_at: Callable[[int], Example], share_of_time: float = 1.0) -> "Sample":
@@ -40,11 +41,17 @@ class Sample:
             room -= _WORDS_A_ROW + cost_of_a_word * len(examples[-1].words)
             if room < 0:
                 break
-        return cls(examples, size)
+        return cls(examples, size, example_at)
 
     @cached_property
     def texts(self) -> list[Text]:
         return [Text.of(example) for example in self.examples]
+
+    def all_texts(self) -> list[Text]:
+        """Of the whole split."""
+        if self.example_at is None or not self.is_partial:
+            return self.texts
+        return [Text.of(self.example_at(index)) for index in range(self.out_of)]
 
     @property
     def is_partial(self) -> bool:
@@ -58,7 +65,7 @@ class Evidence:
     Args:
         task: The model's task.
         train: The training examples. There may be none.
-        val: The validation examples, on which the linear model's penalty is chosen.
+        val: The validation examples, on which the linear model's settings are chosen.
         answered: For each evaluated split, its examples with the model's predictions. None is empty.
         learns_selection: Whether an explainer selects, rather than a rule or the gold rationale.
         predict: The model, for the checks that put examples of their own to it.
@@ -107,7 +114,7 @@ class Evidence:
 
     @cached_property
     def linear(self) -> LinearModel | None:
-        return LinearModel(self.task, self.train.texts, self.val.texts) if self.train.examples else None
+        return LinearModel(self.task, self.train.all_texts(), self.val.texts) if self.train.examples else None
 
     @cached_property
     def linear_answers(self) -> dict[str, list[Any]]:

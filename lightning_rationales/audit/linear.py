@@ -1,23 +1,32 @@
-"""The model that one would otherwise build: TF-IDF of words and word pairs, under logistic regression or ridge."""
+"""The model that a careful user would otherwise build: TF-IDF of words, or of words and pairs, under a linear head."""
 
-import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from itertools import compress
 from typing import Any
 
 import numpy as np
+import torch
 from scipy.sparse import csr_matrix, hstack
-from sklearn.exceptions import ConvergenceWarning
-from sklearn.linear_model import LogisticRegression, Ridge
+from scipy.special import logit, softmax
 from sklearn.preprocessing import normalize
+from torch import Tensor
+from torch.nn.functional import binary_cross_entropy_with_logits, cross_entropy
 
 from lightning_rationales.audit.terms import TermCounter, word_codes, words_and_pairs, words_in
-from lightning_rationales.metrics.answers import as_matrix, task_score
+from lightning_rationales.lexical import inverse_frequency
+from lightning_rationales.metrics.answers import as_matrix
 from lightning_rationales.metrics.label_sets import Thresholds
 from lightning_rationales.records import Example, Task
+from lightning_rationales.solvers.linear import Loss
+from lightning_rationales.solvers.penalties import fit_head
+from lightning_rationales.solvers.rows import Rows, Shards
 
-_PENALTIES = (1.0, 0.1, 0.01)  # the first wins a tie, and serves where there is nothing to validate on
+_MOST_TERMS = 200_000
+_MOST_WEIGHTS = 10_000_000  # so many classes get fewer terms
+_TEXTS_AT_ONCE = 5000
+_LEAST_PROBABILITY = 1e-12
+Terms = Callable[[np.ndarray], np.ndarray]  # from the codes of a text's words
 
 
 @dataclass
@@ -37,85 +46,93 @@ class Text:
 
 
 class _TfIdf:
-    def __init__(self, texts: Sequence[np.ndarray]) -> None:
-        self.count = TermCounter([words_and_pairs(text) for text in texts], least=2)
-        self.rarity = 1 + np.log((1 + len(texts)) / (1 + self.count.documents))
+    def __init__(self, texts: Sequence[np.ndarray], terms: Terms, most: int) -> None:
+        self.terms = terms
+        self.count = TermCounter(list(map(terms, texts)), least=2, most=most)
+        self.idf = inverse_frequency(self.count.documents, len(texts)).astype(np.float32)
 
     def __call__(self, texts: Sequence[np.ndarray]) -> csr_matrix:
-        matrix = self.count(map(words_and_pairs, texts))
-        matrix.data = (1 + np.log(matrix.data)) * self.rarity[matrix.indices]
+        matrix = self.count(list(map(self.terms, texts)))
+        matrix.data = (1 + np.log(matrix.data)) * self.idf[matrix.indices]
         return normalize(matrix, copy=False)
 
 
-class LinearModel:
-    """Trained on `train`, with the penalty that does best on `val`."""
+class _Candidate:
+    """The best head on one kind of terms."""
 
-    def __init__(self, task: Task, train: Sequence[Text], val: Sequence[Text] = ()) -> None:
+    def __init__(self, task: Task, terms: Terms, train: Sequence[Text], val: Sequence[Text]) -> None:
         self.task = task
-        self._val_targets = as_matrix(task, [text.label for text in val])
+        outputs = len(task.labels) or 1
+        most = min(_MOST_TERMS, _MOST_WEIGHTS // outputs)
+        self.of_words = _TfIdf([text.words for text in train], terms, most)
+        self.of_queries = _TfIdf([text.query for text in train], terms, most)  # apart, or a long text would drown it
+        self.solution = fit_head(self._shards(train), self._shards(val), _loss(task, train), outputs)
+
+    def features(self, texts: Sequence[Text]) -> list[csr_matrix]:
+        words = self.of_words([text.words for text in texts])
+        queries = self.of_queries([text.query for text in texts])
+        return [hstack([words, queries], format="csr")]
+
+    def _shards(self, texts: Sequence[Text]) -> Shards:
+        shards = Shards()
+        for start in range(0, len(texts), _TEXTS_AT_ONCE):
+            some = texts[start : start + _TEXTS_AT_ONCE]
+            targets = as_matrix(self.task, [text.label for text in some])
+            if self.task.is_regression:
+                low, high = self.task.target_range
+                targets = (targets - low) / (high - low)
+            shards.add(Rows(self.features(some), torch.from_numpy(targets).float()))
+        return shards
+
+
+def _loss(task: Task, train: Sequence[Text]) -> Loss:
+    """That of ridge regression, of logistic regression for each label, or of one over the classes."""
+    if task.is_regression:
+        return lambda outputs, targets: (outputs - targets).square().sum(1) / 2
+    counts = torch.from_numpy(as_matrix(task, [text.label for text in train]).sum(0)).float().clamp(min=1)
+    weights = counts.mean() / counts if task.balance_classes else None
+
+    def of_labels(outputs: Tensor, targets: Tensor) -> Tensor:
+        return binary_cross_entropy_with_logits(outputs, targets, pos_weight=weights, reduction="none").sum(1)
+
+    def of_classes(outputs: Tensor, targets: Tensor) -> Tensor:
+        return cross_entropy(outputs, targets, weights, reduction="none")
+
+    return of_labels if task.multilabel else of_classes
+
+
+class LinearModel:
+    """Trained on `train`, with the kind of terms and the penalty that do best on `val`, or on folds of `train`."""
+
+    def __init__(
+        self,
+        task: Task,
+        train: Sequence[Text],
+        val: Sequence[Text] = (),
+        kinds: Sequence[Terms] = (np.asarray, words_and_pairs),
+    ) -> None:
+        self.task = task
+        candidates = (_Candidate(task, terms, train, val) for terms in kinds)
+        self._best = min(candidates, key=lambda candidate: candidate.solution.held_out_loss)
         self._thresholds = Thresholds(1.0, np.zeros(len(task.labels)), 0.5)
-        self._of_words = _TfIdf([text.words for text in train])
-        self._of_queries = _TfIdf([text.query for text in train])  # apart, or a long text would drown its query
-        features = self._features(train)
-        targets = as_matrix(task, [text.label for text in train])
-        if not val:
-            self._weights = self._fit(features, targets, _PENALTIES[0])
-            return
-        held_out = self._features(val)
-
-        def merit(weights: np.ndarray) -> float:
-            votes = _apply(weights, held_out)
-            self._choose_thresholds(votes)
-            score = task_score(task, [text.label for text in val], self._decide(votes))
-            return -score if task.is_regression else score
-
-        self._weights = max((self._fit(features, targets, penalty) for penalty in _PENALTIES), key=merit)
-        self._choose_thresholds(_apply(self._weights, held_out))
-
-    def _choose_thresholds(self, val_votes: np.ndarray) -> None:
-        if self.task.multilabel:
-            self._thresholds = Thresholds.fit(val_votes, self._val_targets)
+        if task.multilabel and val:
+            self._thresholds = Thresholds.fit(self.votes(val), as_matrix(task, [text.label for text in val]))
 
     def votes(self, texts: Sequence[Text]) -> np.ndarray:
         """`[texts, classes]` of log odds, or `[texts, 1]` of numbers."""
-        return _apply(self._weights, self._features(texts))
+        outputs = self._best.solution.head(self._best.features(texts)).double().numpy()
+        if self.task.is_regression:
+            low, high = self.task.target_range
+            return low + (high - low) * outputs
+        if self.task.multilabel:
+            return outputs
+        return logit(softmax(outputs, axis=1).clip(_LEAST_PROBABILITY, 1 - _LEAST_PROBABILITY))
 
     def answers(self, texts: Sequence[Text]) -> list[Any]:
-        return self._decide(self.votes(texts))
-
-    def _decide(self, votes: np.ndarray) -> list[Any]:
+        votes = self.votes(texts)
         if self.task.is_regression:
             return votes[:, 0].clip(*self.task.target_range).tolist()
         if self.task.multilabel:
             given = self._thresholds.probabilities(votes) >= self._thresholds.least
             return [tuple(compress(self.task.labels, row)) for row in given]
         return [self.task.labels[index] for index in votes.argmax(1)]
-
-    def _features(self, texts: Sequence[Text]) -> csr_matrix:
-        words = self._of_words([text.words for text in texts])
-        queries = self._of_queries([text.query for text in texts])
-        return hstack([words, queries], format="csr")
-
-    def _fit(self, features: csr_matrix, targets: np.ndarray, penalty: float) -> np.ndarray:
-        """`[features + 1, columns]`: each class against the rest. The last row is the intercept."""
-        if targets.shape[1] == 2 and (targets.sum(1) == 1).all():
-            second = self._fit_column(features, targets[:, 1], penalty)
-            return np.stack([-second, second], axis=1)
-        return np.stack([self._fit_column(features, column, penalty) for column in targets.T], axis=1)
-
-    def _fit_column(self, features: csr_matrix, column: np.ndarray, penalty: float) -> np.ndarray:
-        if self.task.is_regression:
-            model = Ridge(3 * penalty, tol=1e-3)
-        elif column.min() == column.max():  # a class that every row has, or none
-            return np.append(np.zeros(features.shape[1]), 20 * column[0] - 10)
-        else:
-            weights = "balanced" if self.task.balance_classes else None
-            settings = {"solver": "liblinear", "dual": True, "tol": 0.1, "max_iter": 30, "random_state": 0}
-            model = LogisticRegression(C=1 / penalty, class_weight=weights, **settings)
-        with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
-            model.fit(features, column)
-        return np.append(model.coef_, model.intercept_)
-
-
-def _apply(weights: np.ndarray, features: csr_matrix) -> np.ndarray:
-    return features @ weights[:-1] + weights[-1]

@@ -4,7 +4,7 @@ The words are the package's own, so a script without spaces is counted by its ch
 """
 
 import zlib
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from functools import lru_cache
 
 import numpy as np
@@ -23,7 +23,7 @@ def _code(word: str) -> int:
 
 
 def word_codes(words: Sequence[str]) -> np.ndarray:
-    return np.fromiter(map(_code, words), np.int64, len(words))
+    return np.fromiter(map(_code, words), np.int32, len(words))
 
 
 def words_in(text: str) -> list[str]:
@@ -35,27 +35,33 @@ def words_and_pairs(codes: np.ndarray) -> np.ndarray:
 
 
 def pairs(codes: np.ndarray) -> np.ndarray:
-    return (codes[:-1] * _PAIRING + codes[1:]) % _COLUMNS
+    return ((codes[:-1].astype(np.int64) * _PAIRING + codes[1:]) % _COLUMNS).astype(np.int32)
 
 
 class TermCounter:
-    """Counts the terms that occur in at least `least` of the texts that it is made from."""
+    """Counts the terms that occur in at least `least` of the texts that it is made from, or the `most` commonest."""
 
-    def __init__(self, texts: Sequence[np.ndarray], least: int) -> None:
-        terms, documents = np.unique(np.concatenate([np.unique(text) for text in texts]), return_counts=True)
-        self.terms = terms[documents >= least]
-        self.documents = documents[documents >= least]
+    def __init__(self, texts: Sequence[np.ndarray], least: int, most: int | None = None) -> None:
+        terms, documents = np.unique(_counts(texts).indices, return_counts=True)
+        commonest = np.sort(np.argsort(-documents, kind="stable")[:most])
+        kept = commonest[documents[commonest] >= least]
+        self.terms = np.append(terms[kept], _COLUMNS)  # the last is no term: none is sorted past it
+        self.documents = np.append(documents[kept], 0)
 
-    def __call__(self, texts: Iterable[np.ndarray]) -> csr_matrix:
+    def __call__(self, texts: Sequence[np.ndarray]) -> csr_matrix:
         """`[texts, terms]`."""
-        known = np.append(self.terms, _COLUMNS)  # no term is sorted past the end
-        columns, counts = [], []
-        for text in texts:
-            terms, times = np.unique(text, return_counts=True)
-            places = np.searchsorted(known, terms)
-            is_known = known[places] == terms
-            columns.append(places[is_known])
-            counts.append(times[is_known])
-        starts = np.cumsum([0, *map(len, columns)])
-        shape = (len(columns), len(known))
-        return csr_matrix((np.concatenate(counts), np.concatenate(columns), starts), shape, dtype=float)
+        found = _counts(texts)
+        places = np.searchsorted(self.terms, found.indices)
+        is_known = self.terms[places] == found.indices
+        counts = csr_matrix((found.data * is_known, places, found.indptr), (len(texts), len(self.terms)))
+        counts.eliminate_zeros()
+        return counts
+
+
+def _counts(texts: Sequence[np.ndarray]) -> csr_matrix:
+    """With a column for every code."""
+    codes = np.concatenate(texts, dtype=np.int32)
+    starts = np.cumsum([0, *map(len, texts)])
+    counts = csr_matrix((np.ones(len(codes), np.float32), codes, starts), (len(texts), _COLUMNS))
+    counts.sum_duplicates()
+    return counts

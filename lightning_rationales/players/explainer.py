@@ -85,6 +85,10 @@ class Explainer(Player):
         """
         raise NotImplementedError(f"{type(self).__name__} must define forward(batch).")
 
+    def scale(self, factor: float) -> None:
+        """Multiply every logit by `factor`, for a method that solves the weights."""
+        raise NotImplementedError(f"{type(self).__name__} must define scale(factor).")
+
     def carried_over(self, weights: Weights, classes: ClassChange) -> Weights:
         """The earlier explainer may have been the usual one."""
         if self.keeps_scorer and not _of_scorer(weights):
@@ -98,6 +102,7 @@ class LinearExplainer(Explainer):
     def __init__(self, encoder: Backbone, settings: ExplainerSettings, rationales: int) -> None:
         super().__init__()
         self.encoder = encoder
+        self.rationales = rationales
         self.sentence_weight = settings.sentence_weight
         self.feature_size = encoder.dense_size or 1
         self.head = (ClassHead if rationales > 1 else nn.Linear)(encoder.unit_size, rationales)
@@ -125,6 +130,41 @@ class LinearExplainer(Explainer):
 
     def carried_over(self, weights: Weights, classes: ClassChange) -> Weights:
         return _of_scorer(weights) or weights
+
+    # For a method that solves the weights. Less its bias and its priors, a logit is `design @ design_weights`.
+
+    def design(self, batch: Batch, blocks: Sequence[Tensor] | None = None) -> list[Tensor]:
+        """Blocks of `[batch, units, size]`: the backbone's features and, with a position bias, the unit's place."""
+        places = [] if self.position_bias is None else [self.position_bias.nearness(batch.valid)]
+        return [*(blocks or self.encoder.unit_blocks(batch)), *places]
+
+    @property
+    def design_size(self) -> int:
+        return self.head.in_features + (0 if self.position_bias is None else PositionBias.KNOTS)
+
+    def design_weights(self) -> Tensor:
+        """`[design_size, rationales]`."""
+        if self.position_bias is None:
+            return self.head.weight.T
+        heights = PositionBias.GAIN * self.position_bias.heights
+        return torch.cat([self.head.weight.T, heights[:, None].expand(-1, self.rationales)])
+
+    @torch.no_grad()
+    def assign(self, design_weights: Tensor) -> None:
+        """The rationales share one position bias, which gets the mean of theirs."""
+        self.head.weight.copy_(design_weights[: self.head.in_features].T)
+        if self.position_bias is not None:
+            self.position_bias.heights.copy_(design_weights[self.head.in_features :].mean(1) / PositionBias.GAIN)
+
+    @torch.no_grad()
+    def scale(self, factor: float) -> None:
+        for layer in filter(None, (self.head, self.position_bias, self.priors)):
+            for weights in layer.parameters():
+                weights.mul_(factor)
+
+    @torch.no_grad()
+    def shift(self, amount: float) -> None:
+        self.head.bias.add_(amount)
 
 
 def _of_scorer(weights: Weights) -> Weights:

@@ -103,8 +103,6 @@ class Review:
     def _page(self, folder: RunFolder, config: Config, data: RationaleDataModule, facts: Mapping[str, Any]) -> RunPage:
         evidence, split = self.evidence, self.evidence.split
         notes = [line for _, line in data_in_brief(data.summary)]
-        if evidence.train.is_partial:
-            notes.append(f"The linear model was trained on a sample of {len(evidence.train.examples):,} rows.")
         curves = read_curves(folder.curves)
         return RunPage(
             data=data_in_words(config),

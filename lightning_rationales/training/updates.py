@@ -6,7 +6,7 @@ the mean over processes are done here, once, for every method.
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from typing import Any
 
 import torch
@@ -50,7 +50,8 @@ class Updates:
             _clip(trainer, optimizer, [weights.grad for weights in gradients if weights.grad is not None])
         with _scaled_rates(trainer.optimizers[0].param_groups, factors):
             if is_last:  # only this one counts, so that a step is a batch under every method
-                optimizer.step()
+                with nullcontext() if gradients else _without_loss_scaler(trainer):
+                    optimizer.step()
             elif gradients:
                 trainer.strategy.optimizer_step(optimizer.optimizer, closure=lambda: None)
         if is_last:
@@ -71,6 +72,17 @@ def _loss_scale(trainer: Trainer) -> Tensor | float:
     """What float16 training multiplies the loss by, so that small gradients survive."""
     scaler = getattr(trainer.precision_plugin, "scaler", None)
     return 1.0 if scaler is None else scaler.scale(torch.ones((), device=trainer.strategy.root_device))
+
+
+@contextmanager
+def _without_loss_scaler(trainer: Trainer) -> Iterator[None]:
+    """It refuses a step in which nothing learns."""
+    plugin: Any = trainer.precision_plugin
+    scaler, plugin.scaler = getattr(plugin, "scaler", None), None
+    try:
+        yield
+    finally:
+        plugin.scaler = scaler
 
 
 def _mean_over_processes(trainer: Trainer, gradients: Gradients) -> dict[nn.Parameter, Tensor]:

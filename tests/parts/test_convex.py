@@ -4,17 +4,12 @@ import random
 import shutil
 from pathlib import Path
 
-import numpy as np
 import pytest
 import torch
 import transformers
-from scipy import sparse
-from sklearn.linear_model import LogisticRegression
-from torch.nn.functional import cross_entropy
+from pytorch_lightning.plugins import MixedPrecision
 
 import lightning_rationales as lr
-from lightning_rationales.methods.convex import search
-from lightning_rationales.methods.convex.linear import spread
 from lightning_rationales.testing import check_method
 from tests.corpora import sentence, write_csv
 from tests.support import read_json
@@ -22,36 +17,6 @@ from tests.support import read_json
 QUIET = ["--trainer.enable_progress_bar=false", "--trainer.accelerator=cpu", "--model.faithfulness=false"]
 NO_DOWNLOAD = ["--model.encoder=null", "--model.backbone=NGrams", "--model.backbone.size=500"]
 MARKS = {"awful": 1.5, "plain": 3.0, "superb": 4.5}
-
-
-def problem(blocks, labels, training_rows):
-    targets = torch.from_numpy(labels)
-    return search.Problem(
-        blocks, lambda raw, rows: cross_entropy(raw, targets[rows], reduction="none"), 3, training_rows
-    )
-
-
-@pytest.mark.parametrize("columns", [10, 200], ids=["tall", "wide"])
-def test_a_head_is_scikit_learns_logistic_regression(columns, monkeypatch):
-    monkeypatch.setattr(search, "_PENALTIES", [0.5])
-    rng = np.random.default_rng(0)
-    labels = rng.integers(3, size=80)
-    dense = (7 + 3 * rng.normal(size=(80, 4)) + labels[:, None]).astype(np.float32)
-    counts = sparse.csr_matrix(rng.poisson(0.3, (80, columns)).astype(np.float32))
-    head = search.fit_head(problem([counts, dense], labels, 60), np.array([0.2, 0.8])).head
-    scaled = np.hstack([counts.toarray() * 0.2**0.5 / spread(counts), dense * 0.8**0.5 / spread(dense)])
-    expected = LogisticRegression(C=2, tol=1e-6, max_iter=1000).fit(scaled[:60], labels[:60]).predict_proba(scaled)
-    np.testing.assert_allclose(head([counts, dense]).softmax(-1), expected, atol=3e-3)
-
-
-@pytest.mark.parametrize("most_rows", [2500, 50], ids=["on all rows", "on a sample"])
-def test_the_block_that_tells_the_label_gets_the_larger_share(most_rows, monkeypatch):
-    monkeypatch.setattr(search, "MOST_ROWS_FOR_SPAN", most_rows)
-    rng = np.random.default_rng(0)
-    labels = rng.integers(3, size=90)
-    noise, signal = rng.normal(size=(2, 90, 30)).astype(np.float32)
-    signal[np.arange(90), labels] += 3
-    assert search.fit_head(problem([noise, signal], labels, 70)).shares == pytest.approx([0.1, 0.9])
 
 
 def test_convex_passes_its_checks():
@@ -145,6 +110,27 @@ def test_the_overlap_rule_and_a_recipe_of_cross_encoders(fit, encoder, tmp_path)
     shutil.rmtree("pairs")
     (answer,) = lr.load("run").explain("We sat.\n\nIts story seemed plain .", "its story?")
     assert [span.text for span in answer.spans] == ["Its story seemed plain ."]
+
+
+def test_a_rule_trains_under_a_loss_scaler(tmp_path):
+    data = lr.TableDataModule(table(tmp_path / "rows.csv", verdict, rows=30), encoder=None)
+    model = lr.Rationalizer(data.task, None, lr.FullText(), method=lr.Convex(), backbone=lr.NGrams(size=200))
+    plugin = MixedPrecision("16-mixed", "cpu", torch.amp.GradScaler("cpu"))
+    trained = lr.fit(model, data, max_epochs=1, accelerator="cpu", plugins=[plugin], enable_progress_bar=False)
+    assert trained.explain("It was superb .")[0].label == "superb"
+
+
+def test_gold_is_solved_for_with_several_labels(fit, tmp_path):
+    def with_an_aside(rng):  # what is marked is not what tells the labels
+        words = rng.sample(list(MARKS), rng.randint(1, 2))
+        return ["Mark this aside .", *(f"It was {word} ." for word in words)], {"label": "|".join(words)}
+
+    flags = [*NO_DOWNLOAD, "--data.task_type=multilabel", "--model.budget=1", "--model.terms=Supervision"]
+    source = table(tmp_path / "rows.csv", with_an_aside, rows=60)
+    assert (
+        fit(source, *flags)["val/token_recall"]
+        > fit(source, *flags, "--model.method.gold_penalty=null")["val/token_recall"] + 0.5
+    )
 
 
 def test_a_backbone_that_learns_is_refused(tiny, refusal):

@@ -1,25 +1,24 @@
 """The `Convex` method."""
 
-from typing import Any
-
 import torch
 from torch import Tensor
 
 from lightning_rationales.backbones.base import Backbone
 from lightning_rationales.errors import require
 from lightning_rationales.methods.base import Method, Phase, Splits
-from lightning_rationales.methods.convex.gold import fit_to_gold
-from lightning_rationales.methods.convex.linear import Linear
-from lightning_rationales.methods.convex.problems import head_problems
-from lightning_rationales.methods.convex.search import fit_head
-from lightning_rationales.methods.convex.start import centre_logits, start_from_support
+from lightning_rationales.methods.convex.readings import HeadProblem
+from lightning_rationales.methods.convex.scorer import centre_logits, fit_to_gold, start_from_support
 from lightning_rationales.methods.convex.voting import VotingExplainer
 from lightning_rationales.objectives import Supervision
+from lightning_rationales.players.explainer import LinearExplainer
+from lightning_rationales.players.protocol import Players
+from lightning_rationales.ranks import gather_items
 from lightning_rationales.records import Batch, Task
+from lightning_rationales.solvers.linear import Linear
 
 
 class Convex(Method):
-    """Solves the linear heads exactly, with their penalties chosen on validation. It is for frozen backbones.
+    """Solves the linear heads to convergence, with their penalties chosen on validation. It is for frozen backbones.
 
     A linear model of the whole text gives each unit a vote. The explainer starts as a linear estimate of which
     units support their text's answer, and goes on to learn through the sampler and the objective. The predictor's
@@ -50,73 +49,80 @@ class Convex(Method):
             return None
         return VotingExplainer(_default_vote_weight(task) if self.vote_weight is None else self.vote_weight)
 
-    def setup(self, model: Any) -> None:
+    def setup(self, model: Players) -> None:
         self.register_buffer("shares", torch.zeros(len(model.predictor.encoder.reading_blocks), dtype=torch.float64))
         self.register_buffer("has_started", torch.tensor(False))
-        backbones = [player.encoder for player in (model.explainer, model.predictor) if player is not None]
+        scorer = _scorer(model)
+        backbones = [player.encoder for player in (scorer, model.predictor) if player is not None]
         require(
             not any(weights.requires_grad for backbone in backbones for weights in backbone.parameters()),
             "Convex solves the heads over fixed features, so its backbones must be frozen, as NGrams, Unitwise and "
             "CrossEncoder are. To train this backbone, use --model.method Joint.",
         )
-        self._votes = isinstance(model.explainer, VotingExplainer)
-        if self._votes:
+        if isinstance(model.explainer, VotingExplainer):
             encoder = model.explainer.encoder
             require(encoder.unit_size == encoder.reading_size, "Convex needs units and readings of the same features.")
 
-    def phases(self, model: Any) -> list[Phase]:
+    def phases(self, model: Players) -> list[Phase]:
         return [Phase([], mask="decoded") if model.explainer is None else Phase([model.explainer])]
 
-    def on_init_from(self, model: Any, may_start_afresh: bool) -> None:
-        """Without the earlier rows, the heads are all that is left of them: the penalty then pulls towards those."""
-        heads = {"predictor": model.predictor.head} | ({"voter": model.explainer.voter} if self._votes else {})
+    def on_init_from(self, model: Players, may_start_afresh: bool) -> None:
+        heads = {"predictor": model.predictor.head}
+        if isinstance(model.explainer, VotingExplainer):
+            heads["voter"] = model.explainer.voter
         self._earlier = {} if may_start_afresh else {name: Linear.of(head) for name, head in heads.items()}
         self.has_started.fill_(False)
 
-    def before_training(self, model: Any, splits: Splits) -> None:
+    def before_training(self, model: Players, splits: Splits) -> None:
         if self.has_started:  # resumed
             return
-        if self._votes:
-            self._solve_voter(model, splits)
-        if self._votes and not self._earlier:
-            start_from_support(model.explainer, splits("train", "Scoring the units"))
-        is_supervised = any(isinstance(term, Supervision) for term in model.terms)
-        if self.gold_penalty and is_supervised and self._votes and model.target.rationales == 1:
-            fit_to_gold(model.explainer, splits("train", "Learning from the rationales"), self.gold_penalty)
-        if model.explainer is not None:
-            centre_logits(model, splits("train", "Scoring the units"))
+        explainer, scorer = model.explainer, _scorer(model)
+        if isinstance(explainer, VotingExplainer):
+            self._solve_voter(model, explainer, splits)
+            if not self._earlier:
+                start_from_support(explainer, splits("train", "Scoring the units"))
+        if explainer is not None and scorer is not None:
+            if self.gold_penalty and any(isinstance(term, Supervision) for term in model.terms):
+                fit_to_gold(explainer, scorer, splits("train", "Learning from the rationales"), self.gold_penalty)
+            centre_logits(scorer, model.score_units, splits("train", "Scoring the units"))
         self._solve_predictor(model, splits)
         self.has_started.fill_(True)
 
-    def before_validation(self, model: Any, splits: Splits) -> None:
+    def before_validation(self, model: Players, splits: Splits) -> None:
         if model.explainer is not None:
             self._solve_predictor(model, splits)
 
-    def _solve_voter(self, model: Any, splits: Splits) -> None:
-        explainer = model.explainer
-        (problem,) = head_problems(
-            model, explainer.encoder, splits, lambda batch: batch.valid.float(), "Reading the texts"
-        )
-        solution = fit_head(problem, earlier=self._earlier.get("voter"))
+    def _solve_voter(self, model: Players, explainer: VotingExplainer, splits: Splits) -> None:
+        problem = HeadProblem(explainer.encoder, model.target, _whole_text, self._earlier.get("voter"))
+        solution = problem.read(splits("train", "Reading the texts"), splits("val", "Reading the texts")).solved()
         solution.head.copy_to(explainer.voter)
-        expected = explainer.expected(solution.head(problem.blocks)[: problem.training_rows])
-        explainer.usual.copy_(expected.mean(0))
+        outputs = torch.cat(gather_items(solution.head(rows.blocks) for rows in problem.training[0]))
+        explainer.usual.copy_(model.target.expected(outputs).mean(0))
         if explainer.encoder.reading_blocks == model.predictor.encoder.reading_blocks:
             # Selections that were made by these votes would flatter the blocks that overfit.
             self.shares.copy_(torch.from_numpy(solution.shares))
 
-    def _solve_predictor(self, model: Any, splits: Splits) -> None:
+    def _solve_predictor(self, model: Players, splits: Splits) -> None:
         def selected(batch: Batch) -> Tensor:
-            return model.sampler.decode(model.score_units(batch)).mask.float()
+            selection = model.sampler.decode(model.score_units(batch))
+            rows = batch.repeat(model.target.rationales)
+            return selection.mask.float() * model.predictor.encoder.readable(rows, selection.mask, selection.probs)
 
-        problems = head_problems(model, model.predictor.encoder, splits, selected, "Reading the selections")
-        heads = []
-        earlier = self._earlier["predictor"].split(len(problems)) if self._earlier else [None] * len(problems)
-        for problem, start in zip(problems, earlier, strict=True):
-            solution = fit_head(problem, self.shares.cpu().numpy() if self.shares.any() else None, start)
-            self.shares.copy_(torch.from_numpy(solution.shares))
-            heads.append(solution.head)
-        Linear.side_by_side(heads).copy_to(model.predictor.head)
+        problem = HeadProblem(model.predictor.encoder, model.target, selected, self._earlier.get("predictor"))
+        problem.read(splits("train", "Reading the selections"), splits("val", "Reading the selections"))
+        solution = problem.solved(self.shares.cpu().numpy() if self.shares.any() else None)
+        self.shares.copy_(torch.from_numpy(solution.shares))
+        solution.head.copy_to(model.predictor.head)
+
+
+def _whole_text(batch: Batch) -> Tensor:
+    return batch.valid.float()
+
+
+def _scorer(model: Players) -> LinearExplainer | None:
+    """The explainer's linear part. A rule has none."""
+    explainer = model.explainer.scorer if isinstance(model.explainer, VotingExplainer) else model.explainer
+    return explainer if isinstance(explainer, LinearExplainer) else None
 
 
 def _default_vote_weight(task: Task) -> float:

@@ -53,12 +53,17 @@ class VotingExplainer(Explainer):
         return logits + self.weight * as_rows(self.support(batch, blocks)), features
 
     @torch.no_grad()
+    def scale(self, factor: float) -> None:
+        self.scorer.scale(factor)
+        self.weight.mul_(factor)
+
+    @torch.no_grad()
     def support(self, batch: Batch, blocks: Sequence[Tensor]) -> Tensor:
         """`[batch, units, rationales]`, standardised within each text."""
         valid = batch.valid[..., None]
         with torch.autocast(valid.device.type, enabled=False):
             votes = weigh(blocks, self.voter.weight)
-            if self.scorer.head.out_features == 1:
+            if self.scorer.rationales == 1:
                 reading = self.encoder.read(batch, batch.valid.float(), batch.valid)
                 leaning = self.expected(self.voter(reading.to(self.voter.weight.dtype))) - self.usual
                 votes = (votes * leaning[:, None]).sum(-1, keepdim=True)

@@ -1,0 +1,65 @@
+"""From batches and masks to a solved head, under the model's own task loss."""
+
+import copy
+from collections import defaultdict
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, replace
+
+import numpy as np
+from torch import Tensor
+
+from lightning_rationales.backbones.base import Backbone
+from lightning_rationales.players.targets import Target
+from lightning_rationales.records import Batch
+from lightning_rationales.solvers.linear import Linear
+from lightning_rationales.solvers.penalties import Solution, fit_head
+from lightning_rationales.solvers.rows import Rows, Shards, matrix
+
+Masks = Callable[[Batch], Tensor]  # `[batch, units]`, or a row for each rationale of each example
+
+
+@dataclass
+class HeadProblem:
+    """A backbone's readings of the training and the validation texts, for a head to predict the targets from.
+
+    Where each label has its own mask, it has its own readings, and its outputs are solved apart. Without the rows
+    that an `earlier` head learnt from, that head is all that is left of them: what is solved for, and penalised,
+    is the change to it.
+    """
+
+    encoder: Backbone
+    target: Target
+    masks: Masks
+    earlier: Linear | None = None
+
+    def read(self, training: Iterable[Batch], validation: Iterable[Batch]) -> "HeadProblem":
+        self.training = self._read(training)
+        self.validation = self._read(validation)
+        return self
+
+    def _read(self, batches: Iterable[Batch]) -> dict[int, Shards]:
+        of_each_mask: dict[int, Shards] = defaultdict(lambda: Shards(is_shared=True))
+        for batch in batches:
+            masks = self.masks(batch).unflatten(0, (len(batch), -1)).unbind(1)
+            targets = self.target.of_each_rationale(batch.targets).cpu().unflatten(0, (len(batch), len(masks), -1))
+            for number, mask in enumerate(masks):
+                blocks = [matrix(block) for block in self.encoder.read_blocks(batch, mask, mask > 0)]
+                offsets = self.earlier and self.earlier.split(len(masks))[number](blocks)
+                of_each_mask[number].add(Rows(blocks, targets[:, number], offsets))
+        return of_each_mask
+
+    def solved(self, shares: np.ndarray | None = None) -> Solution:
+        """The first mask's choice of shares serves the others."""
+        masks = max(self.training[0].gather(len(self.training)))
+        target, heads = copy.deepcopy(self.target).cpu(), []
+
+        def loss(raw: Tensor, targets: Tensor) -> Tensor:
+            output = target(raw.reshape(-1, target.size // target.rationales))
+            return target.loss(output, targets.flatten(0, 1)).view(len(targets), -1).sum(1)
+
+        for number in range(masks):
+            solution = fit_head(self.training[number], self.validation[number], loss, target.size // masks, shares)
+            shares = solution.shares
+            heads.append(solution.head)
+        head = Linear.side_by_side(heads)
+        return replace(solution, head=head if self.earlier is None else self.earlier + head)
