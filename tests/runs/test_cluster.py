@@ -73,6 +73,7 @@ def test_a_requeued_job_resumes_and_the_table_is_that_of_a_local_run(compare, sl
     Path("preempt").touch()
     monkeypatch.setattr(Slurm, "submit", lambda _, launches, folder, title: [work_through(*launches, folder)])
     assert "Submitted 1 of 2 runs" in cli(*command, "--cluster", "slurm").err
+    Path("queue").touch()
     cli(*command, "--cluster", "slurm")
     first, second = Path("out/runs/a/seed-1.log").read_text().split("Job ")[1:]
     assert "Stopped by SIGTERM" in first

@@ -11,6 +11,7 @@ from lightning_rationales.cli.main import main
 from lightning_rationales.compare import outputs, schedule
 from lightning_rationales.compare.rows import Row
 from lightning_rationales.compare.summary import Result
+from lightning_rationales.files import write_text
 from tests.runs.wandb_files import read_offline_runs
 from tests.support import read_json
 
@@ -127,10 +128,11 @@ def test_nothing_undoes_what_a_row_stands_for(variant, flag, cause, compare, ref
     assert cause in refusal(*compare(variants={"a": variant}), *flag)
 
 
-def test_a_rules_row_is_always_that_rule(compare, cli):
+def test_a_rules_row_is_always_that_rule(compare, cli, monkeypatch):
     flags = ["--model.sampler", "SparseMAP", "--model.sampler.transition", 2, "--model.terms+", "Continuity"]
-    cli(*compare(variants={"a": None}, rules="untrained"), *flags)
-    models = {path.parts[2]: yaml.safe_load(path.read_text())["model"] for path in Path("out").rglob("config.yaml")}
+    monkeypatch.setattr(schedule.subprocess, "call", lambda *_, **__: 1)  # the runs' configs are enough
+    cli(*compare(variants={"a": None}, rules="trained"), *flags, status=1)
+    models = {path.parts[2]: yaml.safe_load(path.read_text())["model"] for path in Path("out").rglob("seed-1.yaml")}
     samplers = {name: model["sampler"]["class_path"].rpartition(".")[2] for name, model in models.items()}
     assert samplers == {"a": "SparseMAP", "random": "RandomUnits", "first": "FirstUnits", "last": "LastUnits"}
 
@@ -142,10 +144,11 @@ def test_names_that_could_be_confused_are_refused_with_their_line(names, compare
     assert "line 3" in refusal(*command)
 
 
-def test_only_todays_outputs_stay(compare, cli):
-    cli(*compare(variants={"a": None}, grid={"model.budget": [1, 2]}))
-    Path("out/plots/mine.png").touch()
-    said = cli(*compare(variants={"a": {"settings": {"model.objective.beta": 1e300}}}), status=1).out
+def test_only_todays_outputs_stay(compare, cli, monkeypatch):
+    for name in ("plots/mine.png", "plots/scores_by_model.budget.png", "report.html", "runs/earlier/seed-1.log"):
+        write_text(Path("out", name), "")
+    monkeypatch.setattr(schedule.subprocess, "call", lambda *_, **__: 1)
+    said = cli(*compare(variants={"a": None}), status=1).out
     assert [path.name for path in Path("out/plots").iterdir()] == ["mine.png"]
     assert not Path("out/report.html").exists()
     assert "Runs failed, in a" in said

@@ -50,8 +50,8 @@ def test_private_text_goes_up_only_when_asked_for(flags, is_uploaded, tiny, cli,
     monkeypatch.setattr("lightning_rationales.runs.finishing.quick_checks", lambda _: [Finding("shortcut", "Acme")])
     cli("fit", *tiny, *OFFLINE, *flags, "--run_dir", "run")
     written = b"".join(path.read_bytes() for path in Path("run/wandb").rglob("*") if path.is_file())
-    assert (b"superb" in written, b"Acme" in written) == (is_uploaded, is_uploaded)
     (run,) = read_offline_runs("run")
+    assert ("rationales" in run.tables, b"Acme" in written) == (is_uploaded, is_uploaded)
     assert [finding["kind"] for finding in run.summary["findings"]] == ["shortcut"]
 
 
