@@ -23,10 +23,11 @@ def run(command: str, arguments: Sequence[str]) -> int:
 
 def _evaluate(arguments: Sequence[str]) -> None:
     parser = argparse.ArgumentParser(
-        "lr-cli evaluate", description="Score a model on every labelled row of a table, and print the scores as JSON."
+        "lr-cli evaluate", description="Score a model on the labelled rows of a table, and print the scores as JSON."
     )
     flags.add_model(parser)
     parser.add_argument("file", metavar="FILE", type=Path, help="anything that fit takes as a table's --data.source")
+    parser.add_argument("--seen_rows", action="store_true", help="score also the rows that the model was trained on")
     parser.add_argument("--output", type=Path, help="also write the scores to this file")
     flags.add_table(parser, "label", "query", "rationale")
     options = parser.parse_args(arguments)

@@ -5,9 +5,8 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Literal, get_args
 
-from lightning_rationales.data.corpus import Corpus
+from lightning_rationales.data.corpus import Corpus, listed
 from lightning_rationales.data.eraser import checked_span
-from lightning_rationales.data.places import listed
 from lightning_rationales.data.sources import as_folder
 from lightning_rationales.data.text import join_words
 from lightning_rationales.errors import InputError, require

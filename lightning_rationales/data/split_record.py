@@ -1,17 +1,22 @@
 """Which rows were in which split, by content, so that later versions of the data keep to it."""
 
 import hashlib
+import json
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import replace
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from lightning_rationales.data.corpus import SPLITS, Corpus
-from lightning_rationales.data.text import tidy
+from lightning_rationales.data.text import tidy, untyped
 from lightning_rationales.errors import InputError, check_format
+from lightning_rationales.files import cache_root, file_sha256, write_json, writing_cache
 from lightning_rationales.records import Example
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+_PLAIN_MARKS = str.maketrans({"‘": "'", "’": "'", "“": '"', "”": '"', "…": "..."})
 
 
 class Content(NamedTuple):
@@ -22,9 +27,17 @@ class Content(NamedTuple):
     group: str = ""
 
     @classmethod
-    def of(cls, text: str, query: str = "", group: str = "") -> "Content":
-        text_hash = _hash("text", tidy(text).casefold())
-        return cls(_hash(text_hash, tidy(query).casefold()), text_hash, group and _hash("group", group))
+    def of(cls, text: str, query: str = "", group: str = "", form: Callable[[str], str] = untyped) -> "Content":
+        text_hash = _hash("text", form(text))
+        return cls(_hash(text_hash, form(query)), text_hash, group and _hash("group", group))
+
+
+def _as_typed(text: str) -> str:
+    return tidy(text).casefold()
+
+
+def _with_plain_marks(text: str) -> str:
+    return _as_typed(text).translate(_PLAIN_MARKS)
 
 
 def _hash(kind: str, value: str) -> str:
@@ -48,6 +61,17 @@ class SplitKeeper:
                 self._homes[key].add(split)
         self._placed: set[tuple[str, Content]] = set()
         self._changes: Counter[str] = Counter()
+
+    def content_of(self, text: str, query: str = "", group: str = "") -> Content:
+        """A row's hashes. One that format 1 recorded, with its typography, keeps those that it had."""
+        for form in (_as_typed, _with_plain_marks) if self.has_earlier else ():
+            if (content := Content.of(text, query, group, form)).text in self._homes:
+                return content
+        return Content.of(text, query, group)
+
+    def use_of(self, content: Content) -> str | None:
+        """The split in which the record has this row, or else its text."""
+        return _first(self._homes.get(content.row) or self._homes.get(content.text, ()))
 
     def links(self, content: Content) -> list[str | None]:
         """The hashes that tie a row to others. One that was on both sides of the split ties nothing."""
@@ -114,10 +138,28 @@ def kept_to(corpus: Corpus, keeper: SplitKeeper) -> Corpus:
 
     def examples() -> Iterator[tuple[str, Example]]:
         for given, example in corpus.examples:
-            content = Content.of(example.text, example.query)
+            content = keeper.content_of(example.text, example.query)
             split = keeper.demanded(content, given, keeper.home([content])) or given
             keeper.add(content, split, given)
             yield split, example
         keeper.report(corpus.notes, corpus.warnings)
 
     return replace(corpus, examples=examples(), split_record=keeper.record)
+
+
+def remember(record: Mapping[str, Any], weights: Path) -> None:
+    """Keep a saved model's record in the user's cache. In its folder it would tell others which texts it saw."""
+    with suppress(InputError):  # the model is saved all the same, and then has no record
+        path = _remembered_at(weights)
+        with writing_cache(path.parent):
+            write_json(path, record)
+
+
+def remembered(weights: Path) -> dict[str, Any] | None:
+    with suppress(OSError, ValueError):
+        return json.loads(_remembered_at(weights).read_bytes())
+    return None
+
+
+def _remembered_at(weights: Path) -> Path:
+    return cache_root() / "splits" / f"{file_sha256(weights)}.json"

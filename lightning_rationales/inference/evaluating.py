@@ -1,4 +1,4 @@
-"""Scoring a trained model on every row of a labelled table."""
+"""Scoring a trained model on the rows of a labelled table that it has not seen."""
 
 import logging
 from collections import Counter
@@ -10,7 +10,7 @@ from typing import Any
 from tqdm.auto import tqdm
 
 from lightning_rationales.data.encoding import encode
-from lightning_rationales.data.split_record import Content, SplitKeeper
+from lightning_rationales.data.split_record import SplitKeeper
 from lightning_rationales.data.tables.formats import Table
 from lightning_rationales.data.tables.labels import LabelCells, task_type_of
 from lightning_rationales.data.tables.layout import Layout
@@ -25,7 +25,6 @@ from lightning_rationales.records import Example, Task
 log = logging.getLogger(__name__)
 
 _POOL_ROWS = 256
-_SEEN = {"train": "were trained on", "val": "chose the checkpoint and its calibration"}
 
 
 def score_table(
@@ -41,26 +40,25 @@ def score_table(
     cells = LabelCells(task_type_of(task), layout.label_separator or None)
     rationales = RationaleColumn(layout.rationale_unit, bool(layout.skip_bad_rationales))
     reader = TableReader(table, layout.columns("label", "query", "rationale"), cells, decimal, rationales, task.labels)
-    labels = reader.survey()
+    labels, seen = reader.survey(SplitKeeper(split_record))
+    require(
+        labels,
+        f"{table.source}: the model was trained or validated on every row, so scores would be inflated. "
+        "Give rows that are new, or pass --seen_rows (seen_rows=True).",
+    )
+    if seen:
+        log.warning("Left out, as the model was trained or validated on them: %s rows.", f"{seen:,}")
     _check_labels(labels, task, table)
-    keeper = SplitKeeper(split_record)
-    seen: Counter[str | None] = Counter()
 
     def examples() -> Iterator[Example]:
         for place, example in reader.surveyed(task.reading.language):
-            seen[keeper.home([Content.of(example.text, example.query)])] += 1
             yield replace(example, query=query_for(task, example.query, place))
 
     shown = tqdm(examples(), "Scoring", labels.total(), unit=" rows", disable=not progress, leave=False)
     totals = total(_counts(explaining, iter(shown)))
     for warning in reader.warnings:
         log.warning("%s", warning)
-    for split, use in _SEEN.items():
-        if seen[split]:
-            log.warning(
-                "%s of the %s rows %s, which inflates the scores.", f"{seen[split]:,}", f"{seen.total():,}", use
-            )
-    return run_scores(totals, task.constant) | {"rows": seen.total()}
+    return run_scores(totals, task.constant) | {"rows": labels.total()}
 
 
 def _check_labels(labels: Counter[Any], task: Task, table: Table) -> None:

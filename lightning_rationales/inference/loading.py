@@ -7,6 +7,7 @@ from typing import Any
 import torch
 import yaml
 
+from lightning_rationales.data.split_record import remembered
 from lightning_rationales.data.tables.layout import Layout
 from lightning_rationales.data.vocabulary import Vocabulary
 from lightning_rationales.errors import InputError, require
@@ -15,7 +16,7 @@ from lightning_rationales.inference import hub
 from lightning_rationales.inference.trained import TrainedModel, run_of
 from lightning_rationales.network.network import Network
 from lightning_rationales.storage.checkpoints import read_for_prediction
-from lightning_rationales.storage.export import DESCRIPTION, read_export
+from lightning_rationales.storage.export import DESCRIPTION, WEIGHTS, read_export
 
 
 def load(
@@ -61,8 +62,8 @@ def find_model(path: str | Path, revision: str | None = None, token: str | None 
 
 
 def split_record_of(model_folder: Path) -> dict[str, Any] | None:
-    """It stays with the run: its hashes would tell whether a given text was trained on."""
-    return _of_run(model_folder, "split.json") or None
+    """It stays with the run, or in the cache: its hashes would tell whether a given text was trained on."""
+    return _of_run(model_folder, "split.json") or remembered(model_folder / WEIGHTS)
 
 
 def _of_run(model_folder: Path, name: str) -> dict[str, Any]:

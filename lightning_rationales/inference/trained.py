@@ -10,6 +10,7 @@ from tqdm.auto import tqdm
 
 from lightning_rationales.backbones.ngrams import NGrams
 from lightning_rationales.data.documents import Document, as_table, documents_in
+from lightning_rationales.data.split_record import remember
 from lightning_rationales.data.tables.grids import Quote
 from lightning_rationales.data.tables.layout import Layout
 from lightning_rationales.data.vocabulary import Vocabulary
@@ -131,16 +132,18 @@ class TrainedModel:
         sheet: str | None = None,
         decimal: str | None = None,
         quote: Quote | None = None,
+        seen_rows: bool = False,
         batch_size: int = 32,
         progress: bool = False,
         **layout: Any,
     ) -> dict[str, float]:
-        """The scores on every labelled row, named as in `metrics.json`, and `rows`: how many there were.
+        """The scores on the labelled rows, named as in `metrics.json`, and `rows`: how many there were.
 
         Args:
             table: A path, a DataFrame, a `datasets.Dataset` or a dict of columns. A `split` column is ignored.
             sparsity: The share of the units to select, in place of the one used in training.
             columns: This and the next four are as `TableDataModule`'s.
+            seen_rows: Score also the rows that the model was trained or validated on, which inflates the scores.
             layout: `text_column`, `label_column`, `query_column`, `rationale_column`, `label_separator`,
                 `rationale_unit` or `skip_bad_rationales`, where it is neither as in training nor the usual.
         """
@@ -150,7 +153,7 @@ class TrainedModel:
             raise InputError(f"evaluate takes a table with labels, or its path, not a {type(table).__name__}.")
         explaining = Explaining(self._model, self._vocabulary, sparsity, batch_size=batch_size)
         fitted = self._layout.fitted_to(source, Layout(**layout))
-        return score_table(explaining, source, fitted, decimal, self._split_record, progress)
+        return score_table(explaining, source, fitted, decimal, None if seen_rows else self._split_record, progress)
 
     def save(self, folder: str | Path, *, examples: Texts = ()) -> None:
         """Write the model for `load`, with its card, into a folder that is new, empty, or holds an earlier model alone.
@@ -160,6 +163,8 @@ class TrainedModel:
             examples: Texts to show on the card, with their rationales. It quotes no others.
         """
         self._save(Path(folder).expanduser(), Path(folder).resolve().name, examples)
+        if self._split_record:
+            remember(self._split_record, Path(folder).expanduser() / WEIGHTS)
 
     def push_to_hub(
         self,

@@ -9,6 +9,7 @@ from lightning_rationales.audit.checks import quick_checks
 from lightning_rationales.config.files import Config
 from lightning_rationales.data.modules.base import RationaleDataModule
 from lightning_rationales.data.results import write_results
+from lightning_rationales.data.split_record import remember
 from lightning_rationales.data.tables.layout import Layout
 from lightning_rationales.files import write_json
 from lightning_rationales.inference import TrainedModel
@@ -19,7 +20,7 @@ from lightning_rationales.runs.environment import peak_memory_gb
 from lightning_rationales.runs.folder import RunFolder
 from lightning_rationales.runs.review import Review, gather_evidence, titled
 from lightning_rationales.storage.description import describe
-from lightning_rationales.storage.export import predicting_copy, write_export
+from lightning_rationales.storage.export import WEIGHTS, predicting_copy, write_export
 from lightning_rationales.training.evaluation import Evaluated
 from lightning_rationales.training.rationalizer import Rationalizer
 
@@ -54,6 +55,8 @@ def finish(run: Finished, tracker: tracking.Tracker | None) -> TrainedModel:
     description = describe(run.model) | review.for_export() | {"table": vars(Layout.of(vars(run.data)))}
     if facts["command"] == "fit" and facts["checkpoint"]:
         write_export(model, run.data.vocabulary.tokenizer, description, folder.model)
+        if run.data.encoded_folder is None:  # or else the run is to leave nothing in the cache
+            remember(run.data.split_record(), folder.model / WEIGHTS)
     review.write(folder, run.config, run.data, facts)
     if tracker is not None:
         tracker.log_documents(review)

@@ -10,10 +10,10 @@ from tokenizers import Tokenizer
 from torch import Tensor
 
 from lightning_rationales.data.modules.base import RationaleDataModule
-from lightning_rationales.data.split_record import Content, SplitKeeper
+from lightning_rationales.data.split_record import SplitKeeper
 from lightning_rationales.errors import require
 from lightning_rationales.inference import TrainedModel
-from lightning_rationales.inference.loading import find_model, run_of
+from lightning_rationales.inference.loading import find_model, run_of, split_record_of
 from lightning_rationales.progress import Part
 from lightning_rationales.records import Task
 from lightning_rationales.runs.folder import RunFolder
@@ -46,7 +46,8 @@ class Earlier:
         require(not Path(source).is_file(), f"{source} is a file. init_from takes a run's folder, or a model's folder.")
         folder = find_model(source)
         run = run_of(folder)
-        return cls(str(source), *read_weights(folder), split_of(RunFolder(run), data) if run else None)
+        split = split_of(RunFolder(run), data) if run else split_record_of(folder)
+        return cls(str(source), *read_weights(folder), split)
 
     @property
     def task(self) -> Task:
@@ -90,7 +91,7 @@ class Earlier:
         if not trained:
             return 0.0
         keeper = SplitKeeper(self.split)
-        homes = (keeper.home([Content.of(example.text, example.query)]) for example in data.examples("train"))
+        homes = (keeper.home([keeper.content_of(example.text, example.query)]) for example in data.examples("train"))
         return sum(home == "train" for home in homes) / len(trained)
 
     def _tell_of(self, data: RationaleDataModule) -> None:

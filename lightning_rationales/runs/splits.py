@@ -41,6 +41,8 @@ def _split_from_source(run: RunFolder, data: RationaleDataModule) -> dict[str, A
         described["init_args"]["encoder"] = data.encoder
         parts.require_trusted(described["class_path"], f"{run.config} names")
         original = parts.build(described, RationaleDataModule)
+        if isinstance(original, TableDataModule):
+            original.allow_overlap = True  # that release let near copies part
         if original.data_hash == run.data_hash:
             return original.split_record()
     return None

@@ -18,7 +18,7 @@ from tokenizers import Tokenizer, models, normalizers, pre_tokenizers, processor
 
 from lightning_rationales.data import synthetic
 from lightning_rationales.data.corpus import Corpus
-from lightning_rationales.data.modules.demo import DemoDataModule
+from lightning_rationales.data.modules.built_in import DemoDataModule
 from lightning_rationales.objectives import KLPrior
 from lightning_rationales.pretrained import fetching
 from lightning_rationales.progress import Part

@@ -15,7 +15,7 @@ import lightning_rationales as lr
 from lightning_rationales import files
 from lightning_rationales.backbones.memory import write_vectors
 from lightning_rationales.data import sources, text
-from lightning_rationales.data.modules import eraser
+from lightning_rationales.data.modules import built_in
 
 
 @pytest.fixture(autouse=True)
@@ -42,7 +42,7 @@ def server(reviews, monkeypatch):
         running.fault, running.requests = None, 0
         threading.Thread(target=running.serve_forever, args=[0.01], daemon=True).start()
         monkeypatch.setenv("no_proxy", "127.0.0.1")
-        monkeypatch.setattr(eraser, "ERASER_URL", f"http://127.0.0.1:{running.server_port}")
+        monkeypatch.setattr(built_in, "ERASER_URL", f"http://127.0.0.1:{running.server_port}")
         monkeypatch.setattr(lr.MoviesDataModule, "sha256", hashlib.sha256(archive).hexdigest())
         yield running
         running.shutdown()

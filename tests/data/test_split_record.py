@@ -2,6 +2,7 @@
 
 import json
 import random
+import re
 from pathlib import Path
 
 import pandas as pd
@@ -9,7 +10,8 @@ import pytest
 
 import lightning_rationales as lr
 from lightning_rationales.data.modules import base
-from tests.corpora import table_rows, write_reviews
+from lightning_rationales.data.split_record import Content, _as_typed
+from tests.corpora import table_rows, write_csv, write_reviews
 
 ROWS = table_rows(160)
 
@@ -109,3 +111,117 @@ def test_any_data_module_keeps_its_split(encoder):
 def test_a_record_that_cannot_be_read_is_refused(record, cause, table):
     with pytest.raises(lr.InputError, match=cause):
         table(ROWS[:40]).keep_split(record)
+
+
+def distinct_rows(count):
+    rng = random.Random(0)
+    texts = (" ".join(f"w{rng.randrange(500)}" for _ in range(rng.randint(8, 200))) for _ in range(count))
+    return [{"text": f'It\'s "{n}" - {text} & so on...', "label": "ab"[n % 2]} for n, text in enumerate(texts)]
+
+
+def homes(data):
+    """For each of the `distinct_rows`, the splits of its copies."""
+    found = {}
+    for (text, _), split in splits(data).items():
+        found.setdefault(re.search(r"\d+", text)[0], set()).add(split)
+    return found
+
+
+EDITS = [
+    lambda text, n: f"{text} Kind regards, Ann Lee, Customer Care. Sent from my phone.",
+    lambda text, n: f"Fwd: {text} Ticket t{n}",
+    lambda text, n: " ".join(word for at, word in enumerate(text.split()) if at % 15 != 14),
+]
+
+
+def test_near_copies_share_a_split_in_any_order(table):
+    rows = distinct_rows(60)
+    copies = [row | {"text": edit(row["text"], n)} for edit in EDITS for n, row in enumerate(rows)]
+    data = table(rows + copies)
+    assert sorted(map(len, homes(data).values())) == [1] * 60
+    assert 0.05 < len(data.split("test")) / 240 < 0.15
+    assert splits(table(copies[::-1] + rows)) == splits(data)
+    assert max(map(len, homes(table(rows + copies, allow_overlap=True)).values())) > 1
+    first = table(rows)
+    assert homes(table(rows + copies, first)) == homes(first)
+
+
+def test_rows_from_one_template_are_still_split(table):
+    template = distinct_rows(1)[0]["text"]
+    rows = [{"text": f"{template} Seat {n}.", "label": "ab"[n % 2]} for n in range(40)] + distinct_rows(80)[1:]
+    assert {split for (text, _), split in splits(table(rows)).items() if "Seat" in text} == {"train", "val", "test"}
+
+
+@pytest.mark.parametrize(
+    "retyped",
+    [
+        {"'": "’", ' "': " “", '" ': "” "},
+        {" - ": "—", "...": "…", "&": "&amp;"},
+        {"'": " ' ", "It": "ＩＴ", "...": "", " w": "\u00a0w"},
+    ],
+)
+def test_a_retyped_row_is_the_same_row(retyped, table):
+    rows = distinct_rows(40)
+    first = table(rows)
+    for old, new in retyped.items():
+        rows = [row | {"text": row["text"].replace(old, new)} for row in rows]
+    assert homes(table(rows, first, seed=3)) == homes(first)
+
+
+def test_signs_and_faces_are_not_typography():
+    texts = ["It is 1.5", "It is 15", "It is -15", "It is 15 :)", "It is 15 :("]
+    assert len({Content.of(text) for text in texts}) == len(texts)
+
+
+def test_a_record_of_format_1_knows_its_rows_also_with_curly_quotes(table):
+    rows = distinct_rows(40)
+    before = {name: rows[start::3] for start, name in enumerate(("train", "val", "test"))}
+    hashes = {name: [" ".join(Content.of(r["text"], form=_as_typed)) for r in own] for name, own in before.items()}
+    for quote in "'’":
+        data = table([row | {"text": row["text"].replace("'", quote)} for row in rows])
+        data.keep_split({"format_version": 1, "splits": hashes})
+        assert homes(data) == {str(n): {("train", "val", "test")[n % 3]} for n in range(40)}
+
+
+def labels(data):
+    return sorted((e.text, e.label, split) for split in data.summary.splits for e in data.examples(split))
+
+
+@pytest.mark.parametrize("name", ["train_corrections.csv", "train-fixed.csv", None])
+def test_a_correction_replaces_its_row_and_keeps_its_split(name):
+    rows = [row | {"id": n} for n, row in enumerate(distinct_rows(41))]
+    Path("data").mkdir()
+    for split, own in (("train", rows[:30]), ("val", rows[30:35]), ("test", rows[35:40])):
+        write_csv(Path(f"data/{split}.csv"), own)
+    expected = [(text, "c" if '"3' in text else label, split) for text, label, split in labels(tabled("data"))]
+    fixes = [row | {"label": "c", "id": 7} for row in rows if '"3' in row["text"] or row["id"] == 40]
+    if name:
+        write_csv(Path("data", name), fixes)
+    data = tabled("data", corrections=None if name else pd.DataFrame(fixes))
+    assert labels(data) == sorted([*expected, (rows[40]["text"], "c", "train")])
+    assert not any("two labels" in warning for warning in data.summary.warnings)
+
+
+def tabled(source, **settings):
+    return lr.TableDataModule(source, encoder=None, **settings)
+
+
+def test_a_labelled_table_that_would_not_be_read_is_refused():
+    Path("data").mkdir()
+    write_csv(Path("data/train.csv"), ROWS[:40])
+    write_csv(Path("data/unlabelled.csv"), [{"text": "Not yet."}])
+    Path("data/dataset_info.json").write_text('{"version": 1}')
+    assert len(labels(tabled("data"))) == 40
+    Path("data/export.json").write_text(json.dumps(ROWS[40:50]))
+    with pytest.raises(lr.InputError, match=r"export\.json is not named.*train_export\.json"):
+        labels(tabled("data"))
+
+
+def test_whole_documents_are_read_unless_a_window_is_chosen(encoder):
+    folder = write_reviews(Path("reviews"), (8, 4, 4), before=(20, 30), after=(0, 0))
+
+    def gold_read(**settings):
+        data = lr.EraserDataModule(folder, encoder=encoder, max_length=32, **settings)
+        return data.summary.splits["train"].counts["gold_words_read"]
+
+    assert (gold_read(), gold_read(window="head"), gold_read(max_sentences=3)) == (40, 0, 0)

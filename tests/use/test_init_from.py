@@ -72,10 +72,7 @@ def test_ngrams_learn_new_words_and_classes_from_the_corrections_alone(filler, c
     cli("fit", *NGRAMS, "--data.source", write_csv(Path("old.csv"), old), "--run_dir", "first")
     assert bool(lr.load("first")._model.predictor.encoder.idf.all()) == bool(filler)
     lr.load("first").save("saved")
-    shown = cli(
-        "fit", *NGRAMS, "--data.source", write_csv(Path("new.csv"), new), "--init_from", "saved", "--run_dir", "next"
-    )
-    assert "no record of its split" in shown.err
+    cli("fit", *NGRAMS, "--data.source", write_csv(Path("new.csv"), new), "--init_from", "saved", "--run_dir", "next")
     unseen = rows_about({"lovely": "POS", "dull": "NEG", "cancelled": "OFF"}, 1, 900)
     assert lr.load("next").evaluate(unseen)["accuracy"] == 1
 

@@ -13,8 +13,9 @@ import pytest
 from sklearn.metrics import accuracy_score, f1_score
 
 import lightning_rationales as lr
+from lightning_rationales.data.split_record import Content
 from tests.corpora import read_lines, table_rows, write_csv, write_lines
-from tests.support import ROOT
+from tests.support import ROOT, read_json
 
 TEXTS = [row["text"] for row in table_rows(6)]
 
@@ -165,7 +166,7 @@ def test_evaluate_scores_every_row_as_scikit_learn_does(table_run, model, cli):
 
 
 def test_evaluate_takes_one_class_and_scores_rationales(model):
-    (item,) = model.explain(TEXTS[0])
+    (item,) = model.explain(f"{TEXTS[0]} We sat.")
     scores = model.evaluate([{"text": item.text, "label": item.label, "rationale": item.spans[0].text}])
     assert (scores["rows"], scores["accuracy"], scores["token_f1"]) == (1, 1, 1)
 
@@ -177,14 +178,23 @@ def test_evaluate_scores_numbers():
 
 
 def test_evaluate_refuses_what_it_cannot_score(table_run, refusal):
-    write_csv(Path("numbers.csv"), [{"text": text, "label": n % 2} for n, text in enumerate(TEXTS)])
+    write_csv(Path("numbers.csv"), [{"text": f"{text} We sat.", "label": n % 2} for n, text in enumerate(TEXTS)])
     assert "among the model's ['NEG', 'POS']" in refusal("evaluate", table_run, "numbers.csv")
     assert "no column 'verdict'" in refusal("evaluate", table_run, write_csv(Path("t.csv"), [{"text": "Seat."}]))
     assert "no such file" in refusal("evaluate", table_run, "absent.csv")
 
 
-def test_evaluate_warns_of_rows_that_the_run_has_seen(table_run, cli):
-    shown = cli("evaluate", table_run, table_run.parent / "reviews.csv")
-    assert json.loads(shown.out)["rows"] == 80
-    assert "64 of the 80 rows were trained on" in shown.err
-    assert "8 of the 80 rows chose the checkpoint" in shown.err
+def test_evaluate_leaves_out_the_rows_that_the_model_has_seen(table_run, cli, refusal):
+    source = table_run.parent / "reviews.csv"
+    lr.load(table_run).save("saved")
+    for folder in (table_run, "saved", shutil.copytree(table_run / "model", "copied")):
+        shown = cli("evaluate", folder, source)
+        assert json.loads(shown.out)["rows"] == 8
+        assert json.loads(shown.out)["accuracy"] == read_json(table_run / "metrics.json")["test/accuracy"]
+        assert "validated on them: 72 rows" in shown.err
+    assert json.loads(cli("evaluate", table_run, source, "--seen_rows").out)["rows"] == 80
+    trained = read_json(table_run / "split.json")["splits"]["train"]
+    seen = pd.read_csv(source).loc[lambda rows: [" ".join(Content.of(t)).strip() in trained for t in rows["review"]]]
+    seen.to_csv("seen.csv", index=False)
+    assert "--seen_rows" in refusal("evaluate", table_run, "seen.csv")
+    assert not any(trained[0].split()[0].encode() in path.read_bytes() for path in Path("saved").iterdir())

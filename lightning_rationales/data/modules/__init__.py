@@ -1,9 +1,9 @@
 """A LightningDataModule for each kind of data."""
 
-from lightning_rationales.data.modules.beer import BeerDataModule
-from lightning_rationales.data.modules.demo import DemoDataModule
-from lightning_rationales.data.modules.eraser import (
+from lightning_rationales.data.modules.built_in import (
+    BeerDataModule,
     BoolQDataModule,
+    DemoDataModule,
     EraserDataModule,
     EvidenceInferenceDataModule,
     FeverDataModule,

@@ -27,7 +27,7 @@ from lightning_rationales.pretrained import DEFAULT_ENCODER
 from lightning_rationales.records import Example, Reading, Task, Unit, WindowKind
 
 # The settings that leave the cache as it is. Every other one is part of its key.
-_NOT_IN_KEY = ("source", "encoder", "batch_size", "eval_batch_size", "num_workers", "gold_share")
+_NOT_IN_KEY = ("source", "corrections", "encoder", "batch_size", "eval_batch_size", "num_workers", "gold_share")
 
 
 def _key(*parts: object) -> str:
@@ -44,7 +44,8 @@ class RationaleDataModule(LightningDataModule):
         source: Where the data is: a folder, an archive or a table.
         encoder: Whose tokenizer to use. It must be the model's encoder. None needs no download.
         unit: What gets selected: sentences or words.
-        window: What the model reads: the start, the part most like the query, or everything.
+        window: What the model reads: the start, the part most like the query, or everything. None means
+            everything, or the start if `max_sentences` is given.
         max_sentences: The length of a `head` or `tfidf` window. None means all that fit, or 20.
         max_length: The most pieces in one input of the encoder, with the query.
         chunk_length: Let the explainer read in chunks of about this many pieces. None means `max_length`.
@@ -59,7 +60,7 @@ class RationaleDataModule(LightningDataModule):
     _: KW_ONLY
     encoder: str | None = DEFAULT_ENCODER
     unit: Unit = "sentence"
-    window: WindowKind = "head"
+    window: WindowKind | None = None
     max_sentences: int | None = None
     max_length: int = 512
     chunk_length: int | None = None
@@ -72,11 +73,11 @@ class RationaleDataModule(LightningDataModule):
     balance_classes: ClassVar[bool] = False
     _earlier_split = None
     _earlier_task = None
-    _encoded_folder = None
+    encoded_folder = None
 
     def __post_init__(self) -> None:
         super().__init__()
-        for name, choices in (("unit", get_args(Unit)), ("window", get_args(WindowKind))):
+        for name, choices in (("unit", get_args(Unit)), ("window", (*get_args(WindowKind), None))):
             require(getattr(self, name) in choices, f"{name} must be one of {choices}, got {getattr(self, name)!r}.")
         least = {"max_sentences": 1, "max_length": 16, "chunk_length": 1, "batch_size": 1, "eval_batch_size": 1}
         for name, minimum in (least | {"num_workers": 0, "seed": 0}).items():
@@ -107,7 +108,8 @@ class RationaleDataModule(LightningDataModule):
 
     @property
     def reading(self) -> Reading:
-        return Reading(self.unit, self.window, self.max_sentences, self.max_length, self.chunk_length)
+        window = self.window or ("head" if self.max_sentences else "whole")
+        return Reading(self.unit, window, self.max_sentences, self.max_length, self.chunk_length)
 
     @cached_property
     def vocabulary(self) -> Vocabulary:
@@ -130,7 +132,7 @@ class RationaleDataModule(LightningDataModule):
 
     def encode_into(self, folder: Path) -> None:
         """Keep the encoded examples here, and not in the cache."""
-        self._encoded_folder = folder
+        self.encoded_folder = folder
 
     def keep_task(self, earlier: Task | None) -> None:
         """Make `task` one that a model of the earlier task can go on to: with its classes, or on its scale."""
@@ -148,7 +150,7 @@ class RationaleDataModule(LightningDataModule):
             key = _key(key, self._earlier_split)
         if self._earlier_task:
             key = _key(key, asdict(self._earlier_task))
-        return cached_folder((self._encoded_folder or cache_root() / "encoded") / key, self._encode)
+        return cached_folder((self.encoded_folder or cache_root() / "encoded") / key, self._encode)
 
     def _encode(self, folder: Path) -> None:
         corpus = self.read()
@@ -194,7 +196,7 @@ class RationaleDataModule(LightningDataModule):
 
     def split(self, name: str) -> CachedSplit:
         require(name in self.summary.splits, f"{self.source} has no {name} examples{self.missing_split_hint(name)}.")
-        return CachedSplit(self._folder / f"{name}.arrow", mapped=self._encoded_folder is None)
+        return CachedSplit(self._folder / f"{name}.arrow", mapped=self.encoded_folder is None)
 
     @cached_property
     def most_units(self) -> int:

@@ -2,9 +2,11 @@
 
 import os
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Literal, get_args
+from pathlib import Path
+from typing import Any, Literal, get_args
 
 from lightning_rationales.data.corpus import Corpus
 from lightning_rationales.data.modules.base import RationaleDataModule
@@ -17,7 +19,7 @@ from lightning_rationales.data.tables.rationales import RationaleColumn, Rationa
 from lightning_rationales.data.tables.reader import TableReader
 from lightning_rationales.data.tables.splits import SplitPlan
 from lightning_rationales.errors import require
-from lightning_rationales.records import Reading, WindowKind
+from lightning_rationales.records import Reading
 
 
 @dataclass(eq=False, kw_only=True)
@@ -29,7 +31,7 @@ class TableDataModule(RationaleDataModule):
     there under its own name; set it to an empty string to ignore it.
 
     Args:
-        window: What the model reads: the start, the part most like the query, or everything.
+        corrections: Further tables. Each row replaces the source's row of the same text, or else is added.
         text_column: The text. Several columns are joined by a blank line.
         label_column: The class or the number to predict. Or a list of 0/1 columns, one for each label.
         query_column: A question or claim that the predictor always sees. None looks for `query`.
@@ -44,7 +46,7 @@ class TableDataModule(RationaleDataModule):
         columns: The names of the columns, for a table that has no header.
         val_share: The share of the rows for validation, if no such split is given.
         test_share: The same for testing. With 0 there is no test.
-        allow_overlap: Only warn when given splits share a text or a group.
+        allow_overlap: Let near copies fall into different splits, and only warn when given splits share a text.
         language: The texts' language code, for sentence splitting.
         encoding: A text file's encoding. None detects it.
         quote: What quotes the cells of a CSV or TSV file. None means double marks.
@@ -52,7 +54,7 @@ class TableDataModule(RationaleDataModule):
         sheet: The sheet of a workbook, or the configuration of a Hugging Face data set.
     """
 
-    window: WindowKind = "whole"
+    corrections: list[str] | str | None = None
     text_column: list[str] | str = "text"
     label_column: list[str] | str = "label"
     query_column: str | None = None
@@ -80,11 +82,24 @@ class TableDataModule(RationaleDataModule):
         super().__post_init__()
         kinds = get_args(TaskType)
         require(self.task_type in kinds, f"task_type must be one of {kinds}, got {self.task_type!r}.")
+        # The settings stay strings, for messages and configs.
         self._rows = None
         if not isinstance(self.source, str | os.PathLike | None):
-            # The source stays a string, for messages and configs. A copy is safe from later edits.
-            given, self.source = self.source, name_in_memory(self.source)
-            self._rows = given.copy() if hasattr(given, "itertuples") else given
+            self._rows, self.source = _held(self.source), name_in_memory(self.source)
+        given: Any = [] if self.corrections is None else self.corrections
+        self._corrections = list(map(_held, given if isinstance(given, list | tuple) else [given]))
+        self.corrections = list(map(_name_of, self._corrections)) or None
+
+    def add_to(self, source: Path, corrections: Sequence[Path]) -> None:
+        """Read an earlier run's tables first, and this data as further corrections of them."""
+        own = self._corrections
+        if self._rows is not None or self.source_path.resolve() != source:
+            own = [self._rows if self._rows is not None else self.source_path.resolve(), *own]
+        self._corrections = [*(path for path in corrections if str(path) not in map(_name_of, own)), *own]
+        self.source, self._rows, self.corrections = str(source), None, list(map(_name_of, self._corrections)) or None
+        for name in ("_table", "data_hash"):
+            vars(self).pop(name, None)
+        self.keep_task(self._earlier_task)
 
     @property
     def reading(self) -> Reading:
@@ -94,27 +109,45 @@ class TableDataModule(RationaleDataModule):
     def _table(self) -> Table:
         source = self.source_path if self._rows is None else self._rows
         name_classes = self.task_type != "regression"
-        return Table(source, self.encoding, self.sheet, self.columns, name_classes, self.quote)
+        table = Table(source, self.encoding, self.sheet, self.columns, name_classes, self.quote)
+        table.corrections = [Table(given, name_classes=name_classes) for given in self._corrections]
+        return table
+
+    @property
+    def _columns(self) -> Columns:
+        optional = {role: getattr(self, f"{role}_column") for role in ("query", "rationale", "id", "split", "group")}
+        return Columns(self.text_column, {"label": self.label_column} | optional)
 
     def fingerprint(self) -> str:
-        return self._table.fingerprint()
+        self._table.require_none_skipped(self._columns)  # also when the cache has the rest
+        return "".join(table.fingerprint() for table in (self._table, *self._table.corrections))
 
     def read(self) -> Corpus:
         require(
             self.val_share > 0 and self.test_share >= 0 and self.val_share + self.test_share < 1,
             "val_share must be above 0, test_share 0 or more, and the two together below 1.",
         )
-        optional = {role: getattr(self, f"{role}_column") for role in ("query", "rationale", "id", "split", "group")}
-        columns = Columns(self.text_column, {"label": self.label_column} | optional)
         earlier = self._earlier_task
         task_type = task_type_of(earlier) if earlier else self.task_type
         require(self.task_type in ("auto", task_type), f"The earlier model's task_type is {task_type}: keep to it.")
         cells = LabelCells(task_type, self.label_separator or None)
         rationales = RationaleColumn(self.rationale_unit, self.skip_bad_rationales)
-        reader = TableReader(self._table, columns, cells, self.decimal, rationales, earlier.labels if earlier else ())
+        known = earlier.labels if earlier else ()
+        reader = TableReader(self._table, self._columns, cells, self.decimal, rationales, known)
         shares = {"val": self.val_share} | ({"test": self.test_share} if self.test_share else {})
         plan = SplitPlan(shares, self.seed, self.allow_overlap, SplitKeeper(self._earlier_split))
         corpus = reader.corpus(plan, self.language)
         if not re.fullmatch(r"(?i)[a-z]{2,3}([-_].+)?|english", self.language):
             corpus.warnings.append(f"{self.language!r} is not a language code such as de, so English's rules are used.")
         return corpus
+
+
+def _held(table: Any) -> Any:
+    """A path, or rows in memory. A copy is safe from later edits."""
+    if isinstance(table, str | os.PathLike):
+        return Path(table).expanduser().resolve()
+    return table.copy() if hasattr(table, "itertuples") else table
+
+
+def _name_of(table: Any) -> str:
+    return str(table) if isinstance(table, Path) else name_in_memory(table)

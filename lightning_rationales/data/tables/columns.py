@@ -57,6 +57,7 @@ class Record:
     split: str | None = None  # when the source comes in splits
     annotated: dict[str, Any] = field(default_factory=dict)  # by role; it outranks the columns
     left_out: str | None = None  # why it must not be learnt from
+    corrects: bool = False  # whether it replaces the earlier rows of its text
 
 
 @dataclass

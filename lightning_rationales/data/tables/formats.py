@@ -2,7 +2,7 @@
 
 import hashlib
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
@@ -10,7 +10,7 @@ from typing import Any
 
 from lightning_rationales.data.corpus import SPLIT_NAMES
 from lightning_rationales.data.tables import objects
-from lightning_rationales.data.tables.columns import Columns, Record, Row
+from lightning_rationales.data.tables.columns import Columns, Record, Row, column_key
 from lightning_rationales.data.tables.folders import TextFile, find_text_files, text_file_records
 from lightning_rationales.data.tables.grids import Quote, delimited_records, workbook_records
 from lightning_rationales.data.tables.tools import as_annotated
@@ -20,6 +20,7 @@ from lightning_rationales.files import COMPRESSED, digest, is_litter
 TABLE_SUFFIXES = (".csv", ".tsv", ".json", ".jsonl", ".ndjson", ".parquet", ".xlsx")
 _DELIMITED = (".csv", ".tsv", ".txt", ".tab")
 _WORKBOOKS = (".xlsx", ".xlsm", ".xls", ".ods")
+_SHARD = re.compile(r"[a-z]+(?:[-_.](?:\d+|of|part|[0-9a-f]{16}))*")
 _FRAME, _DATASET = "<DataFrame>", "<Dataset>"
 _Part = tuple[str | None, Iterator[Record]]  # a file's or a data set's records, after their split
 
@@ -52,6 +53,9 @@ class Table:
         self._encoding, self._sheet, self._header, self._name_classes = encoding, sheet, header, name_classes
         self._quote = quote
         self.notes: list[str] = []
+        self.corrections: list[Table] = []  # read after it: their rows replace its own of the same text, or are added
+        self._skipped: list[Path] = []
+        self._additions: list[Path] = []
         self._held = None if isinstance(source, Path) else source
         self.source = source if isinstance(source, Path) else Path(name_in_memory(source))
         self._is_frame = hasattr(source, "itertuples")
@@ -80,18 +84,45 @@ class Table:
         paths = [path for file in self._texts for path in (file.path, file.standoff) if path.exists()]
         return hashlib.sha256(ascii([digest(paths), *(file.name for file in self._texts)]).encode()).hexdigest()
 
-    def rows(self, columns: Columns) -> Iterator[Row]:
+    def rows(self, columns: Columns, corrects: bool = False) -> Iterator[Row]:
         if self._is_frame or self._is_dataset:
             self._require_no_header()
-            parts = self._parts_in_memory()
+            parts = [(split, records, False) for split, records in self._parts_in_memory()]
         elif self._tables:
-            parts = [(split, self._file_records(path, columns)) for path, split in self._tables.items()]
+            self.require_none_skipped(columns)
+            parts = [
+                (split, self._file_records(path, columns), path in self._additions)
+                for path, split in self._tables.items()
+            ]
         else:
             self._require_no_header()
-            parts = [(None, text_file_records(self._texts, self._encoding))]
-        for split, records in parts:
+            parts = [(None, text_file_records(self._texts, self._encoding), False)]
+        for split, records, is_addition in parts:
             placed = (replace(record, split=split) for record in records) if split else records
-            yield from columns.rows(as_annotated(placed, columns))
+            for row in columns.rows(as_annotated(placed, columns)):
+                row.record.corrects = corrects or is_addition
+                yield row
+        for table in self.corrections:
+            yield from table.rows(columns, corrects=True)
+
+    def require_none_skipped(self, columns: Columns) -> None:
+        """Beside the splits may lie only what holds nothing to learn from: metadata, and texts without labels."""
+        if self._is_frame or self._is_dataset or not self._tables:
+            return
+        sought = Columns(columns.text, {"label": None})
+        for path in self._skipped:
+            try:
+                rows = sought.rows(as_annotated(self._file_records(path, sought), sought))
+                is_labelled = any(
+                    row.get("label") or columns.key("label") in map(column_key, row.record.columns) for row in rows
+                )
+            except InputError:
+                is_labelled = suffix_of(path) != ".json"
+            require(
+                not is_labelled,
+                f"{path} is not named after a split, so it would not be read. To train on it too, rename it "
+                f"train_{path.name}; or else move it out of the folder.",
+            )
 
     def _require_no_header(self) -> None:
         require(not self._header, f"{self.source} names its own columns. --data.columns is for CSV, TSV and workbooks.")
@@ -107,8 +138,11 @@ class Table:
         if "train" not in named.values():
             require(self._texts, f"{self.source} has no table named train, such as train.csv, and no text files.")
             return {}
-        self.notes += [f"{path.name} is not named after a split, and is not read." for path in named if not named[path]]
-        return {path: split for path, split in named.items() if split}
+        self._skipped = [path for path in named if not named[path]]
+        self.notes += [f"{path.name} is not named after a split, and is not read." for path in self._skipped]
+        splits = {path: split for path, split in named.items() if split}
+        self._additions = _additions_among(splits)
+        return {path: splits[path] for path in [*(p for p in splits if p not in self._additions), *self._additions]}
 
     @cached_property
     def _texts(self) -> list[TextFile]:
@@ -154,6 +188,18 @@ class Table:
         except Exception as error:  # the Hub's client has no common base for its errors
             reason = str(error).strip().partition("\n")[0]
             raise InputError(f"{name} is neither a file nor a Hugging Face data set that loads: {reason}") from None
+
+
+def _additions_among(splits: Mapping[Path, str]) -> list[Path]:
+    """The files that correct the others, as train_2031_fixes.json beside train.csv does. Numbered shards do not."""
+    stems = {path: path.name.lower().partition(suffix_of(path))[0] for path in splits}
+    whole = {splits[path] for path, stem in stems.items() if _SHARD.fullmatch(stem)}
+    additions = [
+        path
+        for path, stem in stems.items()
+        if "correct" in stem or (splits[path] in whole and not _SHARD.fullmatch(stem))
+    ]
+    return sorted(additions, key=lambda path: re.sub(r"\d+", lambda number: number[0].zfill(9), stems[path]))
 
 
 def name_in_memory(source: Any) -> str:

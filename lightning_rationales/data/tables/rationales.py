@@ -6,7 +6,7 @@ from typing import Any, Literal, get_args
 
 import numpy as np
 
-from lightning_rationales.data.places import listed
+from lightning_rationales.data.corpus import listed
 from lightning_rationales.data.tables import offsets
 from lightning_rationales.data.tables.columns import Row, cell_text, structure
 from lightning_rationales.data.tables.passages import MarkedText, copy_spans, find, passage_spans, split_passages

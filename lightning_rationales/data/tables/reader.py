@@ -8,17 +8,17 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 
-from lightning_rationales.data.corpus import SPLIT_NAMES, SPLITS, Corpus
-from lightning_rationales.data.places import PLACES_SHOWN, listed
-from lightning_rationales.data.split_record import Content
+from lightning_rationales.data.corpus import PLACES_SHOWN, SPLIT_NAMES, SPLITS, Corpus, listed
+from lightning_rationales.data.near_copies import sketch
+from lightning_rationales.data.split_record import SplitKeeper
 from lightning_rationales.data.tables.columns import Columns, Row, column_key
 from lightning_rationales.data.tables.formats import Table
 from lightning_rationales.data.tables.labels import LabelCells, TaskType, as_known, interpret
 from lightning_rationales.data.tables.rationales import RationaleColumn
-from lightning_rationales.data.tables.splits import Entry, SplitPlan
+from lightning_rationales.data.tables.splits import Entry, SplitPlan, corrected
 from lightning_rationales.data.text import has_words, segment, tidy
 from lightning_rationales.errors import InputError, require
-from lightning_rationales.records import Example, Label
+from lightning_rationales.records import Example, Label, classes_in
 
 _SUMMARY_WORDS = ("total", "totals", "grand total", "sum", "average", "mean")
 _FILE_NAME = re.compile(  # as Label Studio exports a text that was uploaded, or is in a bucket
@@ -49,7 +49,7 @@ class TableReader:
         self.warnings: list[str] = []
 
     def corpus(self, plan: SplitPlan, language: str) -> Corpus:
-        entries, labels = self._labelled(self._scan(plan.seed))
+        entries, labels = self._labelled(self._scan(plan.seed, plan.keeper))
         _check_ids(entries)
         _check_conflicts(entries, self.warnings)
         plan.apply(entries, str(self._table.source), self._notes, self.warnings)
@@ -63,10 +63,11 @@ class TableReader:
             split_record=plan.keeper.record,
         )
 
-    def survey(self) -> Counter[Label]:
-        """In place of `corpus`, for reading with no split: how many rows have each label."""
-        self._entries, _ = self._labelled(self._scan(seed=0))
-        return Counter(entry.label for entry in self._entries)
+    def survey(self, keeper: SplitKeeper) -> tuple[Counter[Label], int]:
+        """In place of `corpus`, for scoring: how many unseen rows have each label, and how many rows a run has seen."""
+        entries, _ = self._labelled(self._scan(0, keeper))
+        self._entries = [entry for entry in entries if keeper.use_of(entry.content) not in ("train", "val")]
+        return Counter(entry.label for entry in self._entries), len(entries) - len(self._entries)
 
     def surveyed(self, language: str) -> Iterator[tuple[str, Example]]:
         """Each of those rows, after its place. `warnings` is then complete."""
@@ -74,7 +75,7 @@ class TableReader:
         for entry, (_, example) in zip(self._entries, examples, strict=True):
             yield entry.place, example
 
-    def _scan(self, seed: int) -> list[Entry]:
+    def _scan(self, seed: int, keeper: SplitKeeper) -> list[Entry]:
         entries: list[Entry] = []
         roles: set[str] = set()
         annotated: set[str] = set()
@@ -92,13 +93,17 @@ class TableReader:
             self._rationales.survey(row)
             if _FILE_NAME.fullmatch(row.text.strip()):
                 files.append((row.place, row.text.strip()))
-            entries.append(self._entry(row, number, seed))
+            entries.append(self._entry(row, number, seed, keeper))
             given_ids.add(row.get("id"))
             if "id" not in row.cells:
                 numbered.append(entries[-1])
         for entry in numbered:
             if entry.id in given_ids:  # of several files, only some have ids
                 entry.id = f"row-{entry.id}"
+        taken = Counter(entry.id for entry in entries)
+        for entry in entries:
+            if entry.corrects and taken[entry.id] > 1:  # each export numbers its own tasks
+                entry.id = f"row-{entry.number}"
         require(entries, f"{self._table.source} has no row with both a text and a label.")
         if len(files) > len(entries) / 2:
             place, name = files[0]
@@ -111,13 +116,14 @@ class TableReader:
         self._describe_columns(roles, annotated, names)
         return entries
 
-    def _entry(self, row: Row, number: int, seed: int) -> Entry:
+    def _entry(self, row: Row, number: int, seed: int, keeper: SplitKeeper) -> Entry:
         identifier = row.get("id") or (f"row-{number}" if "id" in row.cells else str(number))
         label = self._label_cells.read(row.cells.get("label"), row.place)
-        content = Content.of(row.text, row.get("query"), row.get("group"))
+        content = keeper.content_of(row.text, row.get("query"), row.get("group"))
         seeded_text = f"{seed} {tidy(row.text).casefold()}".encode(errors="replace")
         order = hashlib.blake2b(seeded_text, digest_size=12).digest()
-        return Entry(number, row.place, identifier, label, content, order, _split(row, has_label=bool(label)))
+        given = _split(row, has_label=bool(label))
+        return Entry(number, row.place, identifier, label, content, order, given, sketch(row.text), row.record.corrects)
 
     def _describe_columns(self, roles: set[str], annotated: set[str], names: set[object]) -> None:
         used = []
@@ -149,8 +155,8 @@ class TableReader:
                     self._left_out["a blank label"].append(entry.place)
         for reason, left_out in self._left_out.items():
             self.warnings.append(f"Left out for {reason} ({len(left_out):,}): {listed(left_out)}.")
-        labels = sorted({label for label in meanings.values() if isinstance(label, str)})
-        return [entry for entry in entries if entry.label is not None], labels
+        entries = corrected([entry for entry in entries if entry.label is not None], self._notes)
+        return entries, sorted({*self._known, *(name for entry in entries for name in classes_in(entry.label))})
 
     def _meanings(self, sets: Sequence[Sequence[str]], places: Sequence[str], task_type: TaskType) -> dict[str, Label]:
         counts: Counter[str] = Counter()

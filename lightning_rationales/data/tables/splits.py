@@ -10,7 +10,8 @@ import numpy as np
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
-from lightning_rationales.data.places import listed
+from lightning_rationales.data.corpus import SPLITS, listed
+from lightning_rationales.data.near_copies import families
 from lightning_rationales.data.split_record import Content, SplitKeeper
 from lightning_rationales.errors import InputError, require
 from lightning_rationales.records import Label
@@ -32,7 +33,37 @@ class Entry:
     content: Content
     order: bytes  # a seeded hash of the text
     given: str | None  # the split that the source names
+    sketch: np.ndarray  # by which near copies are found
+    corrects: bool = False  # whether it replaces the earlier rows of its text
     split: str | None = None
+    family: int | None = None  # shared by near copies
+
+
+def corrected(entries: Sequence[Entry], notes: list[str]) -> list[Entry]:
+    """Each correction in place of the earlier rows with its text and query, under their id, group and split."""
+    by_row: dict[str, list[Entry]] = defaultdict(list)
+    replaced = 0
+    usual_split = "train" if any(entry.given for entry in entries) else None
+    for entry in entries:
+        same = by_row[entry.content.row]
+        if entry.corrects and same:
+            entry.id, entry.content, entry.given = same[0].id, same[0].content, same[0].given
+            replaced += len(same)
+            same.clear()
+        elif entry.corrects:
+            entry.given = entry.given or usual_split
+        same.append(entry)
+    if replaced:
+        notes.append(f"Corrections replace {replaced:,} rows.")
+    return sorted(chain.from_iterable(by_row.values()), key=lambda entry: entry.number)
+
+
+def _find_families(entries: Sequence[Entry]) -> None:
+    """In the order of their hashes, so that the order of the rows does not matter."""
+    sketches = {entry.content.text: entry.sketch for entry in sorted(entries, key=lambda entry: entry.content.text)}
+    of_text = dict(zip(sketches, families(list(sketches.values())).tolist(), strict=True))
+    for entry in entries:
+        entry.family = of_text[entry.content.text]
 
 
 def _check_overlap(entries: Sequence[Entry], allow_overlap: bool, warnings: list[str]) -> None:
@@ -63,6 +94,8 @@ class SplitPlan:
 
     def apply(self, entries: Sequence[Entry], source: str, notes: list[str], warnings: list[str]) -> None:
         given = {entry.given for entry in entries}
+        if not self.allow_overlap:
+            _find_families(entries)
         if self.keeper.has_earlier:
             self._as_before(entries)
         elif None in given and len(given) > 1:
@@ -79,7 +112,7 @@ class SplitPlan:
             _divide(pool, missing)
             if not self.keeper.has_earlier:
                 _check_division(pool, missing, source, warnings)
-                notes.append(f"Split by seed and label, keeping equal texts and groups together: {', '.join(missing)}.")
+                notes.append(f"Split by seed and label, keeping near copies and groups together: {', '.join(missing)}.")
         for entry in entries:
             is_taken = entry.given == "train" and entry.split in missing
             self.keeper.add(entry.content, str(entry.split), None if is_taken else entry.given)
@@ -94,11 +127,19 @@ class SplitPlan:
             home = self.keeper.home(entry.content for entry in members)
             for entry in members:
                 entry.split = self.keeper.demanded(entry.content, entry.given, home)
+        # A near copy moves no old row, but a new row follows its family, and takes its group along.
+        placed = defaultdict(set)
+        kin = clusters([entry.family for entry in entries], [group for _, _, group in links])
+        for cluster, entry in zip(kin, entries, strict=True):
+            placed[cluster].add(entry.split)
+        for cluster, entry in zip(kin, entries, strict=True):
+            entry.split = entry.split or next((split for split in SPLITS if split in placed[cluster]), None)
 
 
 def _divide(pool: Sequence[Entry], shares: Mapping[str, float]) -> None:
     order = [entry.order for entry in pool]
-    cluster = clusters(order, [entry.content.group or None for entry in pool]).tolist()
+    groups = [entry.content.group or None for entry in pool]
+    cluster = clusters(order, groups, [entry.family for entry in pool]).tolist()
     splits = assign(cluster, strata([entry.label for entry in pool]), order, shares)
     for entry, split in zip(pool, splits, strict=True):
         entry.split = split
