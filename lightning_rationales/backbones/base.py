@@ -127,20 +127,15 @@ class Backbone(Part):
         """Which units `read` has room for, as a bool like `mask`. `ranking` orders equal gates."""
         return batch.valid
 
-    def word_vectors(self) -> nn.Module | None:
-        """The layer that learns at `embedding_lr`, if there is one."""
-        return None
 
-    def repeated_layers(self) -> Sequence[nn.Module]:
-        """The layers that `model.compile` compiles. Alike ones share the result."""
-        return ()
+def with_features(batch: Batch, name: str, of_examples: Callable[[Batch], list[Any]]) -> Batch:
+    """The batch with an item for each example under `name`. Backbones that would make the same share a name."""
+    if name in batch.features:
+        return batch
+    return replace(batch, features=batch.features | {name: of_examples(batch)})
 
-    def freeze(self, layers: int) -> None:
-        """Stop training the word vectors and the lowest `layers` layers."""
-        vectors = self.word_vectors()
-        if vectors is None or layers:
-            raise InputError(f"{type(self).__name__} has no {'layers' if layers else 'word vectors'} to freeze.")
-        vectors.requires_grad_(False)
+
+# What only one caller needs. A backbone takes part by having the method.
 
 
 @runtime_checkable
@@ -151,8 +146,29 @@ class Attending(Protocol):
         """The share of its attention `[batch, units]` that a reading of the whole text gives to each unit."""
 
 
-def with_features(batch: Batch, name: str, of_examples: Callable[[Batch], list[Any]]) -> Batch:
-    """The batch with an item for each example under `name`. Backbones that would make the same share a name."""
-    if name in batch.features:
-        return batch
-    return replace(batch, features=batch.features | {name: of_examples(batch)})
+@runtime_checkable
+class WithWordVectors(Protocol):
+    def word_vectors(self) -> nn.Module:
+        """The layer that learns at `embedding_lr`."""
+
+
+@runtime_checkable
+class Compilable(Protocol):
+    def repeated_layers(self) -> Sequence[nn.Module]:
+        """The layers that `model.compile` compiles. Alike ones share the result."""
+
+
+@runtime_checkable
+class Freezable(Protocol):
+    def freeze(self, layers: int) -> None:
+        """Stop training the word vectors and the lowest `layers` layers."""
+
+
+def freeze(backbone: Backbone, layers: int) -> None:
+    """With no `freeze` of its own, only its word vectors can be frozen."""
+    if isinstance(backbone, Freezable):
+        backbone.freeze(layers)
+    elif isinstance(backbone, WithWordVectors) and not layers:
+        backbone.word_vectors().requires_grad_(False)
+    else:
+        raise InputError(f"{type(backbone).__name__} has no {'layers' if layers else 'word vectors'} to freeze.")

@@ -1,5 +1,6 @@
 """A frozen model that reads a text together with the query, and whose own logits are the features."""
 
+import re
 from typing import Any
 
 import numpy as np
@@ -17,12 +18,13 @@ from lightning_rationales.masks import fit_to_limit
 from lightning_rationales.records import Batch, Example, Task
 
 _OFF_THE_SHORTLIST = -12.0  # about the lowest logit that a reranker gives
+_SAYS_IRRELEVANT = re.compile(r"neutral|irrelevant|unrelated|^(no|not|non|neg|negative|false)([\W_]|$)", re.IGNORECASE)
 
 
 class CrossEncoder(TextEncoder):
     """A pretrained classifier of text pairs: a reranker for the explainer, or an entailment model for the predictor.
 
-    A unit's features are the model's logits for it and the query. A reading is its logits and its first token's
+    A unit's feature is the model's log odds that it bears on the query. A reading is the logits and the first token's
     state, for the selected units joined. A unit is read if its gate is above a half, and the gate gets no gradient.
     Of a selection that is too long for the model, the best units that fit are read, and only they are shown.
 
@@ -60,17 +62,23 @@ class CrossEncoder(TextEncoder):
     def check(self, task: Task, settings: BackboneSettings) -> None:
         require(task.has_queries, "CrossEncoder reads each text with its query, and this data has no queries.")
 
-    def setup(self, task: Task, settings: BackboneSettings) -> None:
+    def build(self, task: Task, settings: BackboneSettings) -> None:
         from transformers import AutoModelForSequenceClassification
 
-        self.load(self.model or settings.encoder, settings, AutoModelForSequenceClassification)
-        self.unit_size = self.network.config.num_labels
-        self.vector_size = self.reading_size = self.unit_size + self.network.config.hidden_size
+        is_new = not self.stored
+        self.load(settings, AutoModelForSequenceClassification)
+        config = self.network.config
+        self.labels = config.num_labels
+        if is_new and self.labels > 1:  # a stored model without this key has a weight for each logit
+            named = (int(index) for index, name in config.id2label.items() if _SAYS_IRRELEVANT.search(name))
+            self.stored["irrelevant"] = next(named, 0)
+        self.unit_size = 1 if "irrelevant" in self.stored else self.labels
+        self.vector_size = self.reading_size = self.labels + config.hidden_size
         self._sizes = Memory()
 
     @property
     def reading_blocks(self) -> list[int]:
-        return [self.unit_size, self.reading_size - self.unit_size]
+        return [self.labels, self.reading_size - self.labels]
 
     def summarise(self, output: Any, present: Tensor) -> Tensor:
         state = normalize(output.hidden_states[-1][:, 0].float(), dim=-1)
@@ -96,8 +104,14 @@ class CrossEncoder(TextEncoder):
         vectors = iter(self._memory.recall(pairs, self.frozen_vectors))
         logits = [np.full((len(spans), self.unit_size), _OFF_THE_SHORTLIST, np.float32) for spans in batch.unit_spans]
         for rows, shortlist in zip(logits, shortlists, strict=True):
-            rows[shortlist] = [next(vectors)[: self.unit_size] for _ in shortlist]
+            rows[shortlist] = self._scores(np.stack([next(vectors)[: self.labels] for _ in shortlist]))
         return logits
+
+    def _scores(self, logits: np.ndarray) -> np.ndarray:
+        if "irrelevant" not in self.stored:
+            return logits
+        against = self.stored["irrelevant"]
+        return (np.logaddexp.reduce(np.delete(logits, against, axis=1), axis=1) - logits[:, against])[:, None]
 
     def _room_and_sizes(self, batch: Batch) -> list[np.ndarray]:
         """For each example, how many pieces are left beside its query, and then how many each unit takes."""

@@ -6,7 +6,7 @@ from torch import Tensor, nn
 
 from lightning_rationales.backbones.base import Backbone, BackboneSettings
 from lightning_rationales.backbones.outline import needed_pieces, outline_of
-from lightning_rationales.backbones.pretrained import encoder_config, load_encoder
+from lightning_rationales.backbones.pretrained import encoder_config, load_encoder, refusing_unusable
 from lightning_rationales.errors import require
 from lightning_rationales.host import peek, upload
 from lightning_rationales.records import PADDING, Batch, Task
@@ -34,8 +34,9 @@ class GRU(Backbone):
         if "vectors" in self.stored:
             self.vectors = nn.Embedding(*self.stored["vectors"])
         else:
-            encoder = load_encoder(settings.encoder, encoder_config(str(settings.encoder), None, settings))
-            pretrained = encoder.get_input_embeddings().get_parameter("weight")
+            with refusing_unusable(settings.encoder, "GRU"):
+                encoder = load_encoder(settings.encoder, encoder_config(str(settings.encoder), None, settings))
+                pretrained = encoder.get_input_embeddings().get_parameter("weight")
             self.vectors = nn.Embedding.from_pretrained(pretrained.detach(), freeze=False)
             self.stored["vectors"] = list(self.vectors.weight.shape)
         width = self.vectors.embedding_dim

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from lightning_rationales.backbones.base import Backbone, BackboneSettings
+from lightning_rationales.backbones.base import Backbone, BackboneSettings, WithWordVectors, freeze
 from lightning_rationales.errors import require
 from lightning_rationales.records import Batch, Task
 
@@ -62,13 +62,12 @@ class Joined(Backbone):
         return torch.stack([member.readable(batch, mask, ranking) for member in self.members]).all(0)
 
     def word_vectors(self) -> nn.Module:
-        tables = [member.word_vectors() for member in self.members]
-        return nn.ModuleList(table for table in tables if table is not None)
+        return nn.ModuleList(member.word_vectors() for member in self.members if isinstance(member, WithWordVectors))
 
     def freeze(self, layers: int) -> None:
         for member in self.members:
-            if member.word_vectors() is not None:
-                member.freeze(layers)
+            if isinstance(member, WithWordVectors):
+                freeze(member, layers)
 
 
 def joined(given: Backbone | Sequence[Backbone]) -> Backbone:

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterator, Sequence
-from contextlib import nullcontext
+from contextlib import contextmanager, nullcontext
 from typing import Any
 
 import torch
@@ -20,7 +20,7 @@ from transformers.masking_utils import sdpa_mask
 
 from lightning_rationales.backbones.activations import ATTENTION_DROPOUT
 from lightning_rationales.backbones.base import BackboneSettings
-from lightning_rationales.errors import require
+from lightning_rationales.errors import InputError, require
 from lightning_rationales.pretrained import fetching, skips_random_weights
 
 _HIDDEN_DROPOUT = ("hidden_dropout_prob", "dropout", "embedding_dropout", "mlp_dropout")  # by the families' names
@@ -78,6 +78,21 @@ def load_encoder(name: str | None, config: PretrainedConfig, kind: Any = AutoMod
     if hasattr(model, "pooler") and kind is AutoModel:
         model.pooler = None  # never used, and DDP objects to unused parameters
     return model.train()  # from_pretrained leaves dropout off, and Lightning does not turn it on
+
+
+@contextmanager
+def refusing_unusable(name: str | None, backbone: str) -> Iterator[None]:
+    """Around a first trial of an encoder. The families fail in too many ways to list."""
+    try:
+        yield
+    except (InputError, MemoryError):
+        raise
+    except Exception as error:
+        reason = str(error).strip().partition("\n")[0]
+        raise InputError(
+            f"{backbone} cannot use the encoder {name} ({type(error).__name__}: {reason[:200]}). Choose a text "
+            "encoder like BERT or RoBERTa, such as sentence-transformers/all-MiniLM-L6-v2."
+        ) from None
 
 
 def always_mask(model: Any) -> None:

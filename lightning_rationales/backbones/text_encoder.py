@@ -20,8 +20,13 @@ from lightning_rationales.files import cache_root
 from lightning_rationales.host import upload
 from lightning_rationales.lexical import encodable
 from lightning_rationales.pretrained import load_tokenizer
-from lightning_rationales.records import Batch
+from lightning_rationales.records import Batch, Task
 
+TRIAL_TEXTS = ("Was it good?", "The film was great, and it ended well.")
+# The keys of `stored` that say what the features mean. Weights that were trained under others do not fit.
+CONVENTIONS = ("pooling", "modules", "prompt", "irrelevant")
+
+_NOT_IN_FINGERPRINT = ("config", "longest", "irrelevant")
 _LONGEST = 512
 _LEAST_WIDTH_FOR_BFLOAT16 = 256
 # A text's padding depends on the text alone, so its vector does not depend on its batch.
@@ -33,7 +38,8 @@ _GROUP_PIECES_ELSEWHERE = 32768
 
 
 class TextEncoder(Backbone):
-    """The base of the backbones that encode one text, or one pair, at a time. A subclass writes `summarise`.
+    """The base of the backbones that encode one text, or one pair, at a time. A subclass writes `build` and
+    `summarise`.
 
     While `frozen`, each distinct input is encoded once. A training run also keeps the vectors on disk.
     """
@@ -44,16 +50,40 @@ class TextEncoder(Backbone):
     vector_size: int
     packed_tokenizer: Tensor  # a buffer, so that it is saved wherever the weights are
 
-    def load(self, name: str | None, settings: BackboneSettings, kind: Any) -> None:
-        """Build `self.network`, of one of transformers' Auto classes."""
+    def setup(self, task: Task, settings: BackboneSettings) -> None:
+        from lightning_rationales.backbones.pretrained import refusing_unusable
+
+        self.encoder_name = getattr(self, "model", None) or settings.encoder
+        if self.stored:
+            self.build(task, settings)
+            return
+        with refusing_unusable(self.encoder_name, type(self).__name__):
+            self.build(task, settings)
+            with self.running_frozen():
+                self.try_out()
+        self.train()
+
+    def build(self, task: Task, settings: BackboneSettings) -> None:
+        """`load` the network, and set the sizes."""
+        raise NotImplementedError
+
+    def try_out(self) -> None:
+        """Fail now if a new encoder is going to."""
+        self.encode([self.pieces(TRIAL_TEXTS)] * 2)
+
+    def load(self, settings: BackboneSettings, kind: Any, tokenizer: Any = None) -> None:
+        """Build `self.network`, of one of transformers' Auto classes. The tokenizer is by default its own."""
         from lightning_rationales.backbones.pretrained import always_mask, encoder_config, load_encoder, without_code
 
+        name = self.encoder_name
         config = encoder_config(str(name), self.stored.get("config"), settings)
         self.network: Any = load_encoder(None if self.stored else name, config, kind)
         packed = torch.zeros(self.stored.get("tokenizer_bytes", 0), dtype=torch.uint8)
         if not self.stored:
-            tokenizer = load_tokenizer(str(name))
+            tokenizer = tokenizer or load_tokenizer(str(name))
             positions = getattr(config, "max_position_embeddings", _LONGEST)
+            if positions <= _LENGTH_STEP:
+                raise ValueError("it states no limit to its input")
             tokenizer.enable_truncation(min(positions - _LENGTH_STEP, _LONGEST))  # RoBERTa skips two positions
             packed = torch.frombuffer(bytearray(zlib.compress(tokenizer.to_str().encode())), dtype=torch.uint8)
             self.stored.update(config=without_code(config.to_dict()), tokenizer_bytes=len(packed))
@@ -144,7 +174,7 @@ class TextEncoder(Backbone):
     def fingerprint(self) -> str:
         """Of all that decides an input's vector."""
         if self._fingerprint is None:
-            settings = {name: value for name, value in self.stored.items() if name not in ("config", "longest")}
+            settings = {name: value for name, value in self.stored.items() if name not in _NOT_IN_FINGERPRINT}
             rounding = self._uses_bfloat16() if self.packed_tokenizer.is_cpu else "perhaps TF32"
             digest = hashlib.sha256(json.dumps([type(self).__name__, settings, rounding]).encode())
             for weights in self.state_dict().values():

@@ -1,30 +1,29 @@
 """A sentence encoder on each unit alone."""
 
-import json
 from collections.abc import Iterator, Sequence
 from itertools import chain, islice
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import normalize
+from torch.nn.functional import cosine_similarity, normalize
 
+from lightning_rationales.backbones import sentence_modules
 from lightning_rationales.backbones.base import BackboneSettings, with_features
 from lightning_rationales.backbones.memory import Texts
 from lightning_rationales.backbones.outline import outline_of
-from lightning_rationales.backbones.text_encoder import TextEncoder
+from lightning_rationales.backbones.text_encoder import TRIAL_TEXTS, TextEncoder
 from lightning_rationales.errors import require
 from lightning_rationales.host import fetch, upload
 from lightning_rationales.lexical import unit_texts
 from lightning_rationales.records import Batch, Example, Task
 
-_POOLINGS = ("cls", "max", "lasttoken")  # besides the mean, as sentence-transformers names them
+_LEAST_COSINE = 0.99  # with the library's own vector; bfloat16 alone gives 0.999
 
 
 class Unitwise(TextEncoder):
-    """Encodes each unit alone, with the pooling that the encoder was trained with, or else the mean.
+    """Encodes each unit alone, into the vector that sentence-transformers would give it.
 
     A reading is the mean of the selected units' vectors. So the cost is linear in the document, and with
     `shared_encoder` one pass serves both halves of the model. A unit too long for the encoder is read in
@@ -41,38 +40,85 @@ class Unitwise(TextEncoder):
         self.frozen = frozen
         self.prompt = prompt
 
-    def setup(self, task: Task, settings: BackboneSettings) -> None:
+    def build(self, task: Task, settings: BackboneSettings) -> None:
         from transformers import AutoModel
 
-        self.load(settings.encoder, settings, AutoModel)
-        if "pooling" not in self.stored:
-            self.stored["pooling"] = trained_pooling(str(settings.encoder))
-        self._encoder = settings.encoder
-        self.pooling = self.stored["pooling"]
+        name = str(settings.encoder)
+        self._expected: Tensor | None = None
+        if self.stored:
+            self.load(settings, AutoModel)
+            self.later_modules = self._stored_modules()
+        elif sentence_modules.is_plain(name):
+            self.load(settings, AutoModel)
+            self.later_modules = None
+            self.stored["pooling"] = "mean"
+            if longest := sentence_modules.longest_input(name):
+                self.stored["longest"] = min(longest, self.longest)
+        else:
+            self._adopt(*sentence_modules.load_sentence_model(name), settings)
+        self.requires_grad_(not self.frozen)
+        self.reads_every_layer = self.network.config.output_hidden_states
         self._prompt = self.stored.get("prompt", "") if self.prompt is None else self.prompt
         self.pairs_query = task.queries_vary and not self.frozen
         self.appends_query = task.queries_vary and self.frozen
-        self.vector_size = self.network.config.hidden_size
+        self.vector_size = self.stored.get("size", self.network.config.hidden_size)
         self.unit_size = self.reading_size = 2 * self.vector_size + 1 if self.appends_query else self.vector_size
         self._latest: tuple[list[Example], Tensor] | None = None
 
+    def _adopt(self, model: Any, modules: nn.Sequential, settings: BackboneSettings) -> None:
+        """Take what a `SentenceTransformer` has around its transformer."""
+        from transformers import AutoModel
+
+        self._expected = model.encode(
+            TRIAL_TEXTS[1], prompt=self.prompt, convert_to_tensor=True, show_progress_bar=False
+        )
+        tokenizer = model.tokenizer.backend_tokenizer
+        tokenizer.no_padding()
+        self.load(settings, AutoModel, tokenizer)
+        self.later_modules: nn.Sequential | None = modules
+        self.stored.update(
+            modules=sentence_modules.describe_modules(modules),
+            prompt=model.prompts.get(model.default_prompt_name) or "",
+            longest=min(model.max_seq_length, self.longest),
+            size=len(self._expected),
+        )
+
+    def _stored_modules(self) -> nn.Sequential | None:
+        if self.stored.get("pooling") == "mean":
+            return None
+        size = self.network.config.hidden_size
+        only_pooling = [("Pooling", {"embedding_dimension": size, "pooling_mode": self.stored.get("pooling")})]
+        return sentence_modules.build_modules(self.stored.get("modules", only_pooling))
+
+    def try_out(self) -> None:
+        require(self.count_pieces(self._prompt) < self.room() // 2, "Unitwise's prompt leaves too little room.")
+        (vector,) = self.encode([self.pieces((self._prompt + TRIAL_TEXTS[1],))])
+        expected, self._expected = self._expected, None
+        if expected is not None and cosine_similarity(vector, expected, dim=0) < _LEAST_COSINE:
+            raise ValueError("its vectors would not be those that sentence-transformers gives")
+
     def summarise(self, output: Any, present: Tensor) -> Tensor:
-        states = output.last_hidden_state.float()
-        if self.pooling == "cls":
-            pooled = states[:, 0]
-        elif self.pooling == "lasttoken":
-            pooled = states[torch.arange(len(states), device=states.device), present.sum(-1) - 1]
-        elif self.pooling == "max":
-            pooled = states.masked_fill(~present[..., None], -torch.inf).amax(1)
+        states = output.last_hidden_state
+        if self.later_modules is None:
+            pooled = (states.float() * present[..., None]).sum(1) / present.sum(-1, keepdim=True).clamp(min=1)
         else:
-            pooled = (states * present[..., None]).sum(1) / present.sum(-1, keepdim=True).clamp(min=1)
+            given = {"token_embeddings": states, "attention_mask": present.long()}
+            if self.reads_every_layer:
+                given["all_layer_embeddings"] = output.hidden_states
+            if self._prompt:
+                given["prompt_length"] = self._pieces_before_text()
+            pooled = self.later_modules(given)["sentence_embedding"][:, : self.vector_size].float()
         return normalize(pooled, dim=-1) if self.frozen else pooled
+
+    def _pieces_before_text(self) -> int:
+        is_special = self.tokenizer.encode(self._prompt).special_tokens_mask
+        return len(is_special) - is_special[-1]
 
     # What depends on the text alone: a frozen encoder's vectors, or else the pieces
 
     @property
     def _name(self) -> str:
-        source = self.fingerprint if self.frozen else f"pieces of {self._encoder}"
+        source = self.fingerprint if self.frozen else f"pieces of {self.encoder_name}"
         return f"Unitwise {source} {self._prompt!r}"
 
     def featurise(self, batch: Batch, for_units: bool = True) -> Batch:
@@ -186,16 +232,3 @@ class Unitwise(TextEncoder):
 
         require(not self.frozen, "Unitwise is frozen whole. To train its top layers, give it frozen: false.")
         freeze_lowest(self.network, layers)
-
-
-def trained_pooling(encoder: str) -> str:
-    """The pooling that a sentence-transformers model names in its files. Any other encoder gets the mean."""
-    from transformers.utils import cached_file
-
-    try:
-        file = cached_file(encoder, "1_Pooling/config.json")
-    except OSError:
-        return "mean"
-    config = json.loads(Path(str(file)).read_bytes())
-    chosen = [config.get("pooling_mode", ""), *(key for key, value in config.items() if value is True)]
-    return next((name for name in _POOLINGS if any(name in mode for mode in chosen)), "mean")

@@ -68,7 +68,7 @@ class Explaining:
     def predictions(self, rows: Sequence[Encoded]) -> list[Prediction]:
         predictions: dict[int, Prediction] = {}
         for indices in evaluation_batches(np.array([len(row) for row in rows]), self.batch_size):
-            batch = collate([rows[index] for index in indices], self.model.task.labels, indices)
+            batch = self.model.featurise(collate([rows[index] for index in indices], self.model.task.labels, indices))
             with torch.inference_mode():
                 answers = self.model.predict(batch.to(self.model.predictor.head.weight.device), self.sparsity)
             predictions.update(zip(indices, answers, strict=True))

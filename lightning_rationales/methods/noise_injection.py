@@ -9,6 +9,7 @@ import torch
 from scipy import sparse
 from torch import Tensor, nn
 
+from lightning_rationales.backbones.base import WithWordVectors
 from lightning_rationales.errors import require
 from lightning_rationales.methods.a2r import A2R
 from lightning_rationales.methods.base import Phase, Splits, explainer_of, require_one_rationale
@@ -42,7 +43,9 @@ class NoiseInjection(A2R):
             "NoiseInjection replaces word pieces, so it needs backbones that read them, as Transformer and GRU do.",
         )
         self.soft_head = ClassHead(explainer.feature_size, model.target.size)
-        tables = (model.predictor.encoder.word_vectors() or model.predictor.encoder).modules()
+        reader = model.predictor.encoder
+        vectors = reader.word_vectors() if isinstance(reader, WithWordVectors) else None
+        tables = (vectors or reader).modules()
         self.replacer = Replacer(min(table.num_embeddings for table in tables if isinstance(table, nn.Embedding)))
 
     def before_training(self, model: Players, splits: Splits) -> None:

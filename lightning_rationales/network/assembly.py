@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from torch import nn
 
-from lightning_rationales.backbones.base import Backbone
+from lightning_rationales.backbones.base import Backbone, freeze
 from lightning_rationales.backbones.joined import Joined
 from lightning_rationales.errors import require
 from lightning_rationales.network.settings import Settings
@@ -107,7 +107,7 @@ def _freeze(player: nn.Module, layers: int | None) -> None:
         return
     for child in player.children():
         if isinstance(child, Backbone):
-            child.freeze(layers)
+            freeze(child, layers)
         else:
             _freeze(child, layers)
 

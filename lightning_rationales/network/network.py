@@ -88,6 +88,13 @@ class Network(nn.Module):
         """The model's modules under their own names, less those that only training needs."""
         return nn.ModuleDict({name: part for name, part in self.named_children() if name not in _ONLY_FOR_TRAINING})
 
+    def featurise(self, batch: Batch) -> Batch:
+        """The batch with all that the players' backbones work out from its text alone."""
+        for module in () if self.explainer is None else self.explainer.modules():
+            if isinstance(module, Backbone):
+                batch = module.featurise(batch)
+        return self.predictor.encoder.featurise(batch, for_units=False)
+
     def blank_scores(self, batch: Batch) -> UnitScores:
         """No opinion of any unit, in a row for each rationale of each example."""
         return _blank_scores(batch, self.settings).repeat(self.target.rationales)

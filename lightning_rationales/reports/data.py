@@ -5,7 +5,6 @@ from collections.abc import Callable
 
 from lightning_rationales.data.cache import SplitSummary, Summary
 from lightning_rationales.data.corpus import SPLITS
-from lightning_rationales.data.vocabulary import MUCH_UNKNOWN
 
 
 def _splits(summary: Summary) -> dict[str, SplitSummary]:
@@ -26,13 +25,7 @@ def data_in_brief(summary: Summary) -> list[tuple[int, str]]:
         lines.append(f"The window cuts {summed('cut'):,} documents, and leaves {unread:.0%} of all words unread.")
     if summed("cut_queries"):
         lines.append(f"{summed('cut_queries'):,} queries are too long, and lose their middle.")
-    warnings = list(summary.warnings)
-    if summed("unknown") > MUCH_UNKNOWN * summed("text_pieces"):
-        warnings.append(
-            f"{summed('unknown') / summed('text_pieces'):.0%} of the text's pieces are unknown to the encoder, "
-            "which cannot tell them apart. Choose a --model.encoder that knows the language."
-        )
-    return [(logging.INFO, line) for line in lines] + [(logging.WARNING, line) for line in warnings]
+    return [(logging.INFO, line) for line in lines] + [(logging.WARNING, line) for line in summary.warnings]
 
 
 def data_table(summary: Summary) -> tuple[list[str], list[list[str]]]:

@@ -14,7 +14,7 @@ from lightning_rationales.data.modules.base import RationaleDataModule
 from lightning_rationales.errors import InputError, require
 from lightning_rationales.runs.folder import RunFolder
 from lightning_rationales.runs.splits import keep_split_of
-from lightning_rationales.storage.checkpoints import read_checkpoint
+from lightning_rationales.storage.checkpoints import CHECKPOINT_KEY, read_checkpoint
 
 log = logging.getLogger(__name__)
 
@@ -27,6 +27,7 @@ class Start:
     resumes_in_place: bool = False  # whether the run continues the one in its folder
     step: int = 0
     epochs: int = 0  # those that the checkpoint has finished
+    description: dict[str, Any] | None = None  # of its model
 
 
 def find_checkpoint(
@@ -86,7 +87,8 @@ def find_start(
     stored = read_checkpoint(checkpoint)
     keep_split_of(RunFolder.of_checkpoint(checkpoint), data)
     progress = stored.get("loops", {}).get("fit_loop", {}).get("epoch_progress")  # a file of weights alone has none
-    return Start(checkpoint, in_place, stored["global_step"], progress["current"]["processed"] if progress else 0)
+    epochs = progress["current"]["processed"] if progress else 0
+    return Start(checkpoint, in_place, stored["global_step"], epochs, stored[CHECKPOINT_KEY])
 
 
 def _is_last_of(folder: RunFolder, checkpoint: Path) -> bool:

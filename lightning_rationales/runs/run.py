@@ -33,6 +33,7 @@ from lightning_rationales.runs.origins import origins_of
 from lightning_rationales.runs.resuming import WatchRates, find_start
 from lightning_rationales.runs.splits import say_what_is_scored
 from lightning_rationales.runs.trainers import quiet_lightning
+from lightning_rationales.storage.description import reading_as
 from lightning_rationales.training.evaluation import Evaluated
 from lightning_rationales.training.rationalizer import Rationalizer
 
@@ -146,6 +147,7 @@ class Run:
                 logger.log_hyperparams(self.config)
             if uses_wandb:  # on every rank, since Lightning expects the same loggers
                 trainer.loggers.append(WandbLogger(experiment=tracker and tracker.run))
+            model = self._as_the_weights_expect(model)
             if self._earlier is not None:  # also under a checkpoint, which then replaces the weights
                 model = self._earlier.start(model, self.data)
             checkpoint = self._train(model, trainer) if self.command == "fit" else self._start.checkpoint
@@ -196,6 +198,15 @@ class Run:
             say_what_is_scored(start.checkpoint, self.data, "val" if self.command == "validate" else "test")
         else:
             log.warning("No --ckpt_path: the model is untrained, so only a rule's rationale scores mean anything.")
+
+    def _as_the_weights_expect(self, model: Rationalizer) -> Rationalizer:
+        """Heads that were trained before go on with the encoder's features that they learned from."""
+        earlier = self._start.description or (self._earlier and self._earlier.description)
+        if not earlier:
+            return model
+        remade = reading_as(model, earlier)
+        remade.optimization = model.optimization
+        return remade
 
     def _train(self, model: Rationalizer, trainer: Trainer) -> Path | None:
         """Returns the checkpoint to evaluate."""

@@ -14,7 +14,13 @@ from lightning_rationales.network.attributes import restore_state
 from lightning_rationales.network.network import Network
 from lightning_rationales.players.targets import target_for
 from lightning_rationales.records import Task
-from lightning_rationales.storage.description import build_model, for_prediction, require_trusted, temperature_in
+from lightning_rationales.storage.description import (
+    build_model,
+    for_prediction,
+    reads_otherwise,
+    require_trusted,
+    temperature_in,
+)
 from lightning_rationales.storage.export import describe_with_data, predicting_model
 from lightning_rationales.storage.migrations import Description, migrated
 
@@ -78,9 +84,14 @@ def load_checkpoint(
 
 def restore(model: Network, checkpoint: Checkpoint) -> None:
     """Take what a checkpoint holds beside the weights, which Lightning then loads."""
+    description = migrated(checkpoint.get(CHECKPOINT_KEY, {}), "The checkpoint")
+    require(
+        not reads_otherwise(model, description),
+        "The checkpoint's heads were trained on other features of the encoder than this model takes. "
+        "Make the model with Rationalizer.load_from_checkpoint, which keeps them.",
+    )
     model.task = task_as_trained(model, checkpoint)
     model.target = target_for(model.task, model.settings).to(model.predictor.head.weight.device)
-    description = migrated(checkpoint[CHECKPOINT_KEY], "The checkpoint")
     model.target.temperature = temperature_in(description)
     restore_state(model, description["state"])
 

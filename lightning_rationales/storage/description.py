@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 from lightning_rationales import parts
 from lightning_rationales.backbones.base import Backbone
 from lightning_rationales.backbones.joined import Joined
+from lightning_rationales.backbones.text_encoder import CONVENTIONS
 from lightning_rationales.methods.base import Method
 from lightning_rationales.network.attributes import restore_state, state_of
 from lightning_rationales.network.network import Network
@@ -120,6 +121,31 @@ def build_model(description: Description, kind: type[_Model], **overrides: Any) 
     restore_state(model, description["state"])
     model.target.temperature = temperature_in(description)
     return model
+
+
+def reads_otherwise(model: Network, earlier: Description) -> bool:
+    """Whether an encoder's features meant something else to the earlier model, as when it pooled another way."""
+    return any(
+        ours["stored"].get(key) != theirs["stored"].get(key)
+        for ours, theirs in _counterparts(json.loads(json.dumps(describe_parts(model))), earlier)
+        for key in CONVENTIONS
+    )
+
+
+def reading_as(model: _Model, earlier: Description) -> _Model:
+    """The model, made again if need be, with its encoders' features as the earlier weights expect them."""
+    if not reads_otherwise(model, earlier):
+        return model
+    description = describe(model)
+    for ours, theirs in _counterparts(description, earlier):
+        ours["stored"] = theirs["stored"]
+    return build_model(description, type(model))
+
+
+def _counterparts(ours: Description, theirs: Description) -> list[tuple[Description, Description]]:
+    """The built-in backbones that have the same class and place in two models."""
+    places = (pair for role in _BACKBONES for pair in zip(_listed(ours[role]), _listed(theirs[role]), strict=False))
+    return [(a, b) for a, b in places if a["class_path"] == b["class_path"] and parts.is_built_in(a["class_path"])]
 
 
 class _Trained(Method):

@@ -13,7 +13,7 @@ from torch.optim import Optimizer
 from torch.optim.lr_scheduler import CyclicLR, LRScheduler, OneCycleLR, ReduceLROnPlateau
 
 from lightning_rationales import parts
-from lightning_rationales.backbones.base import Backbone
+from lightning_rationales.backbones.base import Backbone, WithWordVectors
 from lightning_rationales.errors import InputError, require
 from lightning_rationales.methods.base import Method
 from lightning_rationales.metrics.scoring import lower_is_better
@@ -187,8 +187,8 @@ def _of_backbones(player: nn.Module | None, rate: float, of_vectors: float | Non
     for backbone in () if player is None else player.modules():
         if not isinstance(backbone, Backbone):
             continue
-        if of_vectors is not None and (vectors := backbone.word_vectors()) is not None:
-            yield _Claim(vectors.parameters(), of_vectors / slowdown, backbone.weight_decay)
+        if of_vectors is not None and isinstance(backbone, WithWordVectors):
+            yield _Claim(backbone.word_vectors().parameters(), of_vectors / slowdown, backbone.weight_decay)
         yield _Claim(backbone.parameters(), _own_rate(backbone, rate / slowdown), backbone.weight_decay)
 
 

@@ -6,12 +6,17 @@ from contextlib import contextmanager
 from itertools import islice
 from typing import Any
 
+import numpy as np
 import torch
 from pytorch_lightning import Trainer
 from torch import nn
 from tqdm.auto import tqdm
 
 from lightning_rationales.backbones.base import Backbone
+from lightning_rationales.backbones.text_encoder import TextEncoder
+from lightning_rationales.data.legibility import illegible_share
+from lightning_rationales.data.modules.base import RationaleDataModule
+from lightning_rationales.data.vocabulary import MUCH_UNKNOWN
 from lightning_rationales.errors import require
 from lightning_rationales.methods.base import Splits, evaluating
 from lightning_rationales.network import requirements
@@ -21,6 +26,10 @@ from lightning_rationales.records import Batch
 from lightning_rationales.samplers import MaskSampler
 
 log = logging.getLogger(__name__)
+
+_SAMPLED_TEXTS, _SAMPLED_CHARACTERS = 100, 1000
+_MULTILINGUAL_ENCODER = "--model.encoder google-bert/bert-base-multilingual-cased"
+_MULTILINGUAL_SENTENCE_ENCODER = "--model.encoder sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
 
 
 def check(model: Network, trainer: Any, stage: str) -> None:
@@ -32,6 +41,8 @@ def check(model: Network, trainer: Any, stage: str) -> None:
     ours = model.settings.encoder
     if ours and theirs and not model.backbones.were_stored:  # a loaded model's encoder may be gone
         require(have_one_vocabulary(ours, str(theirs)), requirements.other_encoders(model, theirs))
+    if stage == "fit" and isinstance(trainer.datamodule, RationaleDataModule) and not model.backbones.were_stored:
+        _require_legible(model, trainer.datamodule)
     preliminary = model.method.preliminary_epochs
     require(
         stage != "fit" or not 0 < (trainer.max_epochs or 0) <= preliminary or trainer.fast_dev_run,
@@ -44,12 +55,12 @@ def before_training(model: Network, trainer: Trainer) -> None:
     with _looking_at_data(model, trainer) as splits:
         for backbone in (module for module in model.modules() if isinstance(module, Backbone)):
             backbone.prepare(splits("train", "Preparing"))
-        model.method.before_training(model, splits)
+        model.method.before_training(model, _featurised(model, splits))
 
 
 def before_validation(model: Network, trainer: Trainer) -> None:
     with _looking_at_data(model, trainer) as splits:
-        model.method.before_validation(model, splits)
+        model.method.before_validation(model, _featurised(model, splits))
 
 
 def _warn_if_unteachable(sampler: MaskSampler, reader: Backbone) -> None:
@@ -61,6 +72,32 @@ def _warn_if_unteachable(sampler: MaskSampler, reader: Backbone) -> None:
             type(reader).__name__,
             type(sampler).__name__,
         )
+
+
+def _require_legible(model: Network, data: RationaleDataModule) -> None:
+    """Refuse an encoder that does not know the script of the training texts."""
+    split = data.split("train")
+    sample = np.unique(np.linspace(0, len(split) - 1, _SAMPLED_TEXTS, dtype=int)).tolist()
+    texts = [split[index].example.text[:_SAMPLED_CHARACTERS] for index in sample]
+    for backbone in model.predicting_parts().modules():
+        if isinstance(backbone, TextEncoder):
+            name, tokenizer = backbone.encoder_name, backbone.tokenizer
+            advice = "a multilingual CrossEncoder" if backbone.features_are_scores else _MULTILINGUAL_SENTENCE_ENCODER
+        elif isinstance(backbone, Backbone) and backbone.reads_pieces and backbone.needs_encoder:
+            name, tokenizer, advice = data.encoder, data.vocabulary.tokenizer, _MULTILINGUAL_ENCODER
+        else:
+            continue
+        share = illegible_share(tokenizer, texts)
+        require(
+            share <= MUCH_UNKNOWN,
+            f"The encoder {name} cannot read this text: {share:.0%} of its letters are unknown to it, or are of a "
+            f"script in which it knows no words. Use {advice}. "
+            "Or use none: --model.encoder null --model.backbone NGrams",
+        )
+
+
+def _featurised(model: Network, splits: Splits) -> Splits:
+    return lambda split, title: map(model.featurise, splits(split, title))
 
 
 @contextmanager

@@ -116,7 +116,7 @@ class Rationalizer(Network, LightningModule):
         torch.manual_seed(int(entropy.generate_state(1)[0]))
 
     def training_step(self, batch: Batch, batch_index: int) -> Tensor:
-        loss, values = self._step(self, self.trainer, batch, batch_index)
+        loss, values = self._step(self, self.trainer, self.featurise(batch), batch_index)
         for name, value in values.items():
             self.log(f"train/{name}", value, batch_size=len(batch))
         return loss
@@ -136,7 +136,7 @@ class Rationalizer(Network, LightningModule):
 
     def validation_step(self, batch: Batch, batch_index: int) -> dict[str, list[Prediction]]:
         is_final = self.trainer.state.fn != "fit"
-        return {"predictions": self.evaluation.step(self, batch, "val", is_final)}
+        return {"predictions": self.evaluation.step(self, self.featurise(batch), "val", is_final)}
 
     def on_validation_epoch_end(self) -> None:
         evaluated = self.evaluation.finish(self)
@@ -148,13 +148,13 @@ class Rationalizer(Network, LightningModule):
                 log.warning("Epoch %d: %s", self.current_epoch, fault)
 
     def test_step(self, batch: Batch, batch_index: int) -> dict[str, list[Prediction]]:
-        return {"predictions": self.evaluation.step(self, batch, "test", is_final=True)}
+        return {"predictions": self.evaluation.step(self, self.featurise(batch), "test", is_final=True)}
 
     def on_test_epoch_end(self) -> None:
         self._log_scores("test", self.evaluation.finish(self).scores)
 
     def predict_step(self, batch: Batch, batch_index: int) -> list[Prediction]:
-        return [] if batch.is_filler else self.predict(batch)
+        return [] if batch.is_filler else self.predict(self.featurise(batch))
 
     @property
     def _is_fitting(self) -> bool:

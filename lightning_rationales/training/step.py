@@ -8,7 +8,7 @@ import torch
 from pytorch_lightning import Trainer
 from torch import Tensor, nn
 
-from lightning_rationales.backbones.base import Backbone
+from lightning_rationales.backbones.base import Compilable
 from lightning_rationales.errors import require
 from lightning_rationales.host import fetch, may_read, without_waiting
 from lightning_rationales.methods.base import Phase
@@ -126,7 +126,7 @@ class CompiledLayers:
     @contextmanager
     def in_use(self, model: nn.Module, is_wanted: bool) -> Iterator[None]:
         if is_wanted and not self._forwards:
-            backbones = (module for module in model.modules() if isinstance(module, Backbone))
+            backbones = (module for module in model.modules() if isinstance(module, Compilable))
             layers = (layer for backbone in backbones for layer in backbone.repeated_layers())
             self._forwards = {layer: torch.compile(layer.forward, dynamic=True) for layer in layers}
         for layer, forward in self._forwards.items():

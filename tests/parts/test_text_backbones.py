@@ -1,10 +1,8 @@
 """The backbones that read each unit's text: NGrams, Unitwise and CrossEncoder."""
 
 import copy
-import json
 import shutil
 from dataclasses import replace
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -175,18 +173,6 @@ def test_a_cross_encoder_shows_only_the_units_that_it_had_room_for(data):
     assert lengths == [501 + 4 + 3]  # with the query and the special pieces
 
 
-@pytest.mark.parametrize("pooling", ["cls_token", "max_tokens", "mean_tokens", "lasttoken"])
-def test_unitwise_pools_as_the_encoder_was_trained(pooling, data, batch):
-    folder = Path(shutil.copytree(data.encoder, "pooled"), "1_Pooling")
-    folder.mkdir()
-    (folder / "config.json").write_text(json.dumps({"pooling_mode_cls_token": False, f"pooling_mode_{pooling}": True}))
-    pieces = transformers.AutoTokenizer.from_pretrained("pooled")(texts_of(batch)[0][1], return_tensors="pt")
-    states = transformers.AutoModel.from_pretrained("pooled")(**pieces).last_hidden_state[0]
-    pooled = {"cls_token": states[0], "max_tokens": states.amax(0), "mean_tokens": states.mean(0)}
-    expected = normalize(pooled.get(pooling, states[-1]), dim=0)
-    torch.testing.assert_close(built(lr.Unitwise(), data.task, "pooled").units(batch)[0, 1], expected)
-
-
 @pytest.mark.parametrize("family", ["mpnet", "deberta-v2", "roberta"])
 def test_unitwise_takes_encoders_that_cannot_be_gated(family, data, batch):
     name = encoder_like(data.encoder, transformers.AutoConfig.for_model(family, **TINY, pad_token_id=1))
@@ -285,7 +271,8 @@ def test_a_cross_encoders_features_are_its_own_logits(data, batch):
     units = texts_of(batch)[0]
     closest = query_overlap("we sat superb", units).argmax()
     features = built(lr.CrossEncoder("pairs", shortlist=1), data.task, None).units(asked)[0, : len(units)]
-    torch.testing.assert_close(features[closest], logits("we sat || superb", units[closest]))
+    relevance = 1 - logits("we sat || superb", units[closest]).softmax(0)[:1]
+    torch.testing.assert_close(features[closest], relevance.logit())
     assert (features == -12).all(-1).sum() == len(units) - 1
 
     reader = built(lr.CrossEncoder("pairs", False, template="{} .", hypothesis_after="||"), data.task, None)
