@@ -301,6 +301,16 @@ class Erasure:
 
 
 @dataclass
+class Objection:
+    """A passage that was left out, and the other answer that the predictor gives for it alone."""
+
+    label: Label
+    confidence: float | None  # a number has none
+    spans: list[Span]  # over the example's whole text
+    strength: float  # how far all that was left out outweighs the rationale
+
+
+@dataclass
 class Prediction:
     """A model's answer for one example: one line of an ERASER results file."""
 
@@ -312,6 +322,8 @@ class Prediction:
     erasure_at: dict[float, Erasure] = field(default_factory=dict)  # by share of top-ranked units
     sampled_shares: list[float] | None = None  # the share of units kept by each of several samples
     by_label: dict[str, Rationale] = field(default_factory=dict)  # multilabel: each one's, over the whole text
+    against: Objection | None = None
+    contested: bool | None = None  # whether that is strong enough to warn of; None if none was looked for
 
     def spans_in(self, example: Example) -> list[Span]:
         """The selected spans, counted over the example's whole text."""

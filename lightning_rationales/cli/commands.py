@@ -49,12 +49,13 @@ def _audit(arguments: Sequence[str]) -> None:
     )
     parser.add_argument("run", metavar="RUN", type=Path, help="the folder that `fit` wrote")
     parser.add_argument("--device", default="cpu", help="such as cuda (default: cpu)")
+    parser.add_argument("--trust_code", action="store_true", help="let the run import a part that is not built in")
     options = parser.parse_args(arguments)
 
     from lightning_rationales.runs.auditing import audit_run
     from lightning_rationales.runs.review import REPORT, titled
 
-    review = audit_run(options.run.expanduser(), options.device)
+    review = audit_run(options.run.expanduser(), options.device, options.trust_code)
     console = Console()
     terminal.print_scores(console, review.audit_scores)
     terminal.print_findings(console, titled(review.findings or []))

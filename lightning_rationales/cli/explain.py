@@ -53,7 +53,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--query", help="the query for every text that has none of its own")
     add("--lines", action="store_true", help="take each line of a text file or of standard input as a text")
     add("--min_confidence", type=float, metavar="P", help="give no label where the confidence is below this")
-    add("--sort", choices=("input", "uncertain"), default="input", help="uncertain puts the least certain first")
+    add("--sort", choices=("input", "uncertain"), default="input", help="uncertain: the contested, then the unsure")
     add("--limit", type=int, metavar="N", help="give only the first N, after sorting")
     add("--format", choices=_FORMATS, help="default: terminal, or as --output's name says")
     add("--output", type=Path, help="write to this file; label-studio's labelling config goes beside it, as .xml")
@@ -174,7 +174,7 @@ def _print(items: Iterable["Explanation"]) -> None:
     for item in items:
         for part in item.by_label():
             title = f"{item.origin.id}: {label_text(part.label, part.confidence)}"
-            terminal.print_passage(console, title, item.query, part.passage())
+            terminal.print_passage(console, title, item.query, part.passage(), objection=part.objection())
         if item.note:
             console.print(f"Note: {item.note}", markup=False, highlight=False)
 

@@ -30,7 +30,7 @@ def print_summary(folder: RunFolder, data: RationaleDataModule) -> None:
         terminal.print_legend(console, ("selected", "gold"))
     for case in cases:
         title = f"{case.id}: predicted {label_text(case.answer, case.confidence)}, labelled {label_text(case.label)}"
-        terminal.print_passage(console, title, case.query, case.passage, _LONGEST_GAP)
+        terminal.print_passage(console, title, case.query, case.passage, _LONGEST_GAP, case.objection)
     if (findings := stored_findings(folder)) is not None:
         terminal.print_findings(console, titled(findings))
     print(f"\nReport: {folder.path / 'report.html'}")

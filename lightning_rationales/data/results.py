@@ -13,7 +13,7 @@ import numpy as np
 from lightning_rationales.data.eraser import checked_span
 from lightning_rationales.errors import InputError, require
 from lightning_rationales.files import read_json_lines, read_lines, write_text
-from lightning_rationales.records import Erasure, Example, Prediction, Rationale
+from lightning_rationales.records import Erasure, Example, Objection, Prediction, Rationale
 
 # A document's numbers of words and of sentences, given its id and the place that names it.
 SizeOf = Callable[[str, str], tuple[int, int]]
@@ -52,6 +52,8 @@ def _line(prediction: Prediction) -> dict[str, Any]:
         thresholded_scores=thresholded or None,
         sampled_shares=prediction.sampled_shares,
         spans_by_label={label: rationale.spans for label, rationale in prediction.by_label.items()} or None,
+        against=prediction.against and vars(prediction.against),
+        contested=prediction.contested,
     )
 
 
@@ -130,6 +132,7 @@ def _prediction(line: dict[str, Any], place: str, size_of: SizeOf, are_logits: b
 
     rationales = {str(r["docid"]): _rationale(r, place, size_of) for r in line["rationales"]}
     require(len(rationales) == len(line["rationales"]), f"{place}: a docid appears twice in the rationales.")
+    against = line.get("against")
     prediction = Prediction(
         identifier,
         rationales,
@@ -139,6 +142,8 @@ def _prediction(line: dict[str, Any], place: str, size_of: SizeOf, are_logits: b
         {float(entry["threshold"]): erasure(entry) for entry in line.get("thresholded_scores") or ()},
         line.get("sampled_shares"),
         {name: Rationale(list(map(tuple, spans))) for name, spans in line.get("spans_by_label", {}).items()},
+        against and Objection(**against | {"spans": list(map(tuple, against["spans"]))}),
+        line.get("contested"),
     )
     require(
         prediction.scores is not None or (prediction.erasure == Erasure() and not prediction.erasure_at),

@@ -14,7 +14,7 @@ from lightning_rationales.data.encoding import Encoded, encode
 from lightning_rationales.data.text import segment
 from lightning_rationales.data.vocabulary import MUCH_UNKNOWN, Vocabulary
 from lightning_rationales.errors import InputError, require
-from lightning_rationales.inference.explanations import Explanation, LabelSpan, TextSpan, TextUnit
+from lightning_rationales.inference.explanations import Against, Explanation, LabelSpan, TextSpan, TextUnit
 from lightning_rationales.masks import Amount
 from lightning_rationales.network.network import Network
 from lightning_rationales.records import Example, Prediction, Rationale, Task
@@ -135,9 +135,16 @@ def _explanation(encoded: Encoded, prediction: Prediction, notes: Sequence[str])
     units = _units(encoded, rationale.word_scores, example.word_mask(rationale.spans))
     window = Passage.of(example, [], encoded.window).window
     note = " ".join(notes) or None
-    return Explanation(
+    item = Explanation(
         example.text, example.query, prediction.label, prediction.scores or {}, spans, window, note, units
     )
+    if objection := prediction.against:
+        passage = _spans(example, replace(rationale, spans=objection.spans))
+        item.against, item.contested = (
+            Against(objection.label, objection.confidence, passage),
+            bool(prediction.contested),
+        )
+    return item
 
 
 def _spans(example: Example, rationale: Rationale) -> list[TextSpan]:

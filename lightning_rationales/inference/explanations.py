@@ -6,7 +6,7 @@ from lightning_rationales.data.documents import Origin
 from lightning_rationales.metrics.calibration import confidence_of
 from lightning_rationales.records import Label
 from lightning_rationales.reports.html import explanation_html
-from lightning_rationales.reports.passages import Passage
+from lightning_rationales.reports.passages import Passage, objection_text
 
 
 @dataclass(frozen=True)
@@ -37,6 +37,19 @@ class TextUnit:
     selected: bool
 
 
+@dataclass(frozen=True)
+class Against:
+    """A passage that was left out, and the other answer that the model gives for it alone."""
+
+    label: Label
+    confidence: float | None  # a number has none
+    spans: list[TextSpan]
+
+    @property
+    def text(self) -> str:
+        return "\n".join(span.text for span in self.spans)
+
+
 @dataclass
 class Explanation:
     """A prediction, and exactly the parts of the text that it was made from."""
@@ -51,6 +64,8 @@ class Explanation:
     units: list[TextUnit] = field(default_factory=list, repr=False, compare=False)  # all those in the window
     origin: Origin = field(default_factory=Origin, repr=False, compare=False)
     withheld: Label | None = field(default=None, repr=False, compare=False)  # the answer, if the model abstains
+    against: Against | None = None  # the case for another answer
+    contested: bool = False  # whether that case is strong enough to warn of
 
     @property
     def confidence(self) -> float | None:
@@ -68,12 +83,19 @@ class Explanation:
         spans = {label: [span for span in self.spans if getattr(span, "label", None) == label] for label in self.label}
         return [replace(self, label=label, scores={label: self.scores[label]}, spans=spans[label]) for label in spans]
 
+    def objection(self) -> str:
+        """The case against in words, if it is worth showing."""
+        return objection_text(self.against.label, self.against.confidence, self.contested) if self.against else ""
+
     def passage(self) -> Passage:
-        return Passage(self.text, [(span.start, span.end) for span in self.spans], [], self.window)
+        against = [(span.start, span.end) for span in self.against.spans] if self.against and self.objection() else []
+        return Passage(self.text, [(span.start, span.end) for span in self.spans], [], self.window, against)
 
     def _html(self, name: str = "") -> str:
         parts = self.by_label()
-        return "".join(explanation_html(p.passage(), p.query, p.label, p.confidence, p.note, name) for p in parts)
+        return "".join(
+            explanation_html(p.passage(), p.query, p.label, p.confidence, p.note, name, p.objection()) for p in parts
+        )
 
     def _repr_html_(self) -> str:
         return self._html()

@@ -39,7 +39,7 @@ class Explanations(list[Explanation]):
         return Explanations(found) if isinstance(index, slice) else found
 
     def least_certain(self, count: int | None = None) -> "Explanations":
-        """All of them or `count`, from the lowest confidence up."""
+        """All of them or `count`, with the contested first, and then from the lowest confidence up."""
         require(
             not self or any(item.scores or item.label is None for item in self),
             "A regression model gives no confidence to sort by.",
@@ -76,8 +76,8 @@ class Explanations(list[Explanation]):
 def least_certain(items: Iterable[Explanation], count: int | None) -> list[Explanation]:
     """Ties keep their order, and empty texts come last. With a count, only so many are held in memory."""
 
-    def certainty(item: Explanation) -> float:
-        return float("inf") if item.confidence is None else item.confidence
+    def certainty(item: Explanation) -> tuple[bool, float]:
+        return not item.contested, float("inf") if item.confidence is None else item.confidence
 
     require(count is None or count >= 0, f"The count must be 0 or more, got {count}.")
     return sorted(items, key=certainty) if count is None else heapq.nsmallest(count, items, key=certainty)
@@ -124,6 +124,8 @@ def json_line(item: Explanation, with_units: bool) -> str:
         "confidence": item.confidence,
         "window": item.window,
         "note": item.note,
+        "against": item.against and asdict(item.against),
+        "contested": item.contested,
     }
     if with_units:
         ours["units"] = list(map(vars, item.units))
@@ -144,6 +146,10 @@ def _answer(item: Explanation, labels: Sequence[str]) -> dict[str, Any]:
         **{f"rationale {label}": "\n".join(texts) for label, texts in of_labels.items()},
         "note": item.note,
         **({"confidence": item.confidence} if labels else {}),
+        "contested": item.contested,
+        "against": item.against and item.against.label,
+        "against confidence": item.against and item.against.confidence,
+        "against passage": item.against and item.against.text,
     }
 
 

@@ -9,6 +9,7 @@ from lightning_rationales.metrics.label_sets import probability_of
 from lightning_rationales.records import Label, Prediction
 
 _BINS = 10
+_MOST_CONTESTED = 0.2
 _TEMPERATURES = (0.01, 100.0)
 
 
@@ -74,3 +75,36 @@ def fit_temperature(probabilities: np.ndarray, true: Sequence[int]) -> float:
         return float(-(targets * of_top + (1 - targets) * of_others).sum())
 
     return float(np.exp(minimize_scalar(cross_entropy, bounds=np.log(_TEMPERATURES), method="bounded").x))
+
+
+def fit_contest_level(strengths: np.ndarray, is_wrong: np.ndarray) -> float | None:
+    """The level that best tells the wrong answers from the right ones, and contests at most a fifth of them all.
+
+    It maximises the share of the wrong ones above it, less that of the right ones. An answer with no case against it
+    has a strength of minus infinity. None means that these rows cannot tell, as when none of them is wrong.
+    """
+    cases = np.sort(strengths[np.isfinite(strengths)])[::-1]
+    most = int(_MOST_CONTESTED * len(strengths))
+    levels = (cases + np.append(cases[1:], cases[-1:] - 1)) / 2  # halfway to the next
+    levels = levels[:most]
+    if not len(levels) or is_wrong.all() or not is_wrong.any():
+        return None
+    gains = [(strengths[is_wrong] > level).mean() - (strengths[~is_wrong] > level).mean() for level in levels]
+    return float(levels[np.argmax(gains)])
+
+
+def contest_counts(true: Label | None, prediction: Prediction) -> Counts:
+    if prediction.contested is None:
+        return {}
+    counts = one_observation("contested", prediction.contested)
+    if isinstance(true, str):
+        counts |= one_observation(("right if contested", prediction.contested), prediction.label == true)
+    return counts
+
+
+def contest_scores(totals: Counts) -> dict[str, float | None]:
+    return {
+        "contested": mean(totals, "contested"),
+        "accuracy_contested": mean(totals, ("right if contested", True)),
+        "accuracy_uncontested": mean(totals, ("right if contested", False)),
+    }

@@ -14,7 +14,7 @@ AOPC_THRESHOLDS = (0.01, 0.05, 0.1, 0.2, 0.5)
 _AGREEMENT = ("iou_f1", "iou_f1_0.1", "token_f1", "token_f1_macro", "token_f1_annotated", "auprc")
 SCORE_NAMES = (
     *("task_f1", "task_f1_macro", "task_f1_micro", "accuracy", "mse", "constant_score", "linear_score", "ece"),
-    "loss",
+    *("loss", "contested", "accuracy_contested", "accuracy_uncontested"),
     *(*_AGREEMENT, "token_precision", "token_recall", "gold_in_window"),
     *("comprehensiveness", "sufficiency", "selected", "sampled_sparsity", "sampled_sparsity_var"),
     *(f"rule_{rule}_{name}" for rule in ("first", "last", "random", "overlap") for name in ("token_f1", "iou_f1_0.1")),
@@ -39,7 +39,7 @@ def count(
     annotation: Annotation, prediction: Prediction, iou_thresholds: Sequence[float] = RUN_IOU_THRESHOLDS
 ) -> Counts:
     """Everything that one example adds to the scores."""
-    parts = [faithfulness_counts(prediction)]
+    parts = [faithfulness_counts(prediction), calibration.contest_counts(annotation.label, prediction)]
     if annotation.label is not None and prediction.label is not None:
         parts.append(task.task_counts(annotation.label, prediction.label))
         parts.append(calibration.confidence_counts(annotation.label, prediction))
@@ -77,6 +77,7 @@ def run_scores(totals: Counts, constant: Label | None = None) -> dict[str, float
         scores["accuracy"] = report["accuracy"]
     scores |= label_set_scores(totals)
     scores["ece"] = calibration.expected_error(totals)
+    scores |= calibration.contest_scores(totals)
     scores["loss"] = mean(totals, "loss")
     if constant is not None:
         scores["constant_score"] = task.constant_score(totals, constant)

@@ -1,6 +1,7 @@
 """The model: a shell that joins the parts, and never asks which ones it holds. It needs no Lightning to predict."""
 
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import torch
@@ -15,7 +16,8 @@ from lightning_rationales.network import requirements
 from lightning_rationales.network.assembly import Backbones
 from lightning_rationales.network.attributes import note_as_built
 from lightning_rationales.network.finite import FiniteWatch
-from lightning_rationales.network.predictions import predictions_of
+from lightning_rationales.network.objections import find_objections
+from lightning_rationales.network.predictions import add_objections, predictions_of
 from lightning_rationales.network.settings import Settings, takes_settings
 from lightning_rationales.objectives import LossTerm, SparsityObjective
 from lightning_rationales.players.explainer import Explainer
@@ -147,8 +149,15 @@ class Network(nn.Module):
         return self.predictions(batch, selection, output)
 
     def predictions(self, batch: Batch, selection: Selection, output: Tensor) -> list[Prediction]:
-        """Those of a `forward` pass."""
-        return predictions_of(batch, selection, output, self.target, self.task.reading.unit)
+        """Those of a `forward` pass, each with the case against it."""
+        unit = self.task.reading.unit
+        predictions = predictions_of(batch, selection, output, self.target, unit)
+        # With several labels, no passage speaks against one: a text that is silent about it looks the same.
+        if self.settings.case_against and not self.task.multilabel:
+            read = partial(self.predict_from, batch, ranking=selection.probs)
+            found = find_objections(batch, selection, output, self.predictor, self.target, read)
+            add_objections(predictions, batch, found, self.target, unit)
+        return predictions
 
 
 def _blank_scores(batch: Batch, amount: Amount) -> UnitScores:

@@ -3,8 +3,9 @@
 import numpy as np
 from torch import Tensor
 
+from lightning_rationales.metrics.calibration import confidence_of
 from lightning_rationales.players.targets import Answer, Target
-from lightning_rationales.records import Batch, Example, Prediction, Rationale, Selection, Span, Unit
+from lightning_rationales.records import Batch, Example, Objection, Prediction, Rationale, Selection, Span, Unit
 
 
 def predictions_of(batch: Batch, selection: Selection, output: Tensor, target: Target, unit: Unit) -> list[Prediction]:
@@ -15,6 +16,20 @@ def predictions_of(batch: Batch, selection: Selection, output: Tensor, target: T
     ranking = ranking.round(8)  # short in a results file
     rows = zip(batch.examples, batch.unit_spans, chosen, ranking, target.answers(output), strict=True)
     return [_prediction(*row, target, unit) for row in rows]
+
+
+def add_objections(
+    predictions: list[Prediction], batch: Batch, found: tuple[Tensor, Tensor, Tensor], target: Target, unit: Unit
+) -> None:
+    """`found` is what `find_objections` gives."""
+    passages, readings, strengths = found
+    rows = zip(
+        batch.unit_spans, (passages > 0).cpu().numpy(), target.answers(readings), strengths.tolist(), strict=True
+    )
+    for prediction, (units, passage, (label, scores), strength) in zip(predictions, rows, strict=True):
+        prediction.contested = bool(passage.any()) and target.contests(strength)
+        if passage.any():
+            prediction.against = Objection(label, confidence_of(label, scores), _spans(units, passage, unit), strength)
 
 
 def _prediction(
@@ -40,12 +55,10 @@ def _prediction(
 
 def _rationale(example: Example, units: np.ndarray, chosen: np.ndarray, ranking: np.ndarray, unit: Unit) -> Rationale:
     """Over the example's whole text."""
-    selected = units[chosen[: len(units)]]
-    spans = _runs(selected) if unit == "word" else [(start, end) for start, end in selected.tolist()]
     window = (int(units[0, 0]), int(units[-1, 1])) if len(units) else (0, 0)
     word_scores = np.zeros(len(example.words))
     word_scores[window[0] : window[1]] = np.repeat(ranking[: len(units)], units[:, 1] - units[:, 0])
-    return Rationale(spans, word_scores, None, window, len(example.words))
+    return Rationale(_spans(units, chosen, unit), word_scores, None, window, len(example.words))
 
 
 def _rationales(
@@ -61,6 +74,11 @@ def _rationales(
         )
         for docid, (first, last) in example.documents.items()
     }
+
+
+def _spans(units: np.ndarray, chosen: np.ndarray, unit: Unit) -> list[Span]:
+    selected = units[chosen[: len(units)]]
+    return _runs(selected) if unit == "word" else [(start, end) for start, end in selected.tolist()]
 
 
 def _runs(words: np.ndarray) -> list[Span]:

@@ -58,6 +58,7 @@ class Settings(TargetSettings, Rates, ExplainerSettings, BackboneSettings, Amoun
         frozen_predictor_layers: The same for the predictor.
         aopc_thresholds: The shares of top-ranked units for AOPC. Each costs two predictor passes at test.
         faithfulness: False skips those passes, and the one for comprehensiveness. A cross-encoder makes them slow.
+        case_against: False skips the passes in which the predictor reads what was left out.
         compile: Train the encoders' layers under `torch.compile`. The first steps then take a minute or more.
     """
 
@@ -66,6 +67,7 @@ class Settings(TargetSettings, Rates, ExplainerSettings, BackboneSettings, Amoun
     frozen_predictor_layers: int | None = None
     aopc_thresholds: Sequence[float] = AOPC_THRESHOLDS
     faithfulness: bool = True
+    case_against: bool = True
     compile: bool = False
 
     def __post_init__(self) -> None:

@@ -48,6 +48,16 @@ class Predictor(Player):
             outputs.append(output.view(len(batch), -1))
         return torch.stack(outputs, dim=1).view(-1, 1)
 
+    def votes(self, batch: Batch) -> Tensor | None:
+        """About what the head would give for each unit alone `[batch, units, outputs]`, where one pass can tell."""
+        is_frozen = not any(weights.requires_grad for weights in self.encoder.parameters())
+        backbones = (part for part in self.encoder.modules() if isinstance(part, Backbone))
+        mixes_units = all(backbone.has_mask_gradient for backbone in backbones)  # and does not encode them afresh
+        if not (is_frozen and mixes_units) or self.encoder.unit_size != self.encoder.reading_size:
+            return None
+        with torch.autocast(batch.valid.device.type, enabled=False):
+            return (weigh(self.encoder.unit_blocks(batch), self.head.weight) + self.head.bias).float()
+
     def _output(self, batch: Batch, mask: Tensor, ranking: Tensor, gradient_at_zero: bool, outputs: slice) -> Tensor:
         batch = batch.repeat(len(mask) // len(batch))
         readable = self.encoder.readable(batch, mask, ranking)

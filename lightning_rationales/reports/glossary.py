@@ -9,6 +9,12 @@ _SCORES = {
     "accuracy": ("Accuracy", "The share of the answers that are right."),
     "mse": ("Mean squared error", "On the labels' own scale. 0 is perfect."),
     "ece": ("Calibration error", "The mean gap between confidence and accuracy (ECE). 0 is perfect."),
+    "contested": (
+        "Contested",
+        "The share of the answers against which the text that was left out makes a strong case.",
+    ),
+    "accuracy_contested": ("Accuracy where contested", "The share of the contested answers that are right."),
+    "accuracy_uncontested": ("Accuracy elsewhere", "The share of the other answers that are right."),
     "constant_score": ("Constant answer", "The score of always giving the commonest training label, or the mean."),
     "linear_score": ("Linear model", "The score of a linear model that reads the whole text's words."),
     "iou_f1": ("Span F1", "How well selected spans match gold ones, when half of their union must be shared."),

@@ -10,6 +10,7 @@ from lightning_rationales.reports.passages import Passage, label_text
 # Inline, as a notebook keeps no style sheet. Each differs from the others in more than its colour.
 _STYLES = {
     "selected": "background:#ffe08a;color:#111;font-weight:700",
+    "against": "background:#d3f0fb;color:#111;outline:1px dashed #04607e",
     "gold": "text-decoration:underline 2px #0b57d0;text-underline-offset:3px",
     "unread": "opacity:.55;font-style:italic",
 }
@@ -30,13 +31,21 @@ def marked_html(passage: Passage) -> str:
 
 
 def explanation_html(
-    passage: Passage, query: str, label: Label | None, confidence: float | None, note: str | None, name: str = ""
+    passage: Passage,
+    query: str,
+    label: Label | None,
+    confidence: float | None,
+    note: str | None,
+    name: str = "",
+    objection: str = "",
 ) -> str:
-    title = f"{name}: " * bool(name) + label_text(label, confidence)
+    answer = label_text(label, confidence)
+    title = f"{name}: {answer}" if name else answer
+    objected = f'<div><span style="{_STYLES["against"]}">{escape(objection)}</span></div>' if objection else ""
     asked = f"<div><i>Query: {escape(query)}</i></div>" if query else ""
     noted = f"<div><small>{escape(note)}</small></div>" if note else ""
     frame = "margin:1em 0;padding-left:.8em;border-left:3px solid #999"
-    return f'<div style="{frame}"><b>{escape(title)}</b>{asked}{marked_html(passage)}{noted}</div>\n'
+    return f'<div style="{frame}"><b>{escape(title)}</b>{asked}{marked_html(passage)}{objected}{noted}</div>\n'
 
 
 def plain_page(title: str, fragments: Iterable[str]) -> Iterator[str]:
@@ -44,7 +53,7 @@ def plain_page(title: str, fragments: Iterable[str]) -> Iterator[str]:
         f'<!doctype html>\n<html lang="en"><meta charset="utf-8"><title>{escape(title)}</title>'
         '<meta name="viewport" content="width=device-width, initial-scale=1">'
         '<body style="font:16px system-ui,sans-serif;max-width:52rem;margin:2rem auto;padding:0 1rem">'
-        f"<h1>{escape(title)}</h1><p>Each prediction was made from the highlighted text alone.</p>\n"
+        f"<h1>{escape(title)}</h1><p>Each prediction was made from the text in bold on yellow alone.</p>\n"
     )
     yield from fragments
     yield "</body></html>\n"

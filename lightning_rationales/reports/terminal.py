@@ -12,9 +12,24 @@ from lightning_rationales.reports.glossary import DOUBTS, NO_DOUBTS, checks_in_w
 from lightning_rationales.reports.passages import Passage
 from lightning_rationales.reports.tables import score_table
 
-_STYLES = {"selected": "bold black on bright_yellow", "gold": "underline", "unread": "dim"}
-_BRACKETS = {"selected": ("[[", "]]"), "gold": ("{{", "}}"), "unread": ("<<unread: ", ">>")}
-_NAMES = {"selected": "selected", "gold": "gold rationale", "unread": "outside the window"}
+_STYLES = {
+    "selected": "bold black on bright_yellow",
+    "against": "black on bright_cyan",
+    "gold": "underline",
+    "unread": "dim",
+}
+_BRACKETS = {
+    "selected": ("[[", "]]"),
+    "against": ("((against: ", "))"),
+    "gold": ("{{", "}}"),
+    "unread": ("<<unread: ", ">>"),
+}
+_NAMES = {
+    "selected": "selected",
+    "against": "left out, and for another answer",
+    "gold": "gold rationale",
+    "unread": "outside the window",
+}
 _LONGEST_UNBROKEN, _NO_LIMIT = 20, 1000
 
 
@@ -34,7 +49,9 @@ def print_legend(console: Console, kinds: Sequence[str]) -> None:
     console.print(Text("Marks: ") + Text("  ").join(_marked(console, [(_NAMES[kind], {kind})]) for kind in kinds))
 
 
-def print_passage(console: Console, title: str, query: str, passage: Passage, longest_gap: int | None = None) -> None:
+def print_passage(
+    console: Console, title: str, query: str, passage: Passage, longest_gap: int | None = None, objection: str = ""
+) -> None:
     """A titled passage. Unmarked stretches longer than `longest_gap` characters lose their middle."""
     stretches = []
     for text, kinds in passage.stretches():
@@ -47,6 +64,8 @@ def print_passage(console: Console, title: str, query: str, passage: Passage, lo
     if query:
         console.print(Text(f"Query: {without_controls(query)}", "italic"))
     console.print(_marked(console, stretches), soft_wrap=not console.is_terminal)
+    if objection:
+        console.print(Text(without_controls(objection), "cyan"), soft_wrap=True)
 
 
 def print_table(console: Console, header: Sequence[str], rows: Sequence[Sequence[str]]) -> None:

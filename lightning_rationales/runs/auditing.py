@@ -21,7 +21,7 @@ from lightning_rationales.storage.export import DESCRIPTION, read_export
 log = logging.getLogger(__name__)
 
 
-def audit_run(path: Path, device: str) -> Review:
+def audit_run(path: Path, device: str, trust_code: bool = False) -> Review:
     """Nothing is written until every check has ended."""
     folder = RunFolder(path)
     require(folder.config.is_file(), f"{path} is not a run's folder: it has no config.yaml.")
@@ -29,14 +29,17 @@ def audit_run(path: Path, device: str) -> Review:
     require(folder.model.is_dir(), f"The run in {path} trained no model. Audit the folder that `fit` wrote.")
     try:
         with folder.lock.acquire(timeout=0):
-            return _audit(folder, device)
+            return _audit(folder, device, trust_code)
     except Timeout:
         raise InputError(f"Another process is using the run folder {path}.") from None
 
 
-def _audit(folder: RunFolder, device: str) -> Review:
+def _audit(folder: RunFolder, device: str, trust_code: bool) -> Review:
     config = files.read(folder.config)  # it may hold the arguments of a user's own RationaleCLI
-    setup = resolve("test", stacking.stack([{key: config[key] for key in ("data", "model", "wandb")}]), [], "audit")
+    needed = {key: config[key] for key in ("data", "model", "wandb")}
+    if not trust_code:
+        stacking.require_trusted(needed, folder.config)
+    setup = resolve("test", stacking.stack([needed]), [], "audit")
     config |= {key: setup.config[key] for key in ("data", "model")}
     data = setup.data()
     require(
@@ -45,7 +48,7 @@ def _audit(folder: RunFolder, device: str) -> Review:
         "Put the data back as it was.",
     )
     keep_split_of(folder, data)
-    model, _, _ = read_export(folder.model, trust_code=True)  # its config has imported the same parts
+    model, _, _ = read_export(folder.model, trust_code)
     evidence = gather_evidence(data, stored_answers(folder, data), model.sampler, moved_to(model, device))
     log.info("Training an independent reader, and inserting sentences.")
     audit_scores, found = slow_checks(evidence)

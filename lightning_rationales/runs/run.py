@@ -34,6 +34,7 @@ from lightning_rationales.runs.resuming import WatchRates, find_start
 from lightning_rationales.runs.splits import say_what_is_scored
 from lightning_rationales.runs.trainers import quiet_lightning
 from lightning_rationales.storage.description import reading_as
+from lightning_rationales.storage.export import check_export
 from lightning_rationales.training.evaluation import Evaluated
 from lightning_rationales.training.rationalizer import Rationalizer
 
@@ -112,6 +113,7 @@ class Run:
         ours: list[Callback] = [callbacks.KeepPredictions(), progress.Pace()]
         settings = dict(self.trainer_settings)
         if self.command == "fit":
+            check_export(model)
             mode = "min" if lower_is_better(monitor) else "max"
             stop = callbacks.StopEarly(monitor, self.options.patience, mode)
             ours += [callbacks.ValidateLastStep(), callbacks.Calibrate(), self._epochs, stop]

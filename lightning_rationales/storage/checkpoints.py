@@ -16,10 +16,10 @@ from lightning_rationales.players.targets import target_for
 from lightning_rationales.records import Task
 from lightning_rationales.storage.description import (
     build_model,
+    calibrate_as_stored,
     for_prediction,
     reads_otherwise,
     require_trusted,
-    temperature_in,
 )
 from lightning_rationales.storage.export import describe_with_data, predicting_model
 from lightning_rationales.storage.migrations import Description, migrated
@@ -92,7 +92,7 @@ def restore(model: Network, checkpoint: Checkpoint) -> None:
     )
     model.task = task_as_trained(model, checkpoint)
     model.target = target_for(model.task, model.settings).to(model.predictor.head.weight.device)
-    model.target.temperature = temperature_in(description)
+    calibrate_as_stored(model.target, description)
     restore_state(model, description["state"])
 
 

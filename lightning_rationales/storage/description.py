@@ -16,6 +16,7 @@ from lightning_rationales.network.attributes import restore_state, state_of
 from lightning_rationales.network.network import Network
 from lightning_rationales.objectives import LossTerm, SparsityObjective
 from lightning_rationales.players.explainer import Explainer, LinearExplainer
+from lightning_rationales.players.targets import Target
 from lightning_rationales.records import Task
 from lightning_rationales.samplers import MaskSampler
 from lightning_rationales.storage.migrations import FORMAT_VERSION, ROLES, Description
@@ -36,6 +37,7 @@ def describe(model: Network) -> Description:
         "subclass": _describe_subclass(model),
         "state": state_of(model),
         "temperature": model.target.temperature,
+        "contest_level": model.target.contest_level,
         "method_replaces_players": model.method.replaces_players,
     }
     return json.loads(json.dumps(described))
@@ -119,7 +121,7 @@ def build_model(description: Description, kind: type[_Model], **overrides: Any) 
         arguments |= subclass["init_args"] if issubclass(kind, stored_kind) else {}
     model = kind(**arguments | overrides)
     restore_state(model, description["state"])
-    model.target.temperature = temperature_in(description)
+    calibrate_as_stored(model.target, description)
     return model
 
 
@@ -177,9 +179,10 @@ def _backbone(described: Any) -> Any:
     return backbone
 
 
-def temperature_in(description: Description) -> float:
-    """A model that was stored without one keeps its scores."""
-    return float(description.get("temperature", 1.0))
+def calibrate_as_stored(target: Target, description: Description) -> None:
+    """A model that was stored without a temperature keeps its scores, and one without a level gets the fixed one."""
+    target.temperature = float(description.get("temperature", 1.0))
+    target.contest_level = description.get("contest_level")
 
 
 def require_trusted(description: Description, what: str) -> None:

@@ -196,7 +196,8 @@ def test_a_class_that_loading_could_not_make_is_refused(data):
     class Local(lr.GumbelBernoulli): ...
 
     with pytest.raises(lr.InputError, match=r"Local cannot be saved.*top level"):
-        check_export(model_of(data, Local()))
+        lr.fit(model_of(data, Local()), data, run_dir="run")
+    assert not Path("run").exists()
     with pytest.raises(lr.InputError, match=r"Rigid cannot be exported.*\*\*kwargs"):
         check_export(Rigid(data.task))
 

@@ -80,3 +80,14 @@ def test_a_checkpoint_explains_as_its_export_does(table_run, cli, refusal):
     assert [json.loads(line)["scores"] for line in lines] == [item.scores for item in expected]
     assert "overwrite" in refusal("explain", path, "new.csv", "--format", "jsonl", "--output", path)
     assert "not a checkpoint" in refusal("explain", "new.csv", "--text", "Good.")
+
+
+def test_audit_imports_only_when_trusted(run, refusal, cli):
+    described = json.loads((run / "model/rationalizer.json").read_text())
+    described["sampler"]["class_path"] = "strange.Sampler"
+    (run / "model/rationalizer.json").write_text(json.dumps(described))
+    assert "--trust_code" in refusal("audit", run)
+    assert "config.yaml names strange.Table" in refusal("audit", naming(run, "data"))
+    assert not Path("ran").exists()
+    cli("audit", run, "--trust_code")
+    assert Path("ran").exists()

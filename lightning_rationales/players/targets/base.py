@@ -44,6 +44,8 @@ class Target(Player):
     rationales: int = 1
     #: Divides the logits in `answers`, so that a probability is the chance of being right. Training never sees it.
     temperature: float = 1.0
+    #: The strength above which a case against an answer contests it. None means a fixed level.
+    contest_level: float | None = None
 
     def forward(self, raw: Tensor) -> Tensor:
         """The output, from the head's `[batch, size]`."""
@@ -83,8 +85,22 @@ class Target(Player):
         """Nothing: its weights are its calibration, which is fitted again."""
         return {}
 
+    def opposition(self, output: Tensor, reading: Tensor) -> Tensor:
+        """How strongly a reading of other units speaks for another answer `[batch]`: above 0 if it does."""
+        answer = output.argmax(-1, keepdim=True)
+        return reading.scatter(1, answer, -torch.inf).amax(-1) - reading.gather(1, answer)[:, 0]
+
+    def case_strength(self, output: Tensor, passage: Tensor, rest: Tensor) -> Tensor:
+        """The lead of the `passage`'s answer in the reading of all the `rest`, less the answer's lead in its own."""
+        rival, answer = passage.argmax(-1, keepdim=True), output.argmax(-1, keepdim=True)
+        return (rest.gather(1, rival) - rest.gather(1, answer))[:, 0] + self.opposition(output, output)
+
+    def contests(self, strength: float) -> bool:
+        return strength > (self.contest_level or 0.0)
+
     def forget_calibration(self) -> None:
         self.temperature = 1.0
+        self.contest_level = None
 
     def calibrate(self, answered: Sequence[tuple[Example, Prediction]]) -> None:
-        """Fit the temperature to held-out answers that were given at the present one."""
+        """Fit the temperature, and the level of a contest, to held-out answers that were given at the present one."""

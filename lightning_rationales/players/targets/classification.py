@@ -8,9 +8,11 @@ from torch import Tensor
 from torch.nn.functional import cross_entropy
 
 from lightning_rationales.errors import require
-from lightning_rationales.metrics.calibration import fit_temperature
+from lightning_rationales.metrics.calibration import fit_contest_level, fit_temperature
 from lightning_rationales.players.targets.base import Answer, ClassWeights, Target
 from lightning_rationales.records import Example, Prediction, Task
+
+_FIXED_LEVEL = -1.0  # in calibrated log-odds
 
 
 class Classification(Target):
@@ -35,10 +37,15 @@ class Classification(Target):
         rows = (output.cpu().double() / self.temperature).softmax(-1).tolist()
         return [(self.labels[row.index(max(row))], dict(zip(self.labels, row, strict=True))) for row in rows]
 
+    def contests(self, strength: float) -> bool:
+        return strength > (_FIXED_LEVEL * self.temperature if self.contest_level is None else self.contest_level)
+
     def calibrate(self, answered: Sequence[tuple[Example, Prediction]]) -> None:
         probabilities = np.array([list((prediction.scores or {}).values()) for _, prediction in answered])
         true = [self.labels.index(str(example.label)) for example, _ in answered]
         self.temperature *= fit_temperature(probabilities, true)
+        strengths = np.array([one.against.strength if one.against else -np.inf for _, one in answered])
+        self.contest_level = fit_contest_level(strengths, is_wrong=probabilities.argmax(1) != true)
 
 
 def class_weights_for(task: Task, choice: ClassWeights) -> list[float]:

@@ -32,5 +32,13 @@ class Regression(Target):
     def jensen_shannon(self, one: Tensor, other: Tensor) -> Tensor:
         return self.divergence(one, other)
 
+    def opposition(self, output: Tensor, reading: Tensor) -> Tensor:
+        """How far the reading lies on the other side of the usual value."""
+        usual = self(output.new_zeros(1, 1))
+        return (usual - reading) * (output - usual).sign()
+
+    def case_strength(self, output: Tensor, passage: Tensor, rest: Tensor) -> Tensor:
+        return self.opposition(output, rest) + self.opposition(output, output)
+
     def answers(self, output: Tensor) -> list[Answer]:
         return [(self.low + self.width * value, None) for value in output.tolist()]
