@@ -84,6 +84,8 @@ class RunPage:
     def featured(self) -> list[tuple[int, str]]:
         """The first row of each kind, with its caption. A short text is preferred, and never a flattering one."""
         rows = sorted(range(len(self.cases)), key=lambda row: len(self.cases[row].passage.text) > _SHORT_ENOUGH)
+        if self.findings is None:
+            return [(row, "A rationale of the rule's") for row in rows[:1]]
         first_of: dict[str, int] = {}
         for row in rows:
             case = self.cases[row]

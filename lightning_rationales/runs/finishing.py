@@ -2,10 +2,12 @@
 
 import logging
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 from lightning_rationales.audit.checks import quick_checks
+from lightning_rationales.audit.evidence import Answered, Sample
 from lightning_rationales.config.files import Config
 from lightning_rationales.data.modules.base import RationaleDataModule
 from lightning_rationales.data.results import write_results
@@ -14,6 +16,7 @@ from lightning_rationales.data.tables.layout import Layout
 from lightning_rationales.files import write_json
 from lightning_rationales.inference import TrainedModel
 from lightning_rationales.network.network import Network
+from lightning_rationales.records import Prediction
 from lightning_rationales.reports.controls import without_controls
 from lightning_rationales.runs import tracking
 from lightning_rationales.runs.environment import peak_memory_gb
@@ -38,6 +41,21 @@ class Finished:
     evaluated: dict[str, Evaluated]  # by split
     facts: dict[str, Any]  # for run.json
 
+    @property
+    def is_trained(self) -> bool:
+        return self.facts["command"] == "fit" or bool(self.facts["checkpoint"])
+
+    @cached_property
+    def answered(self) -> dict[str, Answered]:
+        """By split. A rule that is scored with no checkpoint has its rationales, and no answers."""
+        return {
+            split: [
+                (example, given if self.is_trained else Prediction(given.id, given.rationales))
+                for example, given in evaluated.answered
+            ]
+            for split, evaluated in self.evaluated.items()
+        }
+
 
 def trained_model(model: Rationalizer, data: RationaleDataModule) -> TrainedModel:
     return TrainedModel(predicting_copy(model), data.vocabulary, describe(model))
@@ -46,8 +64,8 @@ def trained_model(model: Rationalizer, data: RationaleDataModule) -> TrainedMode
 def finish(run: Finished, tracker: tracking.Tracker | None) -> TrainedModel:
     """Write the results files, the model, the findings, the report and, last of all, the scores."""
     folder = run.folder
-    for split, evaluated in run.evaluated.items():
-        write_results(folder.results(split), (prediction for _, prediction in evaluated.answered))
+    for split, answered in run.answered.items():
+        write_results(folder.results(split), (prediction for _, prediction in answered))
     model = predicting_copy(run.model)
     started = time.monotonic()
     review = _review(run, model)
@@ -69,8 +87,9 @@ def finish(run: Finished, tracker: tracking.Tracker | None) -> TrainedModel:
 
 
 def _review(run: Finished, model: Network) -> Review:
-    answered = {split: evaluated.answered for split, evaluated in run.evaluated.items()}
-    evidence = gather_evidence(run.data, answered, model.sampler, model)
+    evidence = gather_evidence(run.data, run.answered, model.sampler, model)
+    if not run.is_trained:
+        evidence = replace(evidence, task=replace(evidence.task, constant=None), train=Sample([], 0))  # no baselines
+        return Review(evidence, evidence.scores, None)
     evidence.totals = {split: evaluated.totals for split, evaluated in run.evaluated.items()}  # counted already
-    is_trained = run.facts["command"] == "fit" or run.facts["checkpoint"]
-    return Review(evidence, evidence.scores, quick_checks(evidence) if is_trained else None)
+    return Review(evidence, evidence.scores, quick_checks(evidence))

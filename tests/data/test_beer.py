@@ -45,6 +45,7 @@ def test_an_aspect_without_a_training_file_can_only_be_tested(beer, encoder, cli
     assert "reviews.aspect0.train.txt" in refusal("fit", *arguments)
     cli("test", *arguments, "--run_dir", "run")
     assert read_json("run/metrics.json")["test/token_precision"] == pytest.approx(2 / 7)
+    assert "test/mse" not in read_json("run/metrics.json")  # its predictor is untrained
 
 
 @pytest.mark.parametrize("overlay", ["gold", "pipeline", "semi_supervised"])
