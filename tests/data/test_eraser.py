@@ -71,9 +71,9 @@ def test_files_saved_on_windows(encoding, tmp_path):
     folder = write_eraser(tmp_path, {"a": ""})
     line = json.dumps(annotation("a", "NEG", [(2, 4)], query="café?"), ensure_ascii=False)
     (folder / "test.jsonl").write_text(f"{line}\n\n", encoding, newline="\r\n")
-    (folder / "docs" / "a").write_text("the film\nwas naïve\n", encoding, newline="\r\n")
+    (folder / "docs" / "a").write_text("the film\nwas passé\n", encoding, newline="\r\n")
     example = only_example(folder)
-    assert (example.query, gold_words(example)) == ("café?", [["was", "naïve"]])
+    assert (example.query, gold_words(example)) == ("café?", [["was", "passé"]])
 
 
 @pytest.mark.parametrize(
