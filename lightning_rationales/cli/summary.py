@@ -29,7 +29,8 @@ def print_summary(folder: RunFolder, data: RationaleDataModule) -> None:
     if cases:
         terminal.print_legend(console, ("selected", "gold"))
     for case in cases:
-        title = f"{case.id}: predicted {label_text(case.answer, case.confidence)}, labelled {label_text(case.label)}"
+        answer = "" if case.answer is None else f"predicted {label_text(case.answer, case.confidence)}, "
+        title = f"{case.id}: {answer}labelled {label_text(case.label)}"
         terminal.print_passage(console, title, case.query, case.passage, _LONGEST_GAP, case.objection)
     if (findings := stored_findings(folder)) is not None:
         terminal.print_findings(console, titled(findings))

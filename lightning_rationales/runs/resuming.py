@@ -96,10 +96,10 @@ def _is_last_of(folder: RunFolder, checkpoint: Path) -> bool:
 
 
 class WatchRates(Callback):
-    """For a fit from a checkpoint: refuses to start at a rate of 0, and tells of rates that are not those asked for."""
+    """For a fit from a checkpoint: refuses to start at a rate of 0, or at rates that are not those asked for."""
 
-    def __init__(self, checkpoint: Path) -> None:
-        self._checkpoint = checkpoint
+    def __init__(self, start: Start) -> None:
+        self._checkpoint, self._is_same_run = start.checkpoint, start.resumes_in_place
         self._asked: list[float] = []
         self._has_learned = self._has_warned = False
 
@@ -115,8 +115,10 @@ class WatchRates(Callback):
             peaks = schedule.base_lrs
             for group, peak, factor in zip(groups, peaks, schedule.lr_lambdas, strict=True):
                 group["lr"] = peak * factor(schedule.last_epoch)
-        if any(peaks) and peaks != self._asked and trainer.is_global_zero:
-            log.warning("%s keeps its own learning rates, not those that were given. %s", self._checkpoint, _INIT_FROM)
+        require(
+            self._is_same_run or not any(peaks) or peaks == self._asked,
+            f"{self._checkpoint} brings its own learning rates, which are not those that were given. {_INIT_FROM}",
+        )
 
     def on_train_batch_start(self, trainer: Trainer, *_: Any) -> None:
         if any(_rates(trainer)) or not any(self._asked):

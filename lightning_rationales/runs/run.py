@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from pytorch_lightning import Callback, Trainer
+from pytorch_lightning.callbacks import WeightAveraging
 from pytorch_lightning.loggers import Logger, WandbLogger
 from pytorch_lightning.profilers import PassThroughProfiler
 
@@ -119,7 +120,7 @@ class Run:
             ours += [callbacks.ValidateLastStep(), callbacks.Calibrate(), self._epochs, stop]
             ours += [callbacks.BestCheckpoint(folder, monitor, mode), callbacks.LastCheckpoint(folder)]
             if start.checkpoint is not None:
-                ours.append(WatchRates(start.checkpoint))
+                ours.append(WatchRates(start))
             if (settings.get("max_epochs") or 0) > 0:
                 settings["max_epochs"] += model.method.preliminary_epochs
             limit = settings.get("max_epochs")
@@ -199,7 +200,7 @@ class Run:
         elif start.checkpoint is not None:
             say_what_is_scored(start.checkpoint, self.data, "val" if self.command == "validate" else "test")
         else:
-            log.warning("No --ckpt_path: the model is untrained, so only a rule's rationale scores mean anything.")
+            log.info("With no --ckpt_path, the rule's rationales are scored, and there are no answers.")
 
     def _as_the_weights_expect(self, model: Rationalizer) -> Rationalizer:
         """Heads that were trained before go on with the encoder's features that they learned from."""
@@ -218,10 +219,12 @@ class Run:
         _warn_if_unfinished(model)
         return _best_checkpoint(trainer) or self._start.checkpoint
 
-    def _evaluate(self, trainer: Trainer, model: Rationalizer, checkpoint: Path | None) -> dict[str, Evaluated]:
+    def _evaluate(self, trainer: Any, model: Rationalizer, checkpoint: Path | None) -> dict[str, Evaluated]:
         options: dict[str, Any] = {"datamodule": self.data, "ckpt_path": checkpoint, "weights_only": True}
         splits = {"fit": ("val", "test"), "validate": ("val",)}.get(self.command, ("test",))
         loggers, trainer.loggers = trainer.loggers, []  # the best checkpoint's scores are no part of the curves
+        # A checkpoint holds the average already, and this callback would put the last step's weights in its place.
+        trainer.callbacks = [one for one in trainer.callbacks if not isinstance(one, WeightAveraging)]
         evaluated = {}
         for split in (split for split in splits if split in self.data.summary.splits):
             log.info("Scoring the %s split.", split)

@@ -19,9 +19,8 @@ from pytorch_lightning.utilities.exceptions import MisconfigurationException
 
 from lightning_rationales.errors import InputError, require
 from lightning_rationales.runs.callbacks import WholeCheckpoints
+from lightning_rationales.training.preparation import OTHER_LIGHTNING, check_hardware
 
-OTHER_LIGHTNING = "This package is built on `pytorch_lightning`, whose classes do not mix with those of `lightning`."
-_PRECISIONS = ("32-true", "bf16-mixed", "16-mixed")
 _LIGHTNING = ("pytorch_lightning", "lightning_fabric")
 _LOG_LEVELS = {f"{name}{child}": logging.WARNING for name in _LIGHTNING for child in ("", ".utilities")}
 _LOG_LEVELS["pytorch_lightning.profilers"] = logging.INFO  # their reports
@@ -84,15 +83,7 @@ def on_this_machine(settings: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _require_supported(trainer: Any) -> None:
-    require(
-        trainer.strategy.root_device.type != "mps",
-        "Apple's GPU lacks the float64 that the solvers and the scores use. Set trainer.accelerator to cpu.",
-    )
-    require(
-        trainer.precision in _PRECISIONS,
-        f"The weights stay in float32, so trainer.precision is one of {', '.join(_PRECISIONS)}, "
-        f"and not {trainer.precision}.",
-    )
+    check_hardware(trainer)
     require(
         not any(isinstance(callback, StochasticWeightAveraging) for callback in trainer.callbacks),
         "StochasticWeightAveraging makes its average after the last validation, so no checkpoint would hold it. "

@@ -27,6 +27,8 @@ from lightning_rationales.samplers import MaskSampler
 
 log = logging.getLogger(__name__)
 
+OTHER_LIGHTNING = "This package is built on `pytorch_lightning`, whose classes do not mix with those of `lightning`."
+_PRECISIONS = ("32-true", "bf16-mixed", "16-mixed")
 _SAMPLED_TEXTS, _SAMPLED_CHARACTERS = 100, 1000
 _MULTILINGUAL_ENCODER = "--model.encoder google-bert/bert-base-multilingual-cased"
 _MULTILINGUAL_SENTENCE_ENCODER = "--model.encoder sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
@@ -37,6 +39,7 @@ def check(model: Network, trainer: Any, stage: str) -> None:
     requirements.check_gold(model.sampler, model.terms, model.task, stage)
     if trainer is None:
         return
+    check_hardware(trainer)
     theirs = getattr(trainer.datamodule, "encoder", None)
     ours = model.settings.encoder
     if ours and theirs and not model.backbones.were_stored:  # a loaded model's encoder may be gone
@@ -47,6 +50,18 @@ def check(model: Network, trainer: Any, stage: str) -> None:
     require(
         stage != "fit" or not 0 < (trainer.max_epochs or 0) <= preliminary or trainer.fast_dev_run,
         f"{type(model.method).__name__} spends {preliminary} epochs on earlier stages, so max_epochs must be higher.",
+    )
+
+
+def check_hardware(trainer: Trainer) -> None:
+    require(
+        trainer.strategy.root_device.type != "mps",
+        "Apple's GPU lacks the float64 that the solvers and the scores use. Set the trainer's accelerator to cpu.",
+    )
+    require(
+        trainer.precision in _PRECISIONS,
+        f"The weights stay in float32, so the trainer's precision is one of {', '.join(_PRECISIONS)}, "
+        f"and not {trainer.precision}.",
     )
 
 

@@ -3,6 +3,7 @@
 import copy
 import inspect
 import logging
+import sys
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, Self
@@ -70,6 +71,13 @@ class Rationalizer(Network, LightningModule):
         self.hparams.update(settings | describe_parts(self, with_stored=False) | self.optimization.described())
         self._hparams_initial = copy.deepcopy(self.hparams)
         self._log_hyperparams = True
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        """`lightning.Trainer` calls no hook of ours: it asks `isinstance`, and says that this is no LightningModule."""
+        if sys._getframe(1).f_globals.get("__name__") == "lightning.pytorch.utilities.compile":
+            raise TypeError(f"{preparation.OTHER_LIGHTNING} Use `from pytorch_lightning import Trainer`.")
+        return type(self)
 
     @property
     def in_preliminary_stage(self) -> bool:

@@ -19,7 +19,7 @@ import lightning_rationales as lr
 from lightning_rationales.config import files
 from lightning_rationales.runs import progress, trainers
 from tests.corpora import read_lines
-from tests.support import ROOT, read_json
+from tests.support import ROOT, plain_trainer, read_json
 
 BRIEFLY = ["--trainer.max_epochs", "1", "--model.faithfulness", "false"]
 
@@ -88,6 +88,13 @@ def test_a_logger_a_checkpoint_callback_and_a_profiler_of_ones_own(tiny, cli, ca
     assert re.findall(r"(\w+) Profiler Report", caplog.text)[:1] == ["FIT"]
 
 
+def test_averaged_weights_are_the_ones_exported(tiny, cli):
+    cli("fit", *tiny, *BRIEFLY, "--trainer.callbacks+", "WeightAveraging", "--run_dir", "run")
+    best, exported = torch.load("run/checkpoints/best.ckpt"), lr.load("run")._model.predictor.head.weight
+    assert torch.equal(exported, best["state_dict"]["predictor.head.weight"])
+    assert not torch.equal(exported, best["current_model_state"]["predictor.head.weight"])
+
+
 def test_a_seed_is_drawn_recorded_and_kept_for_the_next_sitting(tiny, cli, capsys):
     def drawn(*flags):
         with pytest.raises(SystemExit):
@@ -147,6 +154,16 @@ def test_auto_never_means_apples_gpu(monkeypatch):
     monkeypatch.setattr("pytorch_lightning.accelerators.MPSAccelerator.is_available", staticmethod(lambda: True))
     monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
     assert trainers.build_trainer({"accelerator": "auto"}).strategy.root_device.type == "cpu"
+
+
+def test_a_trainer_of_ones_own_that_cannot_work_is_told_why(encoder, reviews):
+    data = lr.MoviesDataModule(reviews, encoder=encoder)
+    model = lr.Rationalizer(data.task, encoder, backbone=lr.NGrams(size=50))
+    with pytest.raises(lr.InputError, match="stay in float32"):
+        plain_trainer(precision="bf16-true").fit(model, data)
+    of_lightning = {"__name__": "lightning.pytorch.utilities.compile", "model": model}  # where its Trainer first looks
+    with pytest.raises(TypeError, match="from pytorch_lightning import Trainer"):
+        exec("isinstance(model, int)", of_lightning)
 
 
 def test_a_piped_run_says_its_device_pace_and_scores_in_a_few_lines(tiny, cli, monkeypatch):
