@@ -27,7 +27,7 @@ def reviews(source: str | None) -> pd.DataFrame:
     return pd.DataFrame(rows, columns=["text", "label", "rationale"])
 
 
-def fit(rows: pd.DataFrame, earlier: lr.TrainedModel | None = None) -> lr.TrainedModel:
+def fit(rows: pd.DataFrame, earlier: lr.TrainedModel | None = None, alone: bool = False) -> lr.TrainedModel:
     """`movies_quick` on its n-grams alone, which learns from any rationales as `table_quick` does."""
     data = lr.TableDataModule(rows, encoder=None, test_share=0, batch_size=32)
     model = lr.Rationalizer(
@@ -43,7 +43,7 @@ def fit(rows: pd.DataFrame, earlier: lr.TrainedModel | None = None) -> lr.Traine
         head_lr=1e-3,
         faithfulness=False,
     )
-    return lr.fit(model, data, init_from=earlier, max_epochs=1, enable_progress_bar=False)
+    return lr.fit(model, data, init_from=earlier, only_new_rows=alone, max_epochs=1, enable_progress_bar=False)
 
 
 def trials(everything: pd.DataFrame, seed: int) -> Iterator[tuple[str, dict[str, float]]]:
@@ -61,7 +61,7 @@ def trials(everything: pd.DataFrame, seed: int) -> Iterator[tuple[str, dict[str,
         uncertain = pool.loc[by_doubt[:count]]
         yield f"{count} least certain", fit(pd.concat([start, uncertain]), first).evaluate(test)
         yield f"{count} random", fit(pd.concat([start, pool[:count]]), first).evaluate(test)
-        yield f"{count} least certain, alone", fit(uncertain.drop(columns="split"), first).evaluate(test)
+        yield f"{count} least certain, alone", fit(uncertain.drop(columns="split"), first, alone=True).evaluate(test)
 
 
 if __name__ == "__main__":

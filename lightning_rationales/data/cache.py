@@ -20,7 +20,7 @@ from lightning_rationales.files import write_json
 from lightning_rationales.lexical import encodable
 from lightning_rationales.records import Example, Reading
 
-CACHE_VERSION = 6  # raise it whenever reading or encoding changes what is stored
+CACHE_VERSION = 7  # raise it whenever reading or encoding changes what is stored
 _ROWS_A_BLOCK = 256
 _EXAMPLE_FIELDS = ("id", "query", "label", "gold", "documents")
 _SCALARS = ("second_segment", "seed", "query_was_cut")
@@ -52,6 +52,7 @@ class SplitSummary:
             examples=1,
             words=len(example.words),
             sentences=len(example.sentences),
+            words_in_one_sentence=len(example.words) if len(example.sentences) == 1 else 0,
             words_read=last - first,
             units=len(encoded.units),
             pieces=len(encoded),

@@ -1,4 +1,4 @@
-"""From an example to the pieces, units and chunks that the model reads."""
+"""From an example to the window, pieces, units and chunks that the model reads."""
 
 import hashlib
 import math
@@ -8,9 +8,10 @@ from itertools import chain
 import numpy as np
 
 from lightning_rationales.data.vocabulary import Vocabulary
-from lightning_rationales.data.windows import choose_sentences
-from lightning_rationales.records import Example, Reading
+from lightning_rationales.lexical import query_overlap
+from lightning_rationales.records import Example, Reading, Span
 
+_STRIDE, _DEFAULT_TFIDF_SENTENCES = 5, 20
 _MOST_WORDS_A_PIECE = 16  # the longest piece that SentencePiece learns, in characters
 
 
@@ -79,6 +80,26 @@ def encode(example: Example, vocabulary: Vocabulary, reading: Reading) -> Encode
         int.from_bytes(digest.digest()),
         query_was_cut,
     )
+
+
+def choose_sentences(example: Example, reading: Reading) -> Span:
+    """The window, as a run of sentences. Gold is never consulted."""
+    count = len(example.sentences)
+    if reading.window == "whole":
+        return 0, count
+    if reading.window == "head":
+        return 0, min(reading.max_sentences or count, count)
+    size = min(reading.max_sentences or _DEFAULT_TFIDF_SENTENCES, count)
+    start = _most_like_query(example, size) if size < count else 0
+    return start, start + size
+
+
+def _most_like_query(example: Example, size: int) -> int:
+    last = len(example.sentences) - size
+    starts = [*range(0, last, _STRIDE), last]
+    spans = (example.characters((example.sentences[s, 0], example.sentences[s + size - 1, 1])) for s in starts)
+    collection = [example.query, *(example.text[start:end] for start, end in spans)]
+    return starts[int(query_overlap(example.query, collection)[1:].argmax())]
 
 
 def _spaced_words(example: Example, first: int, last: int) -> list[str]:

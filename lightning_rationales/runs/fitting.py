@@ -31,6 +31,7 @@ def fit(
     wandb: WandbSettings | Mapping[str, Any] | None = None,
     ckpt_path: str | Path | None = None,
     init_from: str | Path | TrainedModel | None = None,
+    only_new_rows: bool = False,
     config: Config | None = None,
     **trainer_settings: Any,
 ) -> TrainedModel:
@@ -46,6 +47,7 @@ def fit(
         ckpt_path: A checkpoint to resume from, or `last` for that in `run_dir`.
         init_from: An earlier model, or its run's or its own folder, to go on from: its weights, its classes
             and its split, with a fresh optimiser. Use the model that is returned: `model` may be left as it was.
+        only_new_rows: The earlier model has seen none of this data, and is to be trained on it alone.
         config: What to record as the run's config. None describes the arguments.
         trainer_settings: Arguments of Lightning's `Trainer`, such as `max_epochs`.
     """
@@ -58,12 +60,15 @@ def fit(
     run_dir = None if run_dir is None else Path(run_dir).expanduser()
     checkpoint, _ = find_checkpoint("fit", Path(ckpt_path).expanduser() if ckpt_path else None, None, run_dir)
     tracking = wandb if isinstance(wandb, WandbSettings) else WandbSettings(**wandb or {})
-    options = RunOptions(monitor, patience, tracking, checkpoint, init_from)
+    options = RunOptions(monitor, patience, tracking, checkpoint, init_from, only_new_rows)
+    if model.sampler.needs_explainer and options.starts_afresh:
+        data.require_choice_of_units()
     trainer_settings = TRAINER_DEFAULTS | trainer_settings
     if config is None:
         others: dict[str, Any] = {"monitor": monitor, "patience": patience, "wandb": asdict(tracking)}
         if isinstance(init_from, str | Path):
             others["init_from"] = str(Path(init_from).resolve()) if Path(init_from).exists() else init_from
+            others |= {"only_new_rows": True} if only_new_rows else {}
         config = config_of(model, data, others, trainer_settings)
     run = Run("fit", data, run_dir and RunFolder(run_dir), config, options, trainer_settings)
     run.check()

@@ -1,7 +1,7 @@
 """`init_from`: going on from an earlier model's weights and its split, with a fresh optimiser."""
 
 import logging
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
@@ -9,8 +9,10 @@ from typing import Any, Self
 from tokenizers import Tokenizer
 from torch import Tensor
 
+from lightning_rationales.config import files
 from lightning_rationales.data.modules.base import RationaleDataModule
-from lightning_rationales.data.split_record import SplitKeeper
+from lightning_rationales.data.modules.table import TableDataModule
+from lightning_rationales.data.split_record import Content, SplitKeeper
 from lightning_rationales.errors import require
 from lightning_rationales.inference import TrainedModel
 from lightning_rationales.inference.loading import find_model, run_of, split_record_of
@@ -25,7 +27,9 @@ from lightning_rationales.training.rationalizer import Rationalizer
 
 log = logging.getLogger(__name__)
 
-_NEARLY_ALL = 0.9
+# Of the earlier model's training rows, in the new data.
+_NEARLY_ALL, _TOO_FEW = 0.9, 0.5
+_FLAG = "--only_new_rows true (only_new_rows=True)"
 
 
 @dataclass
@@ -37,6 +41,7 @@ class Earlier:
     tokenizer: Tokenizer
     weights: Mapping[str, Tensor]
     split: Mapping[str, Any] | None
+    tables: Sequence[Path] = ()  # its run's source and then its corrections, if they are still there
 
     @classmethod
     def of(cls, source: str | Path | TrainedModel, data: RationaleDataModule) -> Self:
@@ -47,14 +52,14 @@ class Earlier:
         folder = find_model(source)
         run = run_of(folder)
         split = split_of(RunFolder(run), data) if run else split_record_of(folder)
-        return cls(str(source), *read_weights(folder), split)
+        return cls(str(source), *read_weights(folder), split, _tables_of(RunFolder(run)) if run else ())
 
     @property
     def task(self) -> Task:
         return Task.from_dict(self.description["task"])
 
-    def prepare(self, data: RationaleDataModule) -> None:
-        """Make the data keep to the earlier split and classes, or refuse it."""
+    def prepare(self, data: RationaleDataModule, only_new_rows: bool, resumes: bool) -> None:
+        """Make the data keep to the earlier split and classes, and hold the earlier rows; or refuse it."""
         encoder = self.description["settings"]["encoder"]
         require(
             data.vocabulary.tokenizer.get_vocab() == self.tokenizer.get_vocab(),
@@ -63,6 +68,18 @@ class Earlier:
         if self.split:
             data.keep_split(self.split)
         data.keep_task(self.task)
+        if not only_new_rows:
+            require(
+                self.split or resumes,
+                f"{self.name} has no record of the rows that it was trained on, so some could be among the test rows. "
+                f"Go on from its run's folder; or, if it has seen none of these rows, pass {_FLAG}.",
+            )
+            require(
+                self._brings_old_rows(data) or resumes,
+                f"{data.source} lacks most of the rows that {self.name} was trained on, so it would forget them. "
+                "Give the old table as --data.source, and the new rows as --data.corrections. "
+                f"To train on these rows alone, pass {_FLAG}.",
+            )
         for split in ("train", "val"):
             require(
                 split in data.summary.splits or not self.split,
@@ -86,19 +103,37 @@ class Earlier:
         self._tell_of(data)
         return model
 
+    def _brings_old_rows(self, data: RationaleDataModule) -> bool:
+        """Whether the data has them, once the run's tables are added to it where they are needed."""
+        if self.tables and isinstance(data, TableDataModule):
+            source, *corrections = self.tables
+            if data.source_path.resolve() == source or self._share_of_rows_in(data) < _TOO_FEW:
+                data.add_to(source, corrections)
+        return self._share_of_rows_in(data) >= _TOO_FEW
+
     def _share_of_rows_in(self, data: RationaleDataModule) -> float:
         trained = self.split["splits"].get("train") if self.split else None
-        if not trained:
+        if not trained or "train" not in data.summary.splits:
             return 0.0
         keeper = SplitKeeper(self.split)
-        homes = (keeper.home([keeper.content_of(example.text, example.query)]) for example in data.examples("train"))
-        return sum(home == "train" for home in homes) / len(trained)
+        rows = {keeper.content_of(example.text, example.query).row for example in data.examples("train")}
+        trained_rows = {Content(*hashes.split()).row for hashes in trained}
+        return len(rows & trained_rows) / len(trained_rows)
 
     def _tell_of(self, data: RationaleDataModule) -> None:
         task = data.task
-        if not self.split:
-            log.warning("%s has no record of its split. Test rows that it trained on would inflate scores.", self.name)
+        if corrections := getattr(data, "corrections", None):
+            log.info("Training on %s, with the corrections in %s.", data.source, ", ".join(corrections))
         if new := [label for label in task.labels if label not in self.task.labels]:
             log.info("New classes: %s.", ", ".join(new))
         if absent := [label for label, rows in zip(task.labels, task.label_counts, strict=True) if not rows]:
-            log.warning("No training row has the classes %s, so the model will unlearn them. Add some.", absent)
+            log.warning("No training row has the classes %s, so the model will unlearn them.", absent)
+
+
+def _tables_of(run: RunFolder) -> list[Path]:
+    data = files.read(run.config).get("data") if run.config.is_file() else None
+    settings = (data or {}).get("init_args") or {}
+    if "text_column" not in settings or not Path(settings["source"]).exists():
+        return []
+    paths = map(Path, [settings["source"], *(settings.get("corrections") or ())])
+    return [path.resolve() for path in paths if path.exists()]

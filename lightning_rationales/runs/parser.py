@@ -51,6 +51,7 @@ def add_run_arguments(parser: LightningArgumentParser, model_class: type, traine
         help="A run or model to go on from: its weights and split, a fresh optimiser. With --trust_code, a run's "
         "config may import the modules that it names.",
     )
+    add("--only_new_rows", type=bool | None, help="With --init_from: the data is new, and is to be trained on alone.")
     add("--monitor", type=str | None, help="The validation score that picks the best epoch. None: the task's.")
     add("--patience", type=int, default=3, help="Stop after so many validations without a better score.")
     parser.add_subclass_arguments(RationaleDataModule, "data", skip={"encoder"})
@@ -97,7 +98,7 @@ def recorded(parser: LightningArgumentParser, parsed: Namespace) -> Config:
     """The settings as plain data, less those that say only where this command reads and writes."""
     config = json.loads(parser.dump(parsed, format="json", skip_unset=False))
     del config["run_dir"], config["ckpt_path"]
-    for key in ("init_from", *OPTIMISATION_KEYS):
+    for key in ("init_from", "only_new_rows", *OPTIMISATION_KEYS):
         if config.get(key) is None:
             config.pop(key, None)
     if config["model"].get("class_path") is None:

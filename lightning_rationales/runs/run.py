@@ -51,9 +51,15 @@ class RunOptions:
     wandb: tracking.WandbSettings = field(default_factory=tracking.WandbSettings)
     ckpt_path: Path | None = None
     init_from: str | Path | TrainedModel | None = None
+    only_new_rows: bool = False
 
     def __post_init__(self) -> None:
         require(self.patience >= 1, f"patience must be 1 or more, got {self.patience}.")
+        require(self.init_from is not None or not self.only_new_rows, "only_new_rows goes with init_from.")
+
+    @property
+    def starts_afresh(self) -> bool:
+        return self.ckpt_path is None and self.init_from is None
 
 
 def monitor_for(task: Task, chosen: str | None) -> str:
@@ -99,7 +105,9 @@ class Run:
         """It needs no model, and writes nothing."""
         self._origins = origins_of(self.config)  # now, while the files are as they were imported
         if self._earlier is not None:
-            self._earlier.prepare(self.data)
+            self._earlier.prepare(self.data, self.options.only_new_rows, resumes=self.options.ckpt_path is not None)
+        if corrections := getattr(self.data, "corrections", None):  # with those that `prepare` added
+            self.config["data"]["init_args"] |= {"source": str(self.data.source), "corrections": corrections}
         self._start = find_start(self.command, self.folder, self.options.ckpt_path, self.config, self.data)
         for split in {"fit": ("train", "val"), "validate": ("val",)}.get(self.command, ("test",)):
             self.data.split(split)

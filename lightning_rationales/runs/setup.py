@@ -54,6 +54,8 @@ def _config_to_go_on_with(init_from: str | None, trust_code: bool) -> list[tuple
         return []
     config = files.read(path)
     config.pop("wandb", None)
+    config.pop("only_new_rows", None)  # it spoke of that run's data
+    (config.get("data") or {}).get("init_args", {}).pop("corrections", None)  # they go with that run's source
     config.get("trainer", {}).pop("logger", None)
     if not trust_code:
         stacking.require_trusted(config, path)
@@ -96,7 +98,8 @@ class Setup:
         arguments.pop("class_path", None)
         arguments |= {key: built[key].as_dict() for key in stacking.OPTIMISATION_KEYS if built.get(key)}
         parts = {role: arguments.pop(role, None) for role in ROLES}
-        options = RunOptions(built.monitor, built.patience, built.wandb, _path(built.ckpt_path), built.init_from)
+        checkpoint, only_new_rows = _path(built.ckpt_path), bool(built.only_new_rows)
+        options = RunOptions(built.monitor, built.patience, built.wandb, checkpoint, built.init_from, only_new_rows)
         model_class, trainer = parsing.model_class_in(config), dict(vars(built.trainer))
         return cls(
             name,
@@ -135,6 +138,8 @@ class Setup:
         )
         run = Run(command, data, folder, self.config, self.options, self.trainer)
         run.check()
+        if command == "fit" and sampler.needs_explainer and self.options.starts_afresh:
+            data.require_choice_of_units()
         requirements.check_gold(sampler, self.parts["terms"] or (), data.task, command)
         requirements.check_size(sampler, settings, data.most_units, sampling=command != "predict")
         if self.parts["method"] is not None:

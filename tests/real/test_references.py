@@ -10,9 +10,8 @@ from torch.nn.utils.rnn import pad_sequence
 
 import lightning_rationales as lr
 from lightning_rationales import sparsemap
-from lightning_rationales.data.encoding import encode
+from lightning_rationales.data.encoding import choose_sentences, encode
 from lightning_rationales.data.vocabulary import Vocabulary
-from lightning_rationales.data.windows import choose_sentences
 from lightning_rationales.metrics.counts import total
 from lightning_rationales.metrics.spans import iou_macro, span_counts
 from lightning_rationales.records import Reading

@@ -8,7 +8,7 @@ import torch
 from safetensors.torch import load_file
 
 import lightning_rationales as lr
-from tests.corpora import table_rows, write_csv
+from tests.corpora import read_lines, table_rows, write_csv
 from tests.released.test_formats import restored
 from tests.support import read_json
 
@@ -56,7 +56,7 @@ def test_old_classes_keep_their_weights_beside_a_new_one(table_run, encoder, cap
     rates = dict.fromkeys(("explainer_lr", "predictor_lr", "head_lr"), 0)
     model = lr.Rationalizer(data.task, encoder, pooling="mean", predictor_pooling="mean", **rates)
     earlier = lr.load(table_run)
-    trained = lr.fit(model, data, init_from=earlier, max_epochs=1, enable_progress_bar=False)
+    trained = lr.fit(model, data, init_from=earlier, only_new_rows=True, max_epochs=1, enable_progress_bar=False)
     assert trained.labels == ("ANOTHER", "NEG", "POS")
     torch.testing.assert_close(trained._model.predictor.head.weight[1:], earlier._model.predictor.head.weight)
     assert trained.explain(frame)[0].spans == earlier.explain(frame)[0].spans
@@ -72,9 +72,43 @@ def test_ngrams_learn_new_words_and_classes_from_the_corrections_alone(filler, c
     cli("fit", *NGRAMS, "--data.source", write_csv(Path("old.csv"), old), "--run_dir", "first")
     assert bool(lr.load("first")._model.predictor.encoder.idf.all()) == bool(filler)
     lr.load("first").save("saved")
-    cli("fit", *NGRAMS, "--data.source", write_csv(Path("new.csv"), new), "--init_from", "saved", "--run_dir", "next")
+    onward = ["--init_from", "saved", "--only_new_rows=true", "--run_dir", "next"]
+    cli("fit", *NGRAMS, "--data.source", write_csv(Path("new.csv"), new), *onward)
     unseen = rows_about({"lovely": "POS", "dull": "NEG", "cancelled": "OFF"}, 1, 900)
     assert lr.load("next").evaluate(unseen)["accuracy"] == 1
+
+
+def test_the_correction_loop_trains_on_the_old_rows_and_the_new(cli, refusal, monkeypatch):
+    old = rows_about({"superb": "POS", "awful": "NEG", "odd": "POS"}, 12, 0)
+    cli("fit", *NGRAMS, "--data.source", write_csv(Path("old.csv"), old), "--run_dir", "first")
+    fixes = write_csv(Path("fixes.csv"), [row | {"label": "NEG"} for row in old if "odd" in row["text"]])
+    cli("fit", "--init_from", "first", "--data.source", fixes, "--run_dir", "second")
+    more = write_csv(Path("more.csv"), rows_about({"cancelled": "OFF"}, 12, 500))
+    cli("fit", "--init_from", "second", "--data.corrections", more, "--run_dir", "third")
+    assert trained_rows("first") == trained_rows("second") < trained_rows("third")
+    unseen = rows_about({"superb": "POS", "awful": "NEG", "odd": "NEG", "cancelled": "OFF"}, 1, 900)
+    assert lr.load("third").evaluate(unseen)["accuracy"] == 1
+    cli("test", "-c", "third/config.yaml", "--ckpt_path", "best", "--run_dir", "again")
+    assert read_lines(Path("again/test_results.jsonl")) == read_lines(Path("third/test_results.jsonl"))
+
+    lr.load("first").save("saved")
+    onward = ["fit", *NGRAMS, "--init_from", "saved", "--run_dir", "next", "--data.source"]
+    assert "lacks most of the rows" in refusal(*onward, more)
+    grown = write_csv(Path("grown.csv"), rows_about({"dull": "NEG"}, 20, 100) + old)
+    with monkeypatch.context() as elsewhere:
+        elsewhere.setenv("LIGHTNING_RATIONALES_CACHE", "another user")
+        assert "has no record" in (message := refusal(*onward, grown))
+        assert "--only_new_rows" in message
+    cli(*onward, grown)
+    assert not trained_rows("first") & held_out_rows("next")
+
+
+def test_texts_of_one_sentence_are_refused_unless_words_are_selected(cli, refusal):
+    rows = [{"text": f"Seat {n} was {word}.", "label": word} for n, word in enumerate(["superb", "awful"] * 15)]
+    arguments = ["fit", *NGRAMS, "--data.source", write_csv(Path("short.csv"), rows), "--run_dir", "run"]
+    assert "--data.unit word" in refusal(*arguments)
+    cli(*arguments, "--data.unit", "word")
+    assert read_json("run/metrics.json")["test/selected"] < 0.6
 
 
 def test_several_labels_go_on_with_one_more():
@@ -84,7 +118,9 @@ def test_several_labels_go_on_with_one_more():
         return lr.fit(model, data, max_epochs=1, enable_progress_bar=False, **options)
 
     first = fit({"superb": "good", "lovely": "good", "long": "long", "plain": ""}, 0)
-    onward = fit({"superb": "good", "long": "long", "cold": "cold", "plain": ""}, 500, init_from=first)
+    onward = fit(
+        {"superb": "good", "long": "long", "cold": "cold", "plain": ""}, 500, init_from=first, only_new_rows=True
+    )
     results = onward.explain(pd.DataFrame(rows_about({"lovely": "", "cold": "", "plain": ""}, 1, 900)))
     assert [item.label for item in results] == [("good",), ("cold",), ()]
 

@@ -4,6 +4,7 @@ import hashlib
 import json
 import math
 import os
+from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import KW_ONLY, asdict, dataclass, fields
 from functools import cached_property
@@ -202,6 +203,15 @@ class RationaleDataModule(LightningDataModule):
     def most_units(self) -> int:
         """In any one example."""
         return max(self.split(name).most_units for name in self.summary.splits)
+
+    def require_choice_of_units(self) -> None:
+        """Refuse texts in which there is nothing to select."""
+        counts = self.summary.splits["train"].counts if "train" in self.summary.splits else Counter()
+        require(
+            self.unit == "word" or counts["words_in_one_sentence"] <= counts["words"] / 2,
+            f"Most of {self.source} is in texts of one sentence, where the rationale would be the whole text. "
+            "Select words in place of sentences: use the recipe phrases_quick, or --data.unit word.",
+        )
 
     def examples(self, name: str) -> Iterator[Example]:
         split = self.split(name)
