@@ -206,10 +206,14 @@ def _same(one: Any, other: Any) -> bool:
     return json.dumps(one) == json.dumps(other)  # as text, NaN equals itself
 
 
+def _same_numbers(one: Any, other: Any) -> bool:
+    return one.shape == other.shape and not ((one != other) & (one == one)).any()  # NaN differs from itself
+
+
 def _differences(one: Any, other: Any, name: str, seen: set[int]) -> Iterator[str]:
     """The names of whatever differs between two objects, however deep it lies."""
     if isinstance(one, Tensor | np.ndarray):
-        if type(one) is not type(other) or one.shape != other.shape or ((one != other) & (one == one)).any():
+        if type(one) is not type(other) or not _same_numbers(one, other):
             yield name
     elif isinstance(one, dict) and isinstance(other, dict):
         for key in {**one, **other}:

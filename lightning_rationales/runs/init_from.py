@@ -92,6 +92,7 @@ class Earlier:
         require_same_backbones(model, self.description, self.weights, self.name)
         if model.task != data.task:
             given, model = model, build_model(describe(model), type(model), task=data.task)
+            model.optimization = given.optimization
             take_weights(model, given.state_dict(), given.task.labels, "The model")
         lacking = take_weights(model, self.weights, self.task.labels, self.name)
         has_its_rows = self._share_of_rows_in(data) >= _NEARLY_ALL

@@ -52,7 +52,8 @@ def check_method(method: Method, **arguments: Any) -> None:
 
 
 def _expect_all_to_have_learned(model: Rationalizer, untrained: dict[str, torch.nn.Parameter]) -> None:
-    players = {"explainer": model.explainer, "predictor": model.predictor} | dict(model.method.named_children())
+    players = {"explainer": model.explainer or torch.nn.Module(), "predictor": model.predictor}
+    players |= dict(model.method.named_children())
     changed = {weights for name, weights in model.named_parameters() if not torch.equal(weights, untrained[name])}
     for name, player in players.items():
         trainable = {weights for weights in player.parameters() if weights.requires_grad}

@@ -166,3 +166,13 @@ def test_a_checkpoint_never_trains_at_a_rate_of_zero_in_silence(tiny, cli, refus
     assert "has reached a learning rate of 0" in shown
     assert "keeps its own learning rates" in shown
     assert "learning rate" not in cli(*onward, "same", *linear).err
+
+
+def test_a_model_that_is_made_again_for_a_new_class_keeps_its_optimiser(table_run, encoder):
+    data = lr.TableDataModule(pd.DataFrame(rows_about({"superb": "POS", "friday": "NEW"}, 10, 500)), encoder=encoder)
+    model = lr.Rationalizer(data.task, encoder, pooling="mean", optimizer=torch.optim.SGD)
+    lr.fit(
+        model, data, run_dir="next", init_from=table_run, only_new_rows=True, max_epochs=1, enable_progress_bar=False
+    )
+    (state,) = torch.load("next/checkpoints/last.ckpt")["optimizer_states"]
+    assert "momentum" in state["param_groups"][0]
