@@ -27,6 +27,10 @@ from .estimators import RationaleRegressor as RationaleRegressor
 from .inference import Explanation as Explanation
 from .inference import TrainedModel as TrainedModel
 from .inference import load as load
+from .lengths import Length as Length
+from .lengths import Offer as Offer
+from .lengths import Threshold as Threshold
+from .lengths import UntilSure as UntilSure
 from .methods.a2r import A2R as A2R
 from .methods.base import Method as Method
 from .methods.base import Phase as Phase

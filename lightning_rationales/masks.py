@@ -10,6 +10,8 @@ from torch import Tensor
 from lightning_rationales.errors import require
 from lightning_rationales.host import fetch, upload
 
+_LEAST_DEVIATION = 1e-6
+
 
 @dataclass(kw_only=True)
 class Amount:
@@ -18,10 +20,12 @@ class Amount:
     Args:
         sparsity: The share of the units to select, π.
         budget: A number of units to select. When set, it takes the place of `sparsity`.
+        max_words: The most words in a rationale. The weakest units that do not fit are left out.
     """
 
     sparsity: float = 0.2
     budget: int | None = None
+    max_words: int | None = None
 
     def __post_init__(self) -> None:
         require(
@@ -29,6 +33,7 @@ class Amount:
             f"sparsity is a share of the units, above 0 and at most 1 (0.2 for 20%), got {self.sparsity}.",
         )
         require(self.budget is None or self.budget >= 1, f"budget is a number of units, 1 or more, got {self.budget}.")
+        require(self.max_words is None or self.max_words >= 1, f"max_words must be 1 or more, got {self.max_words}.")
 
     def share_and_budget(self, counts: Tensor) -> tuple[Tensor, Tensor]:
         """π and the number of units to keep, for documents of `counts` units."""
@@ -54,6 +59,15 @@ def top_units(values: Tensor, valid: Tensor, budget: Tensor) -> Tensor:
     order = rank_order(values, valid)
     within_budget = torch.arange(values.shape[-1], device=values.device) < budget[:, None]
     return (torch.zeros_like(valid).scatter(-1, order, within_budget) & valid).float()
+
+
+def standardised(values: Tensor, valid: Tensor) -> Tensor:
+    """At a mean of 0 and a deviation of 1 over each row's real units, which are the second dimension."""
+    counts = valid.sum(1, keepdim=True)
+    values = values.float() * valid
+    centred = (values - values.sum(1, keepdim=True) / counts) * valid
+    deviation = (centred.square().sum(1, keepdim=True) / counts).sqrt()
+    return centred / deviation.clamp(min=_LEAST_DEVIATION)
 
 
 def softmax_over(values: Tensor, valid: Tensor) -> Tensor:

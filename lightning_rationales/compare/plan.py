@@ -107,6 +107,8 @@ def _rules(comparison: Comparison, base: Sequence[Config], flags: Flags) -> list
     method = stacking.stack([*base, *flags.layers()])["model"].get("method")
     if method and parts.class_of(method["class_path"], Method).needs_explainer:
         settings["model.method"] = None
+    if stacking.stack([*base, *flags.layers()])["model"].get("length"):  # a run scores the rules at its own lengths
+        settings["model.length"] = None
     fixed = ("model.sampler", *settings)
     kept = replace(flags, settings=[(key, value) for key, value in flags.settings if not key.startswith(fixed)])
     grid = {key: values for key, values in comparison.grid.items() if not key.startswith(_OF_THE_METHOD)}

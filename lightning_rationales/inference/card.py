@@ -33,7 +33,9 @@ def model_card(name: str, description: Description, examples: Sequence[Explanati
         name=name,
         version=__version__,
         task=Task.from_dict(description["task"]),
-        amount=settings["budget"] or f"{100 * settings['sparsity']:.3g}%",
+        amount="as many as it needs"
+        if description["length"]
+        else settings["budget"] or f"{100 * settings['sparsity']:.3g}%",
         encoder=encoder,
         base_model=encoder if "/" in encoder else None,
         parts=list(dict.fromkeys(path.rpartition(".")[2] for _, path in named_parts(description))),

@@ -1,14 +1,18 @@
 """The model: a shell that joins the parts, and never asks which ones it holds. It needs no Lightning to predict."""
 
+from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
+from itertools import chain, islice
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
 from lightning_rationales.backbones.base import Backbone
 from lightning_rationales.host import fetch, may_read, upload
+from lightning_rationales.lengths import Length, Offer
 from lightning_rationales.masks import Amount
 from lightning_rationales.methods.base import Method
 from lightning_rationales.methods.joint import Joint
@@ -25,6 +29,7 @@ from lightning_rationales.players.predictor import Predictor
 from lightning_rationales.players.priors import overlap
 from lightning_rationales.players.targets import target_for
 from lightning_rationales.pretrained import DEFAULT_ENCODER
+from lightning_rationales.ranks import gather_objects
 from lightning_rationales.records import Batch, Prediction, Selection, Task, UnitScores
 from lightning_rationales.samplers import GumbelBernoulli, MaskSampler
 
@@ -43,6 +48,8 @@ class Network(nn.Module):
         method: Who learns what, and when. None means `Joint`.
         backbone: How text becomes vectors. A list joins several. None means `Transformer`.
         predictor_backbone: The same for the predictor, where it differs from the explainer's.
+        length: How much of each text is shown, such as `Threshold` or `UntilSure`. None means `sparsity` or `budget`,
+            which otherwise only steer training and the length's own level.
     """
 
     explainer: Explainer | None
@@ -58,12 +65,14 @@ class Network(nn.Module):
         method: Method | None = None,
         backbone: Backbone | list[Backbone] | None = None,
         predictor_backbone: Backbone | list[Backbone] | None = None,
+        length: Length | None = None,
         **settings: Any,
     ) -> None:
         super().__init__()
         self.task = task
         self.settings = Settings(encoder=encoder, **settings)
         self.sampler = GumbelBernoulli() if sampler is None else sampler
+        self.length = length
         self.objective = objective
         self.terms = nn.ModuleList(terms)
         self.method = Joint() if method is None else method
@@ -73,7 +82,10 @@ class Network(nn.Module):
         supplied = self.method.new_explainer(task, self.backbones.main) if explains else None
 
         requirements.check_explainer(self.method, self.sampler)
-        requirements.check_saving([self.sampler, objective, *self.terms, self.method, supplied, *self.backbones.parts])
+        given = [self.sampler, length, objective, *self.terms, self.method, supplied]
+        requirements.check_saving([*given, *self.backbones.parts])
+        if length is not None:
+            length.check(task, self.sampler)
         self.backbones.check(task, self.settings)
         self.backbones.check_explainer(supplied, self.settings, type(self.method).__name__)
 
@@ -133,10 +145,50 @@ class Network(nn.Module):
         ranking = mask.detach() if ranking is None else ranking
         return self.target((player or self.predictor)(batch, mask, ranking, self.sampler.needs_gradient_at_zero))
 
+    def offer(self, batch: Batch, scores: UnitScores) -> Offer:
+        """What a `Length` chooses among."""
+        words = _sums_by_unit(batch, [np.ones(len(example.words)) for example in batch.examples])
+        words = words.astype(int).repeat(self.target.rationales, axis=0)
+
+        def predict(mask: Tensor) -> Tensor:
+            return self.predict_from(batch, mask, offer.usual.probs)
+
+        offer = Offer(scores, self.sampler, words, predict, self.target.temperature, self.settings.max_words)
+        return offer
+
+    def fit_length(self, batches: Iterator[Batch]) -> None:
+        """Show the length the validation batches, if there are any. Every process must call it."""
+        if self.length is None:
+            return
+        first = list(islice(batches, 1))
+        if any(gather_objects(bool(first))):
+            self.length.fit(map(self._offer_with_gold, chain(first, batches)))
+            self.length.is_fitted.fill_(True)
+
+    def _offer_with_gold(self, batch: Batch) -> Offer:
+        offer = self.offer(batch, self.score_units(batch))
+        gold = _sums_by_unit(batch, [example.word_mask(example.gold) for example in batch.examples])
+        gold[[example.gold is None for example in batch.examples]] = np.nan
+        offer.gold = gold.repeat(self.target.rationales, axis=0)
+        if self.task.multilabel:  # gold is evidence for the labels that hold
+            offer.gold[fetch(batch.targets).ravel() == 0] = np.nan
+        return offer
+
+    def select(self, batch: Batch, scores: UnitScores) -> Selection:
+        """The selection of evaluation: the length's, or else the sampler's, within `max_words`."""
+        if self.length is None and self.settings.max_words is None:
+            return self.sampler.decode(scores)
+        offer = self.offer(batch, scores)
+        mask = offer.usual.mask if self.length is None else self.length.select(offer)
+        return Selection(offer.capped(mask), offer.usual.probs)
+
     def forward(self, batch: Batch, sparsity: float | None = None) -> tuple[UnitScores, Selection, Tensor]:
-        """The scores, the decoded selection as the predictor read it, and the predictor's output."""
+        """The scores, the decoded selection as the predictor read it, and the predictor's output.
+
+        A `sparsity` selects exactly that share, whatever the model's own length.
+        """
         scores = self.score_units(batch, sparsity)
-        selection = self.sampler.decode(scores)
+        selection = self.sampler.decode(scores) if sparsity else self.select(batch, scores)
         readable = self.predictor.encoder.readable(
             batch.repeat(self.target.rationales), selection.mask, selection.probs
         )
@@ -158,6 +210,15 @@ class Network(nn.Module):
             found = find_objections(batch, selection, output, self.predictor, self.target, read)
             add_objections(predictions, batch, found, self.target, unit)
         return predictions
+
+
+def _sums_by_unit(batch: Batch, of_words: list[np.ndarray]) -> np.ndarray:
+    """`[batch, units]`, from a number for each word of each example."""
+    sums = np.zeros(batch.unit_sizes.shape)
+    for row, values, spans in zip(sums, of_words, batch.unit_spans, strict=True):
+        so_far = np.append(0, values.cumsum())
+        row[: len(spans)] = so_far[spans[:, 1]] - so_far[spans[:, 0]]
+    return sums
 
 
 def _blank_scores(batch: Batch, amount: Amount) -> UnitScores:

@@ -1,10 +1,11 @@
 """The model, as a method sees it."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Protocol
 
 from torch import nn
 
+from lightning_rationales.lengths import Length, Offer
 from lightning_rationales.players.explainer import Explainer
 from lightning_rationales.players.predictor import Predictor
 from lightning_rationales.players.targets import Target
@@ -18,6 +19,7 @@ class Players(Protocol):
     task: Task
     explainer: Explainer | None
     sampler: MaskSampler
+    length: Length | None
     predictor: Predictor
     target: Target
 
@@ -29,3 +31,9 @@ class Players(Protocol):
 
     def score_units(self, batch: Batch) -> UnitScores:
         """The explainer's scores, with the budget that the settings allow."""
+
+    def offer(self, batch: Batch, scores: UnitScores) -> Offer:
+        """What a `Length` chooses among."""
+
+    def fit_length(self, batches: Iterator[Batch]) -> None:
+        """Show the length the validation batches. The model does it itself before each validation."""

@@ -48,6 +48,10 @@ class MaskSampler(Part):
         """The hard, deterministic mask for evaluation: by default the `budget` highest logits."""
         return Selection(top_units(scores.logits, scores.valid, scores.budget), keep_probabilities(scores))
 
+    def decode_gains(self, scores: UnitScores) -> Tensor:
+        """The best mask of any size, where each logit is what its unit gains: under `Threshold`, less the price."""
+        return ((scores.logits > 0) & scores.valid).float()
+
     def surrogate_loss(self, selection: Selection, cost: Tensor) -> Tensor:
         """An extra loss `[batch]`, given each mask's detached task loss `cost`. By default, `selection.loss`."""
         return torch.zeros_like(cost) if selection.loss is None else selection.loss

@@ -5,7 +5,7 @@ from torch import Tensor
 from lightning_rationales.errors import require
 from lightning_rationales.records import Selection, UnitScores
 from lightning_rationales.samplers.base import MaskSampler, keep_probabilities
-from lightning_rationales.solvers.decoding import map_threads, solve_map
+from lightning_rationales.solvers.decoding import budget_map, map_threads, solve_map
 from lightning_rationales.solvers.gibbs import gibbs_threads
 from lightning_rationales.solvers.mixtures import sparsemap_threads
 from lightning_rationales.solvers.problem import Problem, read_problem
@@ -41,6 +41,10 @@ class _StructuredSampler(MaskSampler):
     def decode(self, scores: UnitScores) -> Selection:
         problem, logits, _ = self._read(scores)
         return Selection(solve_map(problem, logits), keep_probabilities(scores))
+
+    def decode_gains(self, scores: UnitScores) -> Tensor:
+        sizes = scores.valid.sum(-1)
+        return budget_map(scores.logits.float(), sizes, self.transition, lengths=sizes)
 
     def _read(self, scores: UnitScores, noise: Tensor | float = 0) -> tuple[Problem, Tensor, float]:
         """The batch on the host, and the logits and transition that it was read from."""

@@ -16,7 +16,7 @@ _EMPHASIS = 9  # how many times the variance of each other block the favoured on
 _MOST_TRAINING_ROWS, _MOST_VALIDATION_ROWS = 2000, 500  # a search over all of a large table would take minutes
 _ENOUGH_VALIDATION_ROWS = 200
 _FOLDS = 3
-_SEARCH_TOLERANCE = 0.1  # enough to rank the penalties
+_SEARCH_TOLERANCE = 0.03  # enough to rank the penalties
 _JITTER = 1e-4
 _COST_OF_AN_ENTRY, _COST_OF_A_WEIGHT = 4, 10  # in a step of the solver, where an inner product of two rows costs 1
 

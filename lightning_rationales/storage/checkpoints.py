@@ -1,7 +1,7 @@
 """The checkpoint format: Lightning's, with the model's description as plain data."""
 
 import pickle
-from dataclasses import replace
+from dataclasses import fields, replace
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -10,6 +10,7 @@ from tokenizers import Tokenizer
 
 from lightning_rationales.data.vocabulary import Vocabulary
 from lightning_rationales.errors import InputError, require
+from lightning_rationales.masks import Amount
 from lightning_rationales.network.attributes import restore_state
 from lightning_rationales.network.network import Network
 from lightning_rationales.players.targets import target_for
@@ -17,6 +18,7 @@ from lightning_rationales.records import Task
 from lightning_rationales.storage.description import (
     build_model,
     calibrate_as_stored,
+    describe_parts,
     for_prediction,
     reads_otherwise,
     require_trusted,
@@ -78,6 +80,7 @@ def load_checkpoint(
     if not trust_code:
         require_trusted(description, f"The checkpoint {path}")
     model = build_model(description, kind, **overrides)
+    _keep_another_length(model, checkpoint, description)
     model.load_state_dict(checkpoint["state_dict"], strict=strict)
     return model
 
@@ -90,10 +93,21 @@ def restore(model: Network, checkpoint: Checkpoint) -> None:
         "The checkpoint's heads were trained on other features of the encoder than this model takes. "
         "Make the model with Rationalizer.load_from_checkpoint, which keeps them.",
     )
+    _keep_another_length(model, checkpoint, description)
     model.task = task_as_trained(model, checkpoint)
     model.target = target_for(model.task, model.settings).to(model.predictor.head.weight.device)
     calibrate_as_stored(model.target, description)
     restore_state(model, description["state"])
+
+
+def _keep_another_length(model: Network, checkpoint: Checkpoint, description: Description) -> None:
+    """A trained model may be given any length. What the checkpoint's own was fitted to then stays behind."""
+    amounts = [setting.name for setting in fields(Amount)]
+    is_same_amount = all(getattr(model.settings, name) == description["settings"].get(name) for name in amounts)
+    if is_same_amount and describe_parts(model)["length"] == description["length"]:
+        return
+    weights = {name: value for name, value in checkpoint["state_dict"].items() if not name.startswith("length.")}
+    checkpoint["state_dict"] = weights | ({} if model.length is None else model.length.state_dict(prefix="length."))
 
 
 def task_as_trained(model: Network, checkpoint: Checkpoint) -> Task:

@@ -11,6 +11,7 @@ from lightning_rationales import parts
 from lightning_rationales.backbones.base import Backbone
 from lightning_rationales.backbones.joined import Joined
 from lightning_rationales.backbones.text_encoder import CONVENTIONS
+from lightning_rationales.lengths import Length
 from lightning_rationales.methods.base import Method
 from lightning_rationales.network.attributes import restore_state, state_of
 from lightning_rationales.network.network import Network
@@ -69,6 +70,7 @@ def describe_parts(model: Network, with_stored: bool = True) -> Description:
 
     return {
         "sampler": parts.describe(model.sampler),
+        "length": None if model.length is None else parts.describe(model.length),
         "objective": None if model.objective is None else parts.describe(model.objective),
         "terms": [parts.describe(term) for term in model.terms],
         "method": parts.describe(model.method),
@@ -109,6 +111,7 @@ def build_model(description: Description, kind: type[_Model], **overrides: Any) 
     arguments = description["settings"] | {
         "task": Task.from_dict(description["task"]),
         "sampler": parts.build(description["sampler"], MaskSampler),
+        "length": description["length"] and parts.build(description["length"], Length),
         "objective": description["objective"] and parts.build(description["objective"], SparsityObjective),
         "terms": [parts.build(term, LossTerm) for term in description["terms"]],
         "method": _method(description),

@@ -6,7 +6,8 @@ from lightning_rationales.errors import check_format
 from lightning_rationales.parts import PACKAGE
 
 FORMAT_VERSION = 3
-ROLES = ("sampler", "objective", "terms", "method", "backbone", "predictor_backbone")  # the arguments that are parts
+# The arguments that are parts.
+ROLES = ("sampler", "length", "objective", "terms", "method", "backbone", "predictor_backbone")
 Description = dict[str, Any]
 
 

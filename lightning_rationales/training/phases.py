@@ -69,6 +69,8 @@ def _select(model: Network, batch: Batch, phase: Phase) -> tuple[UnitScores, Sel
                 scores = model.score_units(batch, explainer=phase.explainer)
             return scores, model.sampler.decode(scores)
         scores = model.score_units(batch, explainer=phase.explainer).repeat(model.sampler.num_samples)
+        if model.length is not None:
+            scores = model.length.in_training(scores)
         return scores, model.sampler.sample(scores)
 
 

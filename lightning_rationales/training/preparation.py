@@ -76,6 +76,20 @@ def before_training(model: Network, trainer: Trainer) -> None:
 def before_validation(model: Network, trainer: Trainer) -> None:
     with _looking_at_data(model, trainer) as splits:
         model.method.before_validation(model, _featurised(model, splits))
+        model.fit_length(_featurised(model, splits)("val", "Setting the length"))
+
+
+def before_evaluation(model: Network, trainer: Any) -> None:
+    """Fit a length that the model was not trained with."""
+    if model.length is None or model.length.is_fitted:
+        return
+    require(
+        trainer.datamodule is not None,
+        f"{type(model.length).__name__} is set on the validation rows: give the trainer a DataModule that has some.",
+    )
+    batches = (batch for batch in trainer.datamodule.val_dataloader() if not batch.is_filler)
+    with evaluating(model), torch.no_grad():
+        model.fit_length(model.featurise(batch.to(trainer.strategy.root_device)) for batch in batches)
 
 
 def _warn_if_unteachable(sampler: MaskSampler, reader: Backbone) -> None:

@@ -141,6 +141,14 @@ class Rationalizer(Network, LightningModule):
     def on_validation_start(self) -> None:
         if self._is_fitting:
             preparation.before_validation(self, self.trainer)
+        elif self.trainer.state.fn != "fit":
+            preparation.before_evaluation(self, self.trainer)
+
+    def on_test_start(self) -> None:
+        preparation.before_evaluation(self, self.trainer)
+
+    def on_predict_start(self) -> None:
+        preparation.before_evaluation(self, self.trainer)
 
     def validation_step(self, batch: Batch, batch_index: int) -> dict[str, list[Prediction]]:
         is_final = self.trainer.state.fn != "fit"

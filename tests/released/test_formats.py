@@ -66,6 +66,7 @@ def test_a_checkpoint_loads_whole_and_scores_as_it_did(name, cli):
     cli("test", "-c", run / "config.yaml", "--ckpt_path", best, "--run_dir", "again")
     assert_holds(read_lines(Path("again/test_results.jsonl")), read_lines(run / "test_results.jsonl"))
     expected = {key: value for key, value in read_json(run / "metrics.json").items() if key.startswith("test/")}
+    expected.pop("test/linear_score", None)  # the baseline is trained anew, and is no part of what was stored
     assert_holds(read_json("again/metrics.json"), expected)
     weights = torch.load(best, weights_only=True)["state_dict"]
     torch.testing.assert_close(lr.Rationalizer.load_from_checkpoint(best).state_dict(), weights)

@@ -103,11 +103,14 @@ class Convex(Method):
             self.shares.copy_(torch.from_numpy(solution.shares))
 
     def _solve_predictor(self, model: Players, splits: Splits) -> None:
-        def selected(batch: Batch) -> Tensor:
-            selection = model.sampler.decode(model.score_units(batch))
+        def selected(batch: Batch) -> list[Tensor]:
+            offer = model.offer(batch, model.score_units(batch))
+            masks = [offer.capped(offer.usual.mask)] if model.length is None else model.length.selections(offer)
             rows = batch.repeat(model.target.rationales)
-            return selection.mask.float() * model.predictor.encoder.readable(rows, selection.mask, selection.probs)
+            return [mask * model.predictor.encoder.readable(rows, mask, offer.usual.probs) for mask in masks]
 
+        if model.length is not None and not model.length.asks_predictor:
+            model.fit_length(splits("val", "Setting the length"))
         problem = HeadProblem(model.predictor.encoder, model.target, selected, self._earlier.get("predictor"))
         problem.read(splits("train", "Reading the selections"), splits("val", "Reading the selections"))
         solution = problem.solved(self.shares.cpu().numpy() if self.shares.any() else None)
@@ -115,8 +118,8 @@ class Convex(Method):
         solution.head.copy_to(model.predictor.head)
 
 
-def _whole_text(batch: Batch) -> Tensor:
-    return batch.valid.float()
+def _whole_text(batch: Batch) -> list[Tensor]:
+    return [batch.valid.float()]
 
 
 def _scorer(model: Players) -> LinearExplainer | None:

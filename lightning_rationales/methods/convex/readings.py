@@ -15,7 +15,7 @@ from lightning_rationales.solvers.linear import Linear
 from lightning_rationales.solvers.penalties import Solution, fit_head
 from lightning_rationales.solvers.rows import Rows, Shards, matrix
 
-Masks = Callable[[Batch], Tensor]  # `[batch, units]`, or a row for each rationale of each example
+Masks = Callable[[Batch], list[Tensor]]  # each `[batch, units]`, or with a row for each rationale of each example
 
 
 @dataclass
@@ -39,8 +39,8 @@ class HeadProblem:
 
     def _read(self, batches: Iterable[Batch]) -> dict[int, Shards]:
         of_each_mask: dict[int, Shards] = defaultdict(lambda: Shards(is_shared=True))
-        for batch in batches:
-            masks = self.masks(batch).unflatten(0, (len(batch), -1)).unbind(1)
+        for batch, selection in ((batch, selection) for batch in batches for selection in self.masks(batch)):
+            masks = selection.unflatten(0, (len(batch), -1)).unbind(1)
             targets = self.target.of_each_rationale(batch.targets).cpu().unflatten(0, (len(batch), len(masks), -1))
             for number, mask in enumerate(masks):
                 blocks = [matrix(block) for block in self.encoder.read_blocks(batch, mask, mask > 0)]

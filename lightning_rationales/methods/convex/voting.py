@@ -6,14 +6,12 @@ import torch
 from torch import Tensor, nn
 
 from lightning_rationales.backbones.base import Backbone
-from lightning_rationales.masks import as_rows, weigh
+from lightning_rationales.masks import as_rows, standardised, weigh
 from lightning_rationales.players.base import ClassChange, ClassHead, Weights
 from lightning_rationales.players.explainer import Explainer, LinearExplainer
 from lightning_rationales.players.predictor import Predictor
 from lightning_rationales.players.targets import Target
 from lightning_rationales.records import Batch
-
-_LEAST_DEVIATION = 1e-6
 
 
 class VotingExplainer(Explainer):
@@ -67,8 +65,4 @@ class VotingExplainer(Explainer):
                 reading = self.encoder.read(batch, batch.valid.float(), batch.valid)
                 leaning = self.expected(self.voter(reading.to(self.voter.weight.dtype))) - self.usual
                 votes = (votes * leaning[:, None]).sum(-1, keepdim=True)
-        support = votes.float() * valid
-        counts = valid.sum(1, keepdim=True)
-        centred = (support - support.sum(1, keepdim=True) / counts) * valid
-        deviation = (centred.square().sum(1, keepdim=True) / counts).sqrt()
-        return centred / deviation.clamp(min=_LEAST_DEVIATION)
+        return standardised(votes, valid)
