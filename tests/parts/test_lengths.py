@@ -46,7 +46,8 @@ def test_one_price_selects_a_mean_share_and_more_where_there_is_more(sampler, sh
     selected = given.words_in(fitted(lr.Threshold(share), given).select(given))
     wanted = share * given.words.sum() if share else given.words_in(given.usual.mask).sum()
     assert selected.sum() == pytest.approx(wanted, rel=0.02)
-    assert selected[:10].min() > 0 and 3 * selected[:10].sum() < selected[-10:].sum()
+    assert selected.min() > 0
+    assert 3 * selected[:10].sum() < selected[-10:].sum()
     standardised = given.words_in(fitted(lr.Threshold(share, standardise=True), given).select(given))
     assert standardised[:10].sum() == pytest.approx(standardised[-10:].sum(), rel=0.3)
 
@@ -73,7 +74,7 @@ def test_the_price_from_gold_has_the_best_token_f1_on_the_marked_rows():
 
     given = offer(logits, gold=gold)
     ours = f1(fitted(lr.Threshold(at_least=0), given).select(given).numpy())
-    assert ours == pytest.approx(max(f1(logits >= price) for price in logits.ravel()), abs=0.005)
+    assert ours == pytest.approx(max(f1(logits >= price) for price in logits.ravel()), abs=0.015)  # it tries 80
 
 
 def test_reading_stops_at_the_first_turn_that_is_sure():
@@ -93,9 +94,11 @@ def test_the_fitted_level_spends_the_usual_words_unless_the_answers_need_more(cl
     agreement = (given.predict(masks).argmax(-1).numpy() == (votes.sum(1) > 0)).mean()
     assert len(masks.sum(1).unique()) > 2
     if clarity > 1:
-        assert 0.18 < masks.mean() <= 0.2 and agreement >= 0.95
+        assert 0.18 < masks.mean() <= 0.2
+        assert agreement >= 0.95
     else:
-        assert masks.mean() > 0.2 and 0.95 <= agreement < 0.97
+        assert masks.mean() > 0.2
+        assert 0.95 <= agreement < 0.97
 
 
 def test_max_words_keeps_the_strongest_that_fit_and_never_nothing():

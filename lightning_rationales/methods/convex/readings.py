@@ -2,7 +2,7 @@
 
 import copy
 from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -39,14 +39,19 @@ class HeadProblem:
 
     def _read(self, batches: Iterable[Batch]) -> dict[int, Shards]:
         of_each_mask: dict[int, Shards] = defaultdict(lambda: Shards(is_shared=True))
-        for batch, selection in ((batch, selection) for batch in batches for selection in self.masks(batch)):
-            masks = selection.unflatten(0, (len(batch), -1)).unbind(1)
-            targets = self.target.of_each_rationale(batch.targets).cpu().unflatten(0, (len(batch), len(masks), -1))
-            for number, mask in enumerate(masks):
-                blocks = [matrix(block) for block in self.encoder.read_blocks(batch, mask, mask > 0)]
-                offsets = self.earlier and self.earlier.split(len(masks))[number](blocks)
-                of_each_mask[number].add(Rows(blocks, targets[:, number], offsets))
+        for batch in batches:
+            for selection in self.masks(batch):
+                for number, rows in enumerate(self._rows(batch, selection)):
+                    of_each_mask[number].add(rows)
         return of_each_mask
+
+    def _rows(self, batch: Batch, selection: Tensor) -> Iterator[Rows]:
+        masks = selection.unflatten(0, (len(batch), -1)).unbind(1)
+        targets = self.target.of_each_rationale(batch.targets).cpu().unflatten(0, (len(batch), len(masks), -1))
+        earlier = self.earlier and self.earlier.split(len(masks))
+        for number, mask in enumerate(masks):
+            blocks = [matrix(block) for block in self.encoder.read_blocks(batch, mask, mask > 0)]
+            yield Rows(blocks, targets[:, number], earlier[number](blocks) if earlier else None)
 
     def solved(self, shares: np.ndarray | None = None) -> Solution:
         """The first mask's choice of shares serves the others."""
