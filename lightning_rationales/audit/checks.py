@@ -8,12 +8,13 @@ from lightning_rationales.audit import (
     near_duplicates,
     position,
     shortcut,
+    weak_class,
 )
 from lightning_rationales.audit.evidence import Evidence
 from lightning_rationales.audit.findings import Finding
 from lightning_rationales.errors import InputError
 
-_GRAVEST_FIRST = (collapse, shortcut, near_duplicates, below_baseline, position)
+_GRAVEST_FIRST = (collapse, shortcut, near_duplicates, weak_class, below_baseline, position)
 # With fewer, the 95% interval of an accuracy of 0.8 is wider than ±0.11: more than lies between a good model
 # and a poor one.
 _FEWEST_ROWS = 50

@@ -58,7 +58,7 @@ def _audit(arguments: Sequence[str]) -> None:
     review = audit_run(options.run.expanduser(), options.device, options.trust_code)
     console = Console()
     terminal.print_scores(console, review.audit_scores)
-    terminal.print_findings(console, titled(review.findings or []))
+    terminal.print_findings(console, titled(review.findings or []), is_audited=True)
     print(f"\nReport: {options.run / REPORT}")
 
 

@@ -3,7 +3,7 @@
 from typing import Any
 
 from lightning_rationales.metrics.counts import Counts, f1, mean, one_observation, ratio
-from lightning_rationales.metrics.label_sets import constant_micro_f1, label_set_counts
+from lightning_rationales.metrics.label_sets import by_label, constant_micro_f1, label_set_counts
 from lightning_rationales.records import Label, classes_in
 
 Confusion = dict[tuple[str, str], float]  # by (true, predicted)
@@ -46,6 +46,12 @@ def classification_report(matrix: Confusion) -> dict[str, Any]:
         "macro avg": average([1.0] * len(rows)),
         "weighted avg": average([row["support"] for row in rows.values()]),
     }
+
+
+def by_class(totals: Counts) -> dict[str, dict[str, float]]:
+    """Each class's precision, recall, F1 and support, with one label a row or several. A number has none."""
+    matrix = confusion(totals)
+    return classification_report(matrix)["labels"] if matrix else by_label(totals)
 
 
 def constant_score(totals: Counts, answer: Label) -> float | None:

@@ -37,7 +37,7 @@ _SCORES = {
 _FINDINGS = {
     "collapse": "The model has collapsed",
     "below_baseline": "A simple baseline does as well",
-    "weak_class": "Some classes are weak or unmeasured",
+    "weak_class": "It is weak on some classes",
     "small_test": "Too little was tested",
     "position": "It selects by position",
     "near_duplicates": "Test rows repeat training rows",

@@ -56,6 +56,9 @@ def documents(task: Task, cases: Mapping[str, Sequence[Case]]) -> str:
             "wrong": case.answer is not None and not is_right(task, case.label, case.answer),
             "selected": case.passage.selected,
             "window": case.passage.window,
+            "against": case.passage.against,
+            "objection": without_controls(case.objection),
+            "contested": case.contested,
         }
 
     texts: dict[str, int] = {}
@@ -66,6 +69,7 @@ def documents(task: Task, cases: Mapping[str, Sequence[Case]]) -> str:
             "label": without_controls(label_text(same[0].label)),
             "classes": [task.labels.index(name) for name in classes_in(same[0].label)],
             "text": texts.setdefault(same[0].passage.text, len(texts)),
+            "length": len(same[0].passage.text),
             "gold": same[0].passage.gold,
             "answers": [answer(case) for case in same],
         }

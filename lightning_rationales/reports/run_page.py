@@ -12,10 +12,9 @@ from lightning_rationales.metrics import calibration
 from lightning_rationales.metrics.answers import is_right, resampled_task_scores, score_name, task_score
 from lightning_rationales.metrics.bootstrap import interval
 from lightning_rationales.metrics.counts import Counts
-from lightning_rationales.metrics.label_sets import by_label
 from lightning_rationales.metrics.phrases import Phrase, holds
 from lightning_rationales.metrics.selections import Choice, share_by_place
-from lightning_rationales.metrics.task import classification_report, confusion
+from lightning_rationales.metrics.task import by_class, confusion
 from lightning_rationales.records import Task
 from lightning_rationales.reports.figures import as_data_url, curves_figure
 from lightning_rationales.reports.glossary import RULES, in_words
@@ -82,15 +81,18 @@ class RunPage:
         return rows
 
     def featured(self) -> list[tuple[int, str]]:
-        """The first row of each kind, with its caption. A short text is preferred, and never a flattering one."""
+        """The first row of each kind, with its caption. Short texts come first, and nothing else is chosen."""
         rows = sorted(range(len(self.cases)), key=lambda row: len(self.cases[row].passage.text) > _SHORT_ENOUGH)
         if self.findings is None:
             return [(row, "A rationale of the rule's") for row in rows[:1]]
-        first_of: dict[str, int] = {}
-        for row in rows:
-            case = self.cases[row]
-            first_of.setdefault("right" if is_right(self.task, case.label, case.answer) else "wrong", row)
-        return [(first_of[kind], f"A {kind} answer") for kind in ("right", "wrong") if kind in first_of]
+        right = {row for row in rows if is_right(self.task, self.cases[row].label, self.cases[row].answer)}
+        contested = {row for row in rows if self.cases[row].contested}
+        kinds = {"right": right - contested, "wrong": set(rows) - right, "contested": contested}
+        captions: dict[int, str] = {}
+        for kind, members in kinds.items():
+            if unused := [row for row in rows if row in members and row not in captions]:
+                captions[unused[0]] = f"A {kind} answer"
+        return list(captions.items())
 
     def against_rules(self) -> Table | None:
         if f"{self.split}/rule_first_token_f1" not in self.scores:
@@ -106,8 +108,7 @@ class RunPage:
         return ["", *(in_words(name)[0] for name in names)], rows
 
     def by_class(self) -> Table | None:
-        matrix = confusion(self.totals)
-        if not (report := classification_report(matrix)["labels"] if matrix else by_label(self.totals)):
+        if not (report := by_class(self.totals)):
             return None
         rows = [
             [name, *(f"{row[key]:.3f}" for key in ("precision", "recall", "f1-score")), f"{row['support']:,.0f}"]

@@ -1,5 +1,6 @@
 import shutil
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 from playwright.sync_api import sync_playwright
@@ -9,6 +10,7 @@ from lightning_rationales.records import Task
 from lightning_rationales.reports import figures, html, tables, terminal
 from lightning_rationales.reports.pages import write_comparison_report
 from lightning_rationales.reports.passages import Case, Passage
+from lightning_rationales.reports.run_page import RunPage
 from tests.corpora import read_lines, write_reviews
 
 SCRIPT = "</script><script>window.broken=1</script>"
@@ -86,6 +88,23 @@ def test_a_comparisons_page_shows_methods_side_by_side(open_page):
     assert marks.first.bounding_box()["y"] == marks.last.bounding_box()["y"]
     page.get_by_label("other").uncheck()
     assert marks.all_inner_texts() == ["One."]
+
+
+def test_a_contested_text_is_marked_shown_first_and_found_by_the_filter(open_page):
+    def case(name, answer, contested):
+        passage = Passage("Good. Bad.", [(0, 5)], [], (0, 10), [(6, 10)] if contested else [])
+        return Case(name, "", "a", answer, 0.9, passage, contested, SCRIPT if contested else "")
+
+    cases = [case("1", "b", True), case("2", "a", True), case("3", "a", False)]
+    featured = RunPage.featured(SimpleNamespace(findings=[], cases=cases, task=Task(("a", "b"))))
+    assert featured == [(2, "A right answer"), (0, "A wrong answer"), (1, "A contested answer")]
+    write_comparison_report(Path("p.html"), "", Task(("a", "b")), [], {}, {}, {"": cases})
+    page = open_page("p.html")
+    page.select_option("#outcome", "contested")
+    assert page.locator("article").count() == 2
+    assert page.locator("article .against").all_inner_texts() == ["Bad."] * 2
+    assert page.locator(".objection").all_inner_texts() == [SCRIPT] * 2
+    assert page.locator(".legend span:visible").all_inner_texts() == ["selected", "left out, and for another answer"]
 
 
 def test_no_finding_is_said_to_be_no_more_than_that(open_page):

@@ -20,10 +20,14 @@ function shortened(text) {
   return `${text.slice(0, keptOfAGap).replace(/\s+\S*$/, "")} […] ${text.slice(-keptOfAGap).replace(/^\S*\s+/, "")}`;
 }
 
+function marksOf(example, answer) {
+  const unread = [[0, answer.window[0]], [answer.window[1], example.length]];
+  return { selected: answer.selected, against: answer.against, gold: example.gold, unread };
+}
+
 function markedText(example, answer, inBrief) {
   const characters = Array.from(data.texts[example.text]); // offsets count code points
-  const unread = [[0, answer.window[0]], [answer.window[1], characters.length]];
-  const kinds = Object.entries({ selected: answer.selected, gold: example.gold, unread });
+  const kinds = Object.entries(marksOf(example, answer));
   const edges = [...new Set(kinds.flatMap(([, spans]) => spans.flat()))].sort((a, b) => a - b);
   const text = element("div", "text");
   text.dir = "auto";
@@ -49,6 +53,7 @@ function article(example, caption) {
     const column = element("section", "");
     column.append(element("p", answer.wrong ? "answer wrong" : "answer", verdict));
     column.append(markedText(example, answer, Boolean(caption)));
+    if (answer.objection) column.append(element("p", "objection", answer.objection));
     answers.append(column);
   });
   node.append(answers);
@@ -70,8 +75,9 @@ function filter() {
   const found = (text) => !wanted || text.toLowerCase().includes(wanted);
   const textFound = data.texts.map(found);
   matching = data.examples.filter((example, row) => {
-    const wrong = example.answers.some((answer, method) => answer.wrong && shownMethods.has(method));
-    return (outcome === "all" || wrong === (outcome === "wrong"))
+    const answers = example.answers.filter((_, method) => shownMethods.has(method));
+    const wrong = answers.some((answer) => answer.wrong);
+    return { all: true, wrong, right: !wrong, contested: answers.some((answer) => answer.contested) }[outcome]
       && (!phraseRows || phraseRows.has(row))
       && (!label || example.classes.includes(data.labels.indexOf(label)))
       && (textFound[example.text] || found(example.id) || found(example.query));
@@ -93,6 +99,10 @@ function showPhrase(text, rows) {
   filter();
 }
 
+for (const key of document.querySelectorAll(".legend span")) {
+  const isUsed = (example) => example.answers.some((answer) => marksOf(example, answer)[key.className].some(([a, b]) => a < b));
+  key.hidden = !data.examples.some(isUsed);
+}
 for (const place of document.querySelectorAll("#featured > div")) {
   place.append(article(data.examples[place.dataset.row], place.dataset.caption));
 }
