@@ -9,6 +9,7 @@ from torch import nn
 from transformers import AutoModel
 
 import lightning_rationales as lr
+from lightning_rationales.runs.setup import parse
 from lightning_rationales.storage.description import build_model, describe
 from lightning_rationales.storage.export import predicting_copy
 from lightning_rationales.storage.migrations import migrated
@@ -145,3 +146,12 @@ def test_an_explainer_of_other_ngrams_is_refused():
     )
     with pytest.raises(lr.InputError, match="selects with NGrams"):
         require_same_backbones(model, describe(earlier), earlier.state_dict(), "It")
+
+
+def test_a_stored_config_with_such_settings_opens_and_the_overlays_unset_them():
+    stored = (Path(__file__).parents[1] / "released/format_2/fresh/config.yaml").read_text()
+    Path("config.yaml").write_text(stored.replace("position_bias: false", "position_bias: true"))
+    assert not parse("fit", ["-c", "config.yaml"]).settings.position_bias
+    for overlay in ("fresh", "best_sentence"):
+        settings = parse("fit", ["-c", "beer_quick", "-c", overlay]).settings
+        assert (settings.position_bias, settings.sentence_weight, settings.shared_encoder) == (False, 0, False)

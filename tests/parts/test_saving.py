@@ -219,3 +219,13 @@ def test_after_ones_own_trainer_the_model_is_exported_without_its_encoders_path(
         lr.load("exported").explain([texts[one.id] for one in expected]), expected, strict=True
     ):
         assert item.scores == pytest.approx(prediction.scores, abs=1e-5)
+
+
+def test_the_command_line_tests_and_exports_the_sampler_that_it_trained(data, cli):
+    flags = ["-c", "demo", "--data.train_size=16", "--data.eval_size=12", "--data.batch_size=4", "--model.encoder=null"]
+    flags += ["--model.backbone=NGrams", f"--model.sampler={__name__}.Annealed", "--model.sampler.transition=2"]
+    cli("fit", *flags, "--trainer.max_epochs=1", "--run_dir=run")
+    assert_answers_as_tested(lr.load("run"), data, "run")
+    assert lr.load("run")._model.sampler.transition == pytest.approx(2 * 0.9**4)
+    cli("test", "-c", "run/config.yaml", "--ckpt_path=best", "--run_dir=again")
+    assert read_lines(Path("again/test_results.jsonl")) == read_lines(Path("run/test_results.jsonl"))
