@@ -29,5 +29,6 @@ model:
   head_lr: 1.0e-3
   class_weights: balanced
   faithfulness: false  # its passes read whole documents
+  case_against: false  # the entailment model would read each sentence that was left out
 trainer:
   max_epochs: 1
