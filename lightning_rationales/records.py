@@ -53,9 +53,15 @@ class Example:
     label: Label | None = None
     gold: list[Span] | None = None  # None: not annotated. Empty: annotated, and nothing marked
     documents: dict[str, Span] = field(default_factory=dict)  # the files that make up `text`
+    original: Original | None = None  # only in a batch, where the phrases of `ignore` are taken out of the text
 
     def __post_init__(self) -> None:
         self.documents = self.documents or {str(self.id): (0, len(self.words))}
+
+    @property
+    def whole(self) -> Example:
+        """With its ignored phrases: the example that a prediction's offsets count in."""
+        return self if self.original is None else self.original.example
 
     def word_texts(self, start: int = 0, end: int | None = None) -> list[str]:
         return [self.text[first:last] for first, last in self.words[start:end].tolist()]
@@ -85,16 +91,42 @@ class Example:
         return Annotation(self.id, self.label, None if self.gold is None else self.by_document(self.gold))
 
 
+@dataclass
+class Original:
+    """The way back to an example, from the one that lacks its ignored phrases."""
+
+    example: Example
+    kept: np.ndarray  # the places of the words that are left
+
+    def spans(self, spans: Iterable[Span]) -> list[Span]:
+        """They part around an ignored phrase, which was not read."""
+        stretches = (self.kept[start:end] for start, end in spans)
+        runs = (run for words in stretches for run in np.split(words, np.flatnonzero(np.diff(words) > 1) + 1))
+        return [(int(run[0]), int(run[-1]) + 1) for run in runs if len(run)]
+
+    def window(self, window: Span) -> Span:
+        """It takes in the ignored phrases at the text's ends."""
+        first, last = window
+        start = int(self.kept[first]) if first else 0
+        return start, int(self.kept[last]) if last < len(self.kept) else len(self.example.words)
+
+    def scores(self, word_scores: np.ndarray) -> np.ndarray:
+        scores = np.zeros(len(self.example.words))
+        scores[self.kept] = word_scores[: len(self.kept)]
+        return scores
+
+
 @dataclass(frozen=True)
 class Reading:
     """How a document becomes the model's input. The DataModules document each setting."""
 
     unit: Unit = "sentence"
-    window: WindowKind = "head"
+    window: WindowKind = "whole"
     max_sentences: int | None = None
     max_length: int = 512
     chunk_length: int | None = None
     language: str = "en"
+    ignore: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -149,7 +181,8 @@ class Task:
     @classmethod
     def from_dict(cls, saved: dict[str, Any]) -> Task:
         values: dict[str, Any] = {k: tuple(v) if isinstance(v, list) else v for k, v in saved.items()}
-        return cls(**{**values, "reading": Reading(**saved["reading"])})
+        reading = saved["reading"] | {"ignore": tuple(saved["reading"].get("ignore", ()))}
+        return cls(**{**values, "reading": Reading(**reading)})
 
 
 class _Tensors:

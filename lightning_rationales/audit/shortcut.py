@@ -1,15 +1,19 @@
 """`shortcut`: one phrase is selected in much of a class, and gives the label away."""
 
+import json
 import math
+import shlex
 from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
+from sklearn.feature_extraction.text import ENGLISH_STOP_WORDS
 
 from lightning_rationales.audit.evidence import Answered, Evidence
 from lightning_rationales.audit.findings import Finding
 from lightning_rationales.audit.terms import word_codes
+from lightning_rationales.data.text import plain_words
 from lightning_rationales.metrics.answers import groups_of
-from lightning_rationales.metrics.phrases import Phrase, typical_phrases
+from lightning_rationales.metrics.phrases import Phrase, holds, typical_phrases
 from lightning_rationales.records import Example, Prediction, Rationale, Task
 
 # "Much of a class", which the share must exceed by two standard errors. A topic's own words, such as "film" or
@@ -24,19 +28,21 @@ _FEWEST_DOCUMENTS = 5
 _COMMONER = 10
 _PURE = 0.8
 _MOST_TRAINING_ROWS = 300
+_STEM = 6  # letters: "metastatic" and "metastasis" are one term
 Phrases = Mapping[str, Sequence[Phrase]]
 
 
 def check(evidence: Evidence) -> Iterator[Finding]:
     """A finding for each class with such a phrase, in the first split that shows one."""
     for answered, phrases in _searched(evidence):
-        if found := _shortcuts(evidence.task, answered, phrases):
+        if found := _shortcuts(evidence, answered, phrases):
             for name, (phrase, purity) in found.items():
+                ignore = json.dumps([*evidence.task.reading.ignore, phrase.text], ensure_ascii=False)
                 yield Finding(
                     "shortcut",
                     f'"{phrase.text}" is selected in {len(phrase.rows) / phrase.out_of:.0%} of the texts labelled '
                     f"{name!r}, and {purity:.0%} of the texts that have it are labelled so. If it is boilerplate, "
-                    "and no evidence, take it out of the data and train again.",
+                    f"and no evidence, train again with: --data.ignore {shlex.quote(ignore)}",
                 )
             return
 
@@ -48,7 +54,7 @@ def _searched(evidence: Evidence) -> Iterator[tuple[Answered, Phrases]]:
     examples = evidence.train.examples[:_MOST_TRAINING_ROWS]
     wholly_selected = [(example, _all_of(example)) for example in examples]
     # The model is run only if the texts have a phrase that could be one.
-    if evidence.predict and _shortcuts(evidence.task, wholly_selected, typical_phrases(evidence.task, wholly_selected)):
+    if evidence.predict and _shortcuts(evidence, wholly_selected, typical_phrases(evidence.task, wholly_selected)):
         answered = list(zip(examples, evidence.predict(examples), strict=True))
         yield answered, typical_phrases(evidence.task, answered)
 
@@ -58,8 +64,9 @@ def _all_of(example: Example) -> Prediction:
     return Prediction(example.id, {docid: Rationale(spans) for docid, spans in whole.items()})
 
 
-def _shortcuts(task: Task, answered: Answered, phrases: Phrases) -> dict[str, tuple[Phrase, float]]:
+def _shortcuts(evidence: Evidence, answered: Answered, phrases: Phrases) -> dict[str, tuple[Phrase, float]]:
     """For each class that has one, the most often selected, with its purity."""
+    task = evidence.task
     suspects = [
         (name, phrase) for name in phrases for phrase in phrases[name] if _is_in_much_of_its_class(task, phrase)
     ]
@@ -71,9 +78,36 @@ def _shortcuts(task: Task, answered: Answered, phrases: Phrases) -> dict[str, tu
         inside = np.array([name in groups_of(task, example.label) for example, _ in answered])
         if (~inside).sum() < _FEWEST_DOCUMENTS or has_it[inside].mean() < _COMMONER * has_it[~inside].mean():
             continue
-        if (purity := float(inside[has_it].mean())) >= _PURE:
+        if (purity := float(inside[has_it].mean())) >= _PURE and not _is_evidence(evidence, name, phrase):
             found.setdefault(name, (phrase, purity))
     return found
+
+
+def _is_evidence(evidence: Evidence, name: str, phrase: Phrase) -> bool:
+    """Whether it is a term that names the class, or people marked it in most of the class's texts that have it."""
+    if len(plain_words(phrase.text)) <= _LONGEST_TERM and _stems(phrase.text) & _stems(name):
+        return True
+    answered = (example for pairs in evidence.answered.values() for example, _ in pairs)
+    is_marked = [
+        any(holds(_lower(example, *span), phrase.words) for span in _marked_runs(example))
+        for example in (*evidence.train.examples, *answered)
+        if example.gold and name in groups_of(evidence.task, example.label) and holds(_lower(example), phrase.words)
+    ]
+    return sum(is_marked) > len(is_marked) / 2
+
+
+def _stems(text: str) -> set[str]:
+    words = plain_words(text.replace("_", " "))
+    return {word.removesuffix("s")[:_STEM] for word in words if word not in ENGLISH_STOP_WORDS}
+
+
+def _lower(example: Example, start: int = 0, end: int | None = None) -> tuple[str, ...]:
+    return tuple(map(str.lower, example.word_texts(start, end)))
+
+
+def _marked_runs(example: Example) -> list[list[int]]:
+    edges = np.diff(example.word_mask(example.gold), prepend=False, append=False)
+    return np.flatnonzero(edges).reshape(-1, 2).tolist()
 
 
 def _is_in_much_of_its_class(task: Task, phrase: Phrase) -> bool:

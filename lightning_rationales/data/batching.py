@@ -36,9 +36,9 @@ def collate(
         sentence=_padded([_sentence_of_each_unit(row) for row in rows]),
         gold=_padded([_gold_units(row) for row in rows]).bool() & has_gold[:, None],
         has_gold=has_gold,
-        targets=_targets([row.example.label for row in rows], labels),
+        targets=_targets([row.read.label for row in rows], labels),
         seeds=torch.tensor([row.seed for row in rows]),
-        examples=[row.example for row in rows],
+        examples=[row.read for row in rows],
         unit_spans=[row.units for row in rows],
         indices=list(indices),
     )
@@ -62,17 +62,17 @@ def _unit_of_each_piece(row: Encoded) -> np.ndarray:
 
 
 def _sentence_of_each_unit(row: Encoded) -> np.ndarray:
-    begins_a_sentence = np.isin(row.units[1:, 0], row.example.sentences[:, 0])
+    begins_a_sentence = np.isin(row.units[1:, 0], row.read.sentences[:, 0])
     return np.append(0, begins_a_sentence.cumsum())
 
 
 def _has_gold(row: Encoded) -> bool:
-    return any(start < end for start, end in row.example.gold or ())
+    return any(start < end for start, end in row.read.gold or ())
 
 
 def _gold_units(row: Encoded) -> np.ndarray:
     """A unit is gold if any of its words is."""
-    gold_words_before = np.append(0, np.cumsum(row.example.word_mask(row.example.gold)))
+    gold_words_before = np.append(0, np.cumsum(row.read.word_mask(row.read.gold)))
     starts, ends = row.units.T
     return gold_words_before[ends] > gold_words_before[starts]
 

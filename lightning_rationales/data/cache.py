@@ -15,6 +15,7 @@ from tqdm.auto import tqdm
 
 from lightning_rationales.data.corpus import Corpus
 from lightning_rationales.data.encoding import Encoded, encode
+from lightning_rationales.data.ignoring import without
 from lightning_rationales.data.vocabulary import Vocabulary
 from lightning_rationales.files import write_json
 from lightning_rationales.lexical import encodable
@@ -52,6 +53,7 @@ class SplitSummary:
             examples=1,
             words=len(example.words),
             sentences=len(example.sentences),
+            ignoring=int(encoded.read.original is not None),
             words_in_one_sentence=len(example.words) if len(example.sentences) == 1 else 0,
             words_read=last - first,
             units=len(encoded.units),
@@ -133,6 +135,9 @@ def write_cache(folder: Path, corpus: Corpus, vocabulary: Vocabulary, reading: R
                 flush(split)
         for split in writers:
             flush(split)
+    if reading.ignore:
+        holding = sum(split.counts["ignoring"] for split in summaries.values())
+        (corpus.notes if holding else corpus.warnings).append(f"{holding:,} examples hold a phrase that is ignored.")
     labels = list(corpus.labels)
     summary = asdict(Summary(labels, corpus.target_range, corpus.notes, corpus.warnings, {}, corpus.multilabel))
     write_json(folder / "summary.json", summary | {"splits": {name: vars(s) for name, s in summaries.items()}})
@@ -161,11 +166,12 @@ def _row(encoded: Encoded) -> dict[str, Any]:
 class CachedSplit:
     """Random access to one split's encoded examples. Windows cannot delete a file while it is `mapped`."""
 
-    def __init__(self, path: Path, mapped: bool = True) -> None:
-        self.path, self.mapped = path, mapped
+    def __init__(self, path: Path, mapped: bool = True, ignore: tuple[str, ...] = ()) -> None:
+        self.path, self.mapped, self.ignore = path, mapped, ignore
 
     def __getstate__(self) -> dict[str, Any]:
-        return {"path": self.path, "mapped": self.mapped}  # a worker maps the file itself, rather than receiving a copy
+        """A worker maps the file itself, rather than receiving a copy."""
+        return {"path": self.path, "mapped": self.mapped, "ignore": self.ignore}
 
     @cached_property
     def _file(self) -> pa.ipc.RecordBatchFileReader:
@@ -204,4 +210,5 @@ class CachedSplit:
             {docid: (start, end) for docid, (start, end) in fields["documents"].items()},
         )
         arrays: dict[str, Any] = {name: array(name) for name in _ARRAYS}
-        return Encoded(example, units=array("units").reshape(-1, 2), **arrays, **{n: fields[n] for n in _SCALARS})
+        read = without(self.ignore, example)
+        return Encoded(read, units=array("units").reshape(-1, 2), **arrays, **{n: fields[n] for n in _SCALARS})

@@ -7,6 +7,7 @@ from itertools import chain
 
 import numpy as np
 
+from lightning_rationales.data.ignoring import without
 from lightning_rationales.data.vocabulary import Vocabulary
 from lightning_rationales.lexical import query_overlap
 from lightning_rationales.records import Example, Reading, Span
@@ -17,11 +18,11 @@ _MOST_WORDS_A_PIECE = 16  # the longest piece that SentencePiece learns, in char
 
 @dataclass
 class Encoded:
-    example: Example
+    read: Example  # as the model reads it, without the ignored phrases
     before: np.ndarray  # the special tokens and the query
     pieces: np.ndarray  # the window's
     after: np.ndarray
-    units: np.ndarray  # [units, 2]: word spans in the whole document
+    units: np.ndarray  # [units, 2]: word spans in the whole of `read`
     unit_sizes: np.ndarray  # pieces in each unit
     chunk_edges: np.ndarray  # places in `pieces`, from 0 to its length, each at the start of a unit
     second_segment: int
@@ -32,12 +33,28 @@ class Encoded:
         return len(self.before) + len(self.pieces) + len(self.after)
 
     @property
-    def window(self) -> tuple[int, int]:
-        return (int(self.units[0, 0]), int(self.units[-1, 1])) if len(self.units) else (0, 0)
+    def example(self) -> Example:
+        return self.read.whole
+
+    @property
+    def window(self) -> Span:
+        """In the words of `example`."""
+        window = (int(self.units[0, 0]), int(self.units[-1, 1])) if len(self.units) else (0, 0)
+        return self.read.original.window(window) if self.read.original else window
+
+    @property
+    def example_units(self) -> np.ndarray:
+        """`units` in the words of `example`."""
+        if self.read.original is None:
+            return self.units
+        kept = self.read.original.kept
+        units = self.units[: len(kept)]  # none, if every word is ignored
+        return np.stack([kept[units[:, 0]], kept[units[:, 1] - 1] + 1], axis=1)
 
 
 def encode(example: Example, vocabulary: Vocabulary, reading: Reading) -> Encoded:
     """Encode an example that has at least one word."""
+    example = without(reading.ignore, example)
     query, limit = vocabulary.query_pieces(example.query), reading.max_length // 2
     query_was_cut = len(query) > limit
     if query_was_cut:  # from the middle: a query may end in the answer that is to be judged

@@ -18,11 +18,11 @@ MAX_SENTENCE_WORDS = 128  # a punctuation mark counts as a word
 _LEAST_CUT_WORDS = 16
 
 _UNSPACED = r"[\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}]"
-_LETTER = rf"[\w--{_UNSPACED}]"
+LETTER = rf"[\w--{_UNSPACED}]"
 # A run of letters, or else one visible character: punctuation, an emoji, or a sign of a script
 # that is written without spaces.
-_WORD = regex.compile(rf"{_LETTER}{{1,100}}(?:['’]{_LETTER}{{1,20}})?\p{{M}}*|(?![\s\p{{Cc}}\p{{Cf}}])\X", regex.V1)
-_PLAIN_WORD = regex.compile(rf"{_LETTER}+|[\w\p{{So}}]", regex.V1)
+_WORD = regex.compile(rf"{LETTER}{{1,100}}(?:['’]{LETTER}{{1,20}})?\p{{M}}*|(?![\s\p{{Cc}}\p{{Cf}}])\X", regex.V1)
+_PLAIN_WORD = regex.compile(rf"{LETTER}+|[\w\p{{So}}]", regex.V1)
 # A minus sign and a decimal mark are meaning.
 _TYPOGRAPHY = regex.compile(
     r"[\s\p{Cf}\p{Quotation_Mark}`ʼ′]+|(?<=\w)\p{Pd}|\p{Pd}(?!\d)|(?<!\d)[.,]|[.,](?!\d)|[;:!?。、]"

@@ -51,7 +51,7 @@ def score_table(
     _check_labels(labels, task, table)
 
     def examples() -> Iterator[Example]:
-        for place, example in reader.surveyed(task.reading.language):
+        for place, example in reader.surveyed(task.reading):
             yield replace(example, query=query_for(task, example.query, place))
 
     shown = tqdm(examples(), "Scoring", labels.total(), unit=" rows", disable=not progress, leave=False)

@@ -11,7 +11,7 @@ from lightning_rationales.backbones.memory import forget_texts
 from lightning_rationales.data.batching import collate, evaluation_batches
 from lightning_rationales.data.documents import Document
 from lightning_rationales.data.encoding import Encoded, encode
-from lightning_rationales.data.text import segment
+from lightning_rationales.data.ignoring import segment_around
 from lightning_rationales.data.vocabulary import MUCH_UNKNOWN, Vocabulary
 from lightning_rationales.errors import InputError, require
 from lightning_rationales.inference.explanations import Against, Explanation, LabelSpan, TextSpan, TextUnit
@@ -76,7 +76,8 @@ class Explaining:
 
     def _encoded(self, document: Document) -> Encoded | None:
         task, place = self.model.task, document.origin.place
-        text, words, sentences = segment(document.text, task.reading.language, place, document.origin.parts)
+        reading, parts = task.reading, document.origin.parts
+        text, words, sentences = segment_around(reading.ignore, document.text, reading.language, place, parts)
         if not len(words):
             return None
         example = Example(place, text, words, sentences, query_for(task, document.query, place))
@@ -95,6 +96,8 @@ class Explaining:
         notes, words = [], len(encoded.example.words)
         if unread := words - (encoded.window[1] - encoded.window[0]):
             notes.append(f"{unread:,} of {words:,} words lay outside the model's window, and were not read.")
+        if not len(encoded.example_units):
+            notes.append("Every word is one that the model ignores, so the answer rests on nothing.")
         if encoded.query_was_cut:
             notes.append("The query was too long, and its middle was not read.")
         unknown = self.vocabulary.count_unknown(encoded.pieces) / max(len(encoded.pieces), 1)
@@ -158,7 +161,7 @@ def _spans(example: Example, rationale: Rationale) -> list[TextSpan]:
 
 def _units(encoded: Encoded, word_scores: np.ndarray, is_selected: np.ndarray) -> list[TextUnit]:
     example = encoded.example
-    first, last = encoded.units.T
+    first, last = encoded.example_units.T
     columns = (example.words[first, 0], example.words[last - 1, 1], word_scores[first], is_selected[first])
     return [
         TextUnit(start, end, example.text[start:end], score, selected)

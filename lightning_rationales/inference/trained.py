@@ -182,13 +182,19 @@ class TrainedModel:
             private: Whether a new repository is private. One that is there stays as it is.
             examples: Texts to show on the card, with their rationales.
             token: None means that of `hf auth login`.
-            allow_vocabulary: Upload a model from which words of the training texts can be read back.
+            allow_vocabulary: Upload a model from which words of the training texts can be read back, or that
+                holds a list of phrases to ignore.
         """
         require(
             allow_vocabulary or not any(isinstance(part, NGrams) for part in self._model.modules()),
             "This model has an n-gram vocabulary, from which names and numbers in the training texts can be read back. "
             "If those texts may be shared, pass allow_vocabulary=True. "
             "Or train with --model.backbone Unitwise, which has no vocabulary.",
+        )
+        require(
+            allow_vocabulary or not self._task.reading.ignore,
+            "This model holds the phrases that it ignores, as plain text, and they may be names. "
+            "If they may be shared, pass allow_vocabulary=True.",
         )
         with tempfile.TemporaryDirectory() as scratch:
             self._save(folder := Path(scratch) / "model", name, examples)

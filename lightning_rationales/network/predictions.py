@@ -26,10 +26,12 @@ def add_objections(
     rows = zip(
         batch.unit_spans, (passages > 0).cpu().numpy(), target.answers(readings), strengths.tolist(), strict=True
     )
-    for prediction, (units, passage, (label, scores), strength) in zip(predictions, rows, strict=True):
+    for prediction, example, row in zip(predictions, batch.examples, rows, strict=True):
+        units, passage, (label, scores), strength = row
         prediction.contested = bool(passage.any()) and target.contests(strength)
         if passage.any():
-            prediction.against = Objection(label, confidence_of(label, scores), _spans(units, passage, unit), strength)
+            spans = _spans(example, units, passage, unit)
+            prediction.against = Objection(label, confidence_of(label, scores), spans, strength)
 
 
 def _prediction(
@@ -58,7 +60,9 @@ def _rationale(example: Example, units: np.ndarray, chosen: np.ndarray, ranking:
     window = (int(units[0, 0]), int(units[-1, 1])) if len(units) else (0, 0)
     word_scores = np.zeros(len(example.words))
     word_scores[window[0] : window[1]] = np.repeat(ranking[: len(units)], units[:, 1] - units[:, 0])
-    return Rationale(_spans(units, chosen, unit), word_scores, None, window, len(example.words))
+    if example.original is not None:
+        word_scores, window = example.original.scores(word_scores), example.original.window(window)
+    return Rationale(_spans(example, units, chosen, unit), word_scores, None, window, len(word_scores))
 
 
 def _rationales(
@@ -67,6 +71,7 @@ def _rationales(
     """For each of the documents that the example joins."""
     whole = _rationale(example, units, chosen, ranking, unit)
     assert whole.word_scores is not None
+    example = example.whole
     spans, windows = example.by_document(whole.spans or ()), example.by_document([whole.window or (0, 0)])
     return {
         docid: Rationale(
@@ -76,9 +81,10 @@ def _rationales(
     }
 
 
-def _spans(units: np.ndarray, chosen: np.ndarray, unit: Unit) -> list[Span]:
+def _spans(example: Example, units: np.ndarray, chosen: np.ndarray, unit: Unit) -> list[Span]:
     selected = units[chosen[: len(units)]]
-    return _runs(selected) if unit == "word" else [(start, end) for start, end in selected.tolist()]
+    spans = _runs(selected) if unit == "word" else [(start, end) for start, end in selected.tolist()]
+    return spans if example.original is None else example.original.spans(spans)
 
 
 def _runs(words: np.ndarray) -> list[Span]:

@@ -86,6 +86,11 @@ def find_start(
         return Start()
     stored = read_checkpoint(checkpoint)
     keep_split_of(RunFolder.of_checkpoint(checkpoint), data)
+    ignored = stored[CHECKPOINT_KEY]["task"]["reading"].get("ignore", [])
+    require(
+        set(ignored) <= set(data.reading.ignore),
+        f"The model in {checkpoint} ignores phrases that this data does not. Pass --data.ignore with {list(ignored)}.",
+    )
     progress = stored.get("loops", {}).get("fit_loop", {}).get("epoch_progress")  # a file of weights alone has none
     epochs = progress["current"]["processed"] if progress else 0
     return Start(checkpoint, in_place, stored["global_step"], epochs, stored[CHECKPOINT_KEY])

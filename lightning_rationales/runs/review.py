@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -41,7 +41,8 @@ def gather_evidence(
         if name not in data.summary.splits:
             return Sample([], 0)
         split = data.split(name)
-        return Sample.draw(task, len(split), lambda index: split[index].example, share_of_time)
+        # Without the ignored phrases, which the baselines must not learn from either.
+        return Sample.draw(task, len(split), lambda index: replace(split[index].read, original=None), share_of_time)
 
     scored = {split: pairs for split, pairs in answered.items() if pairs}
     predict = None if model is None else partial(_predict, model, data)

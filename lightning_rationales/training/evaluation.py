@@ -68,7 +68,7 @@ class Evaluation:
 
     def keep(self, batch: Batch, predictions: list[Prediction], losses: list[float] | None = None) -> list[Prediction]:
         self._metric.update(batch.examples, predictions, losses=losses, places=batch.indices)
-        self._kept += zip(batch.indices, batch.examples, predictions, strict=True)
+        self._kept += zip(batch.indices, (example.whole for example in batch.examples), predictions, strict=True)
         return predictions
 
     def finish(self, model: Network) -> Evaluated:

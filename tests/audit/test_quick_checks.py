@@ -1,4 +1,6 @@
+import json
 import random
+import shlex
 from dataclasses import replace
 
 import numpy as np
@@ -137,6 +139,23 @@ def test_test_rows_that_nearly_repeat_training_rows_are_found(clean):
     assert "near_duplicates" not in found(clean | {"test": clean["test"] + asked_anew})
 
 
+@pytest.mark.parametrize(
+    ("term", "is_marked", "is_flagged"),
+    [("glycolysis", False, True), ("glycolysis", True, False), ("goods", False, False)],
+)
+def test_what_people_marked_or_what_names_the_class_is_no_shortcut(term, is_marked, is_flagged):
+    def leaning(document):
+        chosen = sentences_with(document, term)
+        return prediction(document, chosen, "good") if chosen else honest(document)
+
+    planted = documents(extra=lambda label, rng: [sentence(rng, term)] * (label == "good"))
+    for document in planted["train"] if is_marked else ():
+        document.gold += [tuple(document.sentences[index]) for index in sentences_with(document, term)]
+    for document in planted["val"] + planted["test"]:
+        document.gold = None
+    assert (term in found(planted, leaning).get("shortcut", "").lower()) == is_flagged
+
+
 def test_a_selected_phrase_that_gives_the_label_away_is_quoted_but_not_exported():
     def leaning(document):
         chosen = sentences_with(document, "editor")
@@ -146,6 +165,7 @@ def test_a_selected_phrase_that_gives_the_label_away_is_quoted_but_not_exported(
     (finding,) = (f for f in quick_checks(evidence(planted, leaning)) if f.kind == "shortcut")
     assert f'"{NOTICE}"' in finding.message
     assert "'good'" in finding.message
+    assert json.loads(shlex.split(finding.message.partition("--data.ignore")[2])[0]) == [NOTICE]
     assert [(f["kind"], "editor" in f["message"]) for f in for_export([finding])] == [("shortcut", False)]
     assert "shortcut" not in found(planted)  # it is there, but never selected
     assert NOTICE in found(documents() | {"train": planted["train"]}, leaning)["shortcut"]

@@ -21,6 +21,7 @@ from lightning_rationales.data.cache import CACHE_VERSION, CachedSplit, Summary,
 from lightning_rationales.data.corpus import Corpus
 from lightning_rationales.data.split_record import SplitKeeper, kept_to
 from lightning_rationales.data.store import cached_folder
+from lightning_rationales.data.text import has_words
 from lightning_rationales.data.vocabulary import Vocabulary
 from lightning_rationales.errors import InputError, require
 from lightning_rationales.files import cache_root
@@ -50,6 +51,8 @@ class RationaleDataModule(LightningDataModule):
         max_sentences: The length of a `head` or `tfidf` window. None means all that fit, or 20.
         max_length: The most pieces in one input of the encoder, with the query.
         chunk_length: Let the explainer read in chunks of about this many pieces. None means `max_length`.
+        ignore: Phrases that the model never reads, as whole words in any letter case. None means none, or those of
+            the model that it goes on from.
         gold_share: The share of the training examples with gold that keep it.
         seed: Chooses those examples, and a table's split. It is apart from the run's seed.
         batch_size: Examples in a training batch, on each device.
@@ -65,6 +68,7 @@ class RationaleDataModule(LightningDataModule):
     max_sentences: int | None = None
     max_length: int = 512
     chunk_length: int | None = None
+    ignore: list[str] | None = None
     gold_share: float = 1.0
     seed: int = 0
     batch_size: int = 16
@@ -85,6 +89,10 @@ class RationaleDataModule(LightningDataModule):
             value = getattr(self, name)
             require(value is None or value >= minimum, f"{name} must be {minimum} or more, got {value}.")
         require(0 <= self.gold_share <= 1, f"gold_share must be in 0..1, got {self.gold_share}.")
+        require(
+            not isinstance(self.ignore, str) and all(isinstance(p, str) and has_words(p) for p in self.ignore or ()),
+            f"ignore must be a list of phrases, none of them blank, such as ['Acme Bank']; got {self.ignore!r}.",
+        )
 
     def read(self) -> Corpus:
         raise NotImplementedError
@@ -110,7 +118,9 @@ class RationaleDataModule(LightningDataModule):
     @property
     def reading(self) -> Reading:
         window = self.window or ("head" if self.max_sentences else "whole")
-        return Reading(self.unit, window, self.max_sentences, self.max_length, self.chunk_length)
+        inherited = self._earlier_task.reading.ignore if self._earlier_task else ()
+        ignore = inherited if self.ignore is None else tuple(self.ignore)
+        return Reading(self.unit, window, self.max_sentences, self.max_length, self.chunk_length, ignore=ignore)
 
     @cached_property
     def vocabulary(self) -> Vocabulary:
@@ -197,7 +207,7 @@ class RationaleDataModule(LightningDataModule):
 
     def split(self, name: str) -> CachedSplit:
         require(name in self.summary.splits, f"{self.source} has no {name} examples{self.missing_split_hint(name)}.")
-        return CachedSplit(self._folder / f"{name}.arrow", mapped=self.encoded_folder is None)
+        return CachedSplit(self._folder / f"{name}.arrow", self.encoded_folder is None, self.reading.ignore)
 
     @cached_property
     def most_units(self) -> int:

@@ -136,7 +136,7 @@ class TableDataModule(RationaleDataModule):
         reader = TableReader(self._table, self._columns, cells, self.decimal, rationales, known)
         shares = {"val": self.val_share} | ({"test": self.test_share} if self.test_share else {})
         plan = SplitPlan(shares, self.seed, self.allow_overlap, SplitKeeper(self._earlier_split))
-        corpus = reader.corpus(plan, self.language)
+        corpus = reader.corpus(plan, self.reading)
         if not re.fullmatch(r"(?i)[a-z]{2,3}([-_].+)?|english", self.language):
             corpus.warnings.append(f"{self.language!r} is not a language code such as de, so English's rules are used.")
         return corpus

@@ -9,6 +9,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 
 from lightning_rationales.data.corpus import PLACES_SHOWN, SPLIT_NAMES, SPLITS, Corpus, listed
+from lightning_rationales.data.ignoring import segment_around
 from lightning_rationales.data.near_copies import sketch
 from lightning_rationales.data.split_record import SplitKeeper
 from lightning_rationales.data.tables.columns import Columns, Row, column_key
@@ -16,9 +17,9 @@ from lightning_rationales.data.tables.formats import Table
 from lightning_rationales.data.tables.labels import LabelCells, TaskType, as_known, interpret
 from lightning_rationales.data.tables.rationales import RationaleColumn
 from lightning_rationales.data.tables.splits import Entry, SplitPlan, corrected
-from lightning_rationales.data.text import has_words, segment, tidy
+from lightning_rationales.data.text import has_words, tidy
 from lightning_rationales.errors import InputError, require
-from lightning_rationales.records import Example, Label, classes_in
+from lightning_rationales.records import Example, Label, Reading, classes_in
 
 _SUMMARY_WORDS = ("total", "totals", "grand total", "sum", "average", "mean")
 _FILE_NAME = re.compile(  # as Label Studio exports a text that was uploaded, or is in a bucket
@@ -48,14 +49,14 @@ class TableReader:
         self._notes: list[str] = []
         self.warnings: list[str] = []
 
-    def corpus(self, plan: SplitPlan, language: str) -> Corpus:
+    def corpus(self, plan: SplitPlan, reading: Reading) -> Corpus:
         entries, labels = self._labelled(self._scan(plan.seed, plan.keeper))
         _check_ids(entries)
         _check_conflicts(entries, self.warnings)
         plan.apply(entries, str(self._table.source), self._notes, self.warnings)
         _check_classes(entries, labels, not (plan.keeper.has_earlier or self._known), self.warnings)
         return Corpus(
-            self._examples({entry.number: entry for entry in entries}, language),
+            self._examples({entry.number: entry for entry in entries}, reading),
             labels,
             notes=self._table.notes + self._notes,
             warnings=self.warnings,
@@ -69,9 +70,9 @@ class TableReader:
         self._entries = [entry for entry in entries if keeper.use_of(entry.content) not in ("train", "val")]
         return Counter(entry.label for entry in self._entries), len(entries) - len(self._entries)
 
-    def surveyed(self, language: str) -> Iterator[tuple[str, Example]]:
+    def surveyed(self, reading: Reading) -> Iterator[tuple[str, Example]]:
         """Each of those rows, after its place. `warnings` is then complete."""
-        examples = self._examples({entry.number: entry for entry in self._entries}, language)
+        examples = self._examples({entry.number: entry for entry in self._entries}, reading)
         for entry, (_, example) in zip(self._entries, examples, strict=True):
             yield entry.place, example
 
@@ -174,11 +175,11 @@ class TableReader:
         meanings |= {name: meanings[spelling] for name, spelling in respelt.items()}
         return {name: known.get(meaning, meaning) for name, meaning in meanings.items()}
 
-    def _examples(self, entries: Mapping[int, Entry], language: str) -> Iterator[tuple[str, Example]]:
+    def _examples(self, entries: Mapping[int, Entry], reading: Reading) -> Iterator[tuple[str, Example]]:
         for number, row in enumerate(self._table.rows(self._columns), start=1):
             if entry := entries.get(number):
                 text = row.text.replace("\r\n", "\n").replace("\r", "\n").strip()
-                segmented = segment(text, language, row.place, row.tokens)
+                segmented = segment_around(reading.ignore, text, reading.language, row.place, row.tokens)
                 gold = self._rationales.spans(row, sentences=segmented[2])
                 yield str(entry.split), Example(entry.id, *segmented, row.get("query"), entry.label, gold)
         self.warnings += self._rationales.finish()
