@@ -70,7 +70,7 @@ def fit(
             others["init_from"] = str(Path(init_from).resolve()) if Path(init_from).exists() else init_from
             others |= {"only_new_rows": True} if only_new_rows else {}
         config = config_of(model, data, others, trainer_settings)
-    run = Run("fit", data, run_dir and RunFolder(run_dir), config, options, trainer_settings)
+    run = Run("fit", data, RunFolder(run_dir) if run_dir else None, config, options, trainer_settings)
     run.check()
     return run.execute(model, run.build_trainer(model))
 

@@ -246,6 +246,8 @@ def _is_scratch(path: Path) -> bool:
 
 def _read_json(path: Path) -> dict[str, Any]:
     try:
-        return json.loads(path.read_text(encoding="utf-8")) if path.is_file() else {}
+        content = json.loads(path.read_text(encoding="utf-8")) if path.is_file() else {}
     except ValueError as error:
         raise InputError(f"{path} is damaged: {error}") from None
+    require(isinstance(content, dict), f"{path} is damaged, or is not a run's.")
+    return content

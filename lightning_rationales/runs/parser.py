@@ -40,7 +40,7 @@ def model_class_in(stacked: Config) -> type[Rationalizer]:
     return parts.class_of(full_name(class_path, "model"), Rationalizer)
 
 
-def add_run_arguments(parser: LightningArgumentParser, model_class: type, trainer_class: Any = Trainer) -> None:
+def add_run_arguments(parser: LightningArgumentParser, model_class: Any, trainer_class: Any = Trainer) -> None:
     """All but `--config` and `--seed_everything`, which every LightningCLI has."""
     add = parser.add_argument
     add("--run_dir", type=str | None, help="The run's folder. None means runs/<config name>/<time>.")

@@ -36,7 +36,7 @@ def find_checkpoint(
     """The checkpoint and the folder to write to. `best` and `last` are those in `run_dir`, or else those of `run`."""
     if given is None or str(given) not in ("best", "last") or given.is_file():
         return given, run_dir
-    for folder in filter(None, (run_dir and RunFolder(run_dir), run)):
+    for folder in filter(None, (RunFolder(run_dir) if run_dir else None, run)):
         checkpoint = folder.best if str(given) == "best" else folder.last
         if checkpoint.is_file():
             only_reads_it = folder.path == run_dir and command != "fit"
@@ -138,5 +138,5 @@ class WatchRates(Callback):
             log.warning("The checkpoint's schedule has reached a learning rate of 0, before the end. %s", _INIT_FROM)
 
 
-def _rates(trainer: Trainer) -> list[float]:
+def _rates(trainer: Trainer) -> list[Any]:
     return [group["lr"] for group in trainer.optimizers[0].param_groups]

@@ -157,7 +157,7 @@ class Run:
             for logger in their_loggers:
                 logger.log_hyperparams(self.config)
             if uses_wandb:  # on every rank, since Lightning expects the same loggers
-                trainer.loggers.append(WandbLogger(experiment=tracker and tracker.run))
+                trainer.loggers.append(WandbLogger(experiment=tracker.run if tracker else None))
             model = self._as_the_weights_expect(model)
             if self._earlier is not None:  # also under a checkpoint, which then replaces the weights
                 model = self._earlier.start(model, self.data)

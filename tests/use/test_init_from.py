@@ -162,9 +162,9 @@ def test_a_checkpoint_never_trains_at_a_rate_of_zero_in_silence(tiny, cli, refus
     assert "--init_from" in refusal(*onward, "constant")
     linear = ["--model.lr_schedule", "linear"]
     assert "rate of 0" in refusal(*onward, "fewer steps", *linear, "--data.batch_size", 48)
-    shown = cli(*onward, "longer", *linear, "--data.batch_size", 12, "--model.head_lr", 0.5).err
+    shown = cli(*onward, "longer", *linear, "--data.batch_size", 12).err
     assert "has reached a learning rate of 0" in shown
-    assert "keeps its own learning rates" in shown
+    assert "brings its own learning rates" in refusal(*onward, "other rate", *linear, "--model.head_lr", 0.5)
     assert "learning rate" not in cli(*onward, "same", *linear).err
 
 
