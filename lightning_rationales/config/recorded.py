@@ -17,8 +17,13 @@ from lightning_rationales.training.rationalizer import Rationalizer
 _LEFT_OUT = object()
 
 
-def config_of(model: Rationalizer, data: RationaleDataModule, others: Mapping[str, Any], trainer: Config) -> Config:
-    """The config that repeats a run made in Python. The trainer's objects, such as callbacks, are left out."""
+def config_of(
+    model: Rationalizer, data: RationaleDataModule, others: Mapping[str, Any], trainer: Config, is_kept: bool
+) -> Config:
+    """The config that repeats a run made in Python. The trainer's objects, such as callbacks, are left out.
+
+    If it `is_kept`, data or a model that it could not build again is refused.
+    """
     seed = os.environ.get("PL_GLOBAL_SEED")
     settings = _plain(vars(model.settings))
     if model.optimization.interval is not None:
@@ -26,19 +31,20 @@ def config_of(model: Rationalizer, data: RationaleDataModule, others: Mapping[st
     return {
         "seed_everything": False if seed is None else int(seed),
         **_plain(others),
-        "data": {"class_path": parts.class_path_of(type(data)), "init_args": _data_arguments(data)},
-        "model": _of_subclass(model) | settings | describe_parts(model, with_stored=False),
+        "data": {"class_path": parts.class_path_of(type(data)), "init_args": _data_arguments(data, is_kept)},
+        "model": (_of_subclass(model) if is_kept else {}) | settings | describe_parts(model, with_stored=False),
         **model.optimization.described(),
         "trainer": _plain(trainer),
     }
 
 
-def _data_arguments(data: RationaleDataModule) -> Config:
+def _data_arguments(data: RationaleDataModule, is_kept: bool) -> Config:
     """Rows in memory are left out only where repeating the run would ask for them, and not take a default."""
     parameters = inspect.signature(type(data)).parameters
     required = [name for name, parameter in parameters.items() if parameter.default is parameter.empty]
-    asked_for = {name: getattr(data, name, _LEFT_OUT) for name in ("source", *required)}
-    return parts.arguments_of(data, skip={"encoder", *(asked_for.keys() - _plain(asked_for).keys())})
+    names = ["source", *required] if is_kept else parts.argument_names(data, skip={"encoder"})
+    values = {name: getattr(data, name, _LEFT_OUT) for name in names}
+    return parts.arguments_of(data, skip={"encoder", *(values.keys() - _plain(values).keys())})
 
 
 def _of_subclass(model: Rationalizer) -> Config:

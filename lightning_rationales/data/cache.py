@@ -11,7 +11,6 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
-from tqdm.auto import tqdm
 
 from lightning_rationales.data.corpus import Corpus
 from lightning_rationales.data.encoding import Encoded, encode
@@ -20,6 +19,7 @@ from lightning_rationales.data.vocabulary import Vocabulary
 from lightning_rationales.files import write_json
 from lightning_rationales.lexical import encodable
 from lightning_rationales.records import Example, Reading
+from lightning_rationales.stages import tracked
 
 CACHE_VERSION = 7  # raise it whenever reading or encoding changes what is stored
 _ROWS_A_BLOCK = 256
@@ -119,9 +119,7 @@ def write_cache(folder: Path, corpus: Corpus, vocabulary: Vocabulary, reading: R
 
     with ExitStack() as stack:
         is_hushed = not logging.getLogger(__name__).isEnabledFor(logging.WARNING)
-        for split, example in tqdm(
-            corpus.examples, "Encoding", unit=" examples", leave=False, disable=is_hushed or None
-        ):
+        for split, example in tracked(corpus.examples, "Encoding", "examples", has_bar=False if is_hushed else None):
             if split not in writers:
                 writers[split] = stack.enter_context(pa.ipc.new_file(str(folder / f"{split}.arrow"), _SCHEMA))
                 summaries[split], blocks[split] = SplitSummary(), []

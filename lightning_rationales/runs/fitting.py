@@ -69,7 +69,7 @@ def fit(
         if isinstance(init_from, str | Path):
             others["init_from"] = str(Path(init_from).resolve()) if Path(init_from).exists() else init_from
             others |= {"only_new_rows": True} if only_new_rows else {}
-        config = config_of(model, data, others, trainer_settings)
+        config = config_of(model, data, others, trainer_settings, is_kept=run_dir is not None)
     run = Run("fit", data, RunFolder(run_dir) if run_dir else None, config, options, trainer_settings)
     run.check()
     return run.execute(model, run.build_trainer(model))

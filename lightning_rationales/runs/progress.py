@@ -7,12 +7,13 @@ from typing import Any
 import torch
 from pytorch_lightning import Callback, LightningModule, Trainer
 
+from lightning_rationales import stages
+
 log = logging.getLogger(__name__)
 
 _FEW_STEPS = 150
 _LARGE_ENCODER = 50_000_000  # weights that learn; BERT-base has 110 million
 _FIRST_STEPS, _FIRST_SECONDS = 10, 20  # the pace is told after either, whichever comes first
-_SECONDS_BETWEEN_LINES = 180
 
 
 def say_device(trainer: Trainer, model: Any, is_training: bool) -> None:
@@ -45,7 +46,7 @@ class Pace(Callback):
     def on_train_epoch_start(self, *_: Any) -> None:
         self._first_batch = None
 
-    def on_train_batch_end(self, trainer: Trainer, module: LightningModule, _: Any, batch: Any, index: int) -> None:
+    def on_train_batch_end(self, trainer: Trainer, module: Any, _: Any, batch: Any, index: int) -> None:
         now, total = time.monotonic(), trainer.num_training_batches
         if self._first_batch is None:
             self._first_batch = (index, now)
@@ -58,7 +59,8 @@ class Pace(Callback):
             self._has_estimated, self._last_line = True, now
             if trainer.is_global_zero:
                 expected = duration_in_words(max(seconds / batches * total, 1))
-                log.info("An epoch of %d batches takes about %s, before its validation.", total, expected)
+                besides = "its validation" if module.method.needs_many_steps else "solving the heads"
+                log.info("An epoch of %d batches takes about %s, not counting %s.", total, expected, besides)
 
     def on_validation_batch_end(self, trainer: Trainer, module: Any, _: Any, batch: Any, index: int, *__: Any) -> None:
         self._report(trainer, "Validating", index, sum(trainer.num_val_batches))
@@ -70,7 +72,7 @@ class Pace(Callback):
         self._report(trainer, "Predicting", index, sum(trainer.num_predict_batches))
 
     def _report(self, trainer: Trainer, stage: str, index: int, total: float) -> None:
-        is_due = time.monotonic() - self._last_line >= _SECONDS_BETWEEN_LINES
+        is_due = time.monotonic() - self._last_line >= stages.SECONDS_BETWEEN_LINES
         if is_due and trainer.is_global_zero and trainer.progress_bar_callback is None:
             self._last_line = time.monotonic()
             log.info("%s: batch %d of %d.", stage, index + 1, total)

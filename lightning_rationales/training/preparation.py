@@ -10,7 +10,6 @@ import numpy as np
 import torch
 from pytorch_lightning import Trainer
 from torch import nn
-from tqdm.auto import tqdm
 
 from lightning_rationales.backbones.base import Backbone
 from lightning_rationales.backbones.text_encoder import TextEncoder
@@ -24,6 +23,7 @@ from lightning_rationales.network.network import Network
 from lightning_rationales.pretrained import have_one_vocabulary
 from lightning_rationales.records import Batch
 from lightning_rationales.samplers import MaskSampler
+from lightning_rationales.stages import tracked
 
 log = logging.getLogger(__name__)
 
@@ -137,9 +137,10 @@ def _looking_at_data(model: nn.Module, trainer: Any) -> Iterator[Splits]:
         loader, count = trainer.train_dataloader, trainer.num_training_batches
         if split == "val":
             loader, count = trainer.val_dataloaders or (), sum(trainer.num_val_batches)
-        is_shown = trainer.progress_bar_callback is not None and trainer.is_global_zero
-        bar = tqdm(islice(loader, count), f"{title} ({split})", count, leave=False, disable=not is_shown)
-        yield from (batch.to(trainer.strategy.root_device) for batch in bar if not batch.is_filler)
+        shown: Iterator[Batch] = islice(loader, count)
+        if trainer.is_global_zero:
+            shown = tracked(shown, f"{title} ({split})", "batches", count, trainer.progress_bar_callback is not None)
+        yield from (batch.to(trainer.strategy.root_device) for batch in shown if not batch.is_filler)
 
     with evaluating(model), torch.inference_mode(False), torch.no_grad():
         yield batches

@@ -110,6 +110,13 @@ def test_the_last_amount_given_wins(flags, expected):
     assert (model["sparsity"], model["budget"]) == expected
 
 
+def test_a_length_gives_way_to_a_later_amount():
+    length = ["-c", "demo", "--model.length", "Threshold", "--model.length.share", "0.15"]
+    assert parse("fit", ["--model.sparsity", "0.3", *length]).parts["length"].share == 0.15
+    for amount in (["--model.sparsity", "0.3"], ["--model.budget", "2"]):
+        assert parse("fit", [*length, *amount]).parts["length"] is None
+
+
 def test_keys_are_read_as_they_are_written():
     assert files.parse_yaml("{on: 1, yes: yes, 1: 5e-5}", "text") == {"on": 1, "yes": True, "1": 5e-5}
 

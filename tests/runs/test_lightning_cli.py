@@ -7,6 +7,7 @@ import runpy
 import shutil
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -16,6 +17,7 @@ from pytorch_lightning.callbacks import EarlyStopping
 from pytorch_lightning.cli import LightningCLI
 
 import lightning_rationales as lr
+from lightning_rationales import stages
 from lightning_rationales.config import files
 from lightning_rationales.runs import progress, trainers
 from tests.corpora import read_lines
@@ -169,7 +171,7 @@ def test_a_trainer_of_ones_own_that_cannot_work_is_told_why(encoder, reviews):
 def test_a_piped_run_says_its_device_pace_and_scores_in_a_few_lines(tiny, cli, monkeypatch):
     monkeypatch.setattr(progress, "_LARGE_ENCODER", 10)
     monkeypatch.setattr(progress, "_FIRST_STEPS", 2)
-    monkeypatch.setattr(progress, "_SECONDS_BETWEEN_LINES", 0)
+    monkeypatch.setattr(stages, "SECONDS_BETWEEN_LINES", 0)
     out, err = cli("fit", *tiny, *BRIEFLY, "--trainer.enable_progress_bar", "null", "--run_dir", "run")
     for said in ("Device: the CPU", "--config cpu", "An epoch of 6 batches takes about", "Epoch 0: batch 4 of 6."):
         assert err.count(said) == 1
@@ -178,6 +180,16 @@ def test_a_piped_run_says_its_device_pace_and_scores_in_a_few_lines(tiny, cli, m
     assert f"F1: {scores['test/task_f1']:.3f}. A linear model on the whole text has" in out
     assert re.search(rf"gold rationales: {scores['test/token_f1']:.3f}. Taking .*sentences", out)
     assert "sampled_sparsity" not in out
+
+
+def test_a_long_stage_off_a_terminal_gets_a_line_every_few_minutes(caplog, capsys, monkeypatch):
+    clock = SimpleNamespace(now=0)
+    monkeypatch.setattr(stages, "time", SimpleNamespace(monotonic=lambda: clock.now))
+    with caplog.at_level(logging.INFO):
+        for _ in stages.tracked(range(400), "Encoding", "examples", 400):
+            clock.now += 1
+    assert caplog.messages == [f"Encoding: {done} of 400 examples done." for done in (5, 185, 365)]
+    assert not capsys.readouterr().err
 
 
 class Weighted(lr.Rationalizer):
@@ -213,6 +225,6 @@ def test_a_model_that_no_config_could_build_or_of_another_unit_is_refused(encode
 
     data = lr.MoviesDataModule(reviews, encoder=encoder)
     with pytest.raises(lr.InputError, match="could not build Fixed again"):
-        lr.fit(Fixed(data.task), data)
+        lr.fit(Fixed(data.task), data, "run")
     with pytest.raises(lr.InputError, match="made for the unit sentence, and the data has word"):
         lr.fit(lr.Rationalizer(data.task, encoder), lr.MoviesDataModule(reviews, encoder=encoder, unit="word"))
