@@ -40,6 +40,14 @@ def inverse_frequency(frequencies: np.ndarray, documents: int) -> np.ndarray:
     return 1 + np.log((1 + documents) / (1 + frequencies))
 
 
+def spaced_words(example: Example, first: int, last: int) -> list[str]:
+    """Each word after a space, unless it touches the one before: byte-level tokenizers tell them apart."""
+    spans = example.words[first:last]
+    touching = np.append(False, spans[1:, 0] == spans[:-1, 1]).tolist()
+    words = example.word_texts(first, last)
+    return [word if touches else " " + word for word, touches in zip(words, touching, strict=True)]
+
+
 def query_overlap(query: str, units: Sequence[str], letters: int | None = None) -> np.ndarray:
     """Each unit's TF-IDF cosine with the query `[units]`, with these units as the whole collection.
 

@@ -6,6 +6,7 @@ import re
 import zlib
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -46,6 +47,7 @@ class TextEncoder(Backbone):
 
     reads_pieces = False
     reads_every_layer = False
+    _prompt = ""
     frozen: bool
     vector_size: int
     packed_tokenizer: Tensor  # a buffer, so that it is saved wherever the weights are
@@ -153,7 +155,29 @@ class TextEncoder(Backbone):
         cut = min(spaces, key=lambda place: abs(place - middle), default=middle)
         return self.stretches(text[:cut], room) + self.stretches(text[cut:].lstrip(), room)
 
+    def parts(self, inputs: Sequence[Texts]) -> Iterator[list[Texts]]:
+        """Each input as one or more that the encoder has room for, with the prompt."""
+        prompt = self._prompt
+        room_alone = self.room() - self.count_pieces(prompt)
+        for *query, text in inputs:
+            if query:
+                first = prompt + query[0]
+                yield [(first, part) for part in self.stretches(text, self.room(first))]
+            else:
+                yield [(prompt + part,) for part in self.stretches(text, room_alone)]
+
     # From pieces to vectors
+
+    def whole_vectors(self, inputs: list[Texts]) -> Iterator[np.ndarray]:
+        """Frozen, and of length 1. An input that is too long gets the mean of its parts."""
+        of_inputs = list(self.parts(inputs))
+        vectors = iter(self.frozen_vectors(list(chain.from_iterable(of_inputs))))
+        for parts in of_inputs:
+            if len(parts) == 1:
+                yield next(vectors)
+            else:
+                total = sum(len(text) * next(vectors) for *_, text in parts)
+                yield total / np.linalg.norm(total)
 
     def frozen_vectors(self, inputs: Sequence[Texts]) -> list[np.ndarray]:
         """From the disk, if an earlier run has left them there."""
@@ -227,15 +251,17 @@ class TextEncoder(Backbone):
             groups += upload(table, device).split(max(limit // length, 1), dim=1)
         return groups, np.argsort(np.argsort(lengths, kind="stable"))
 
-    def _run_group(self, inputs: dict[str, Tensor], group: Tensor) -> Tensor:
+    def _run_group(self, words: dict[str, Tensor], group: Tensor) -> Tensor:
         _, segments, present = group
-        if getattr(self.network.config, "type_vocab_size", 1) > 1:
-            inputs["token_type_ids"] = segments
-        inputs["attention_mask"] = present
 
         def encode(rows: slice) -> Tensor:
-            given = {name: values[rows] for name, values in inputs.items()}
-            output = self.network(**given, output_hidden_states=self.reads_every_layer)
+            output = self.output({name: values[rows] for name, values in words.items()}, segments[rows], present[rows])
             return self.summarise(output, present[rows].bool()).float()
 
         return encode(slice(None)) if self.frozen else self._activations.run(self.network, encode, present)
+
+    def output(self, words: dict[str, Tensor], segments: Tensor, present: Tensor) -> Any:
+        """The network's, for `words` that are its `input_ids` or its `inputs_embeds`."""
+        if getattr(self.network.config, "type_vocab_size", 1) > 1:
+            words = words | {"token_type_ids": segments}
+        return self.network(**words, attention_mask=present, output_hidden_states=self.reads_every_layer)

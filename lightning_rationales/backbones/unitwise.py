@@ -1,6 +1,6 @@
 """A sentence encoder on each unit alone."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from itertools import chain, islice
 from typing import Any
 
@@ -127,7 +127,7 @@ class Unitwise(TextEncoder):
     def _of_examples(self, batch: Batch) -> list[Any]:
         """For each, a row for each unit, and a last one for a query that is encoded apart."""
         of_examples = list(map(self._inputs, batch.examples, batch.unit_spans))
-        compute = self._frozen_vectors if self.frozen else self._pieces_of_parts
+        compute = self.whole_vectors if self.frozen else self._pieces_of_parts
         found = iter(self._memory.recall(list(chain.from_iterable(of_examples)), compute))
         rows = [list(islice(found, len(inputs))) for inputs in of_examples]
         return list(map(np.stack, rows)) if self.frozen else rows
@@ -140,29 +140,8 @@ class Unitwise(TextEncoder):
             texts.append(example.query)
         return [(text,) for text in texts]
 
-    def _parts(self, inputs: list[Texts]) -> Iterator[list[Texts]]:
-        """Each input as one or more that the encoder has room for, with the prompt."""
-        prompt = self._prompt
-        room_alone = self.room() - self.count_pieces(prompt)
-        for *query, text in inputs:
-            if query:
-                first = prompt + query[0]
-                yield [(first, part) for part in self.stretches(text, self.room(first))]
-            else:
-                yield [(prompt + part,) for part in self.stretches(text, room_alone)]
-
     def _pieces_of_parts(self, inputs: list[Texts]) -> list[list[np.ndarray]]:
-        return [list(map(self.pieces, parts)) for parts in self._parts(inputs)]
-
-    def _frozen_vectors(self, inputs: list[Texts]) -> Iterator[np.ndarray]:
-        of_inputs = list(self._parts(inputs))
-        vectors = iter(self.frozen_vectors(list(chain.from_iterable(of_inputs))))
-        for parts in of_inputs:
-            if len(parts) == 1:
-                yield next(vectors)
-            else:
-                total = sum(len(text) * next(vectors) for (text,) in parts)
-                yield total / np.linalg.norm(total)
+        return [list(map(self.pieces, parts)) for parts in self.parts(inputs)]
 
     # The forward pass
 

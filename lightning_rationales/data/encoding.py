@@ -9,7 +9,7 @@ import numpy as np
 
 from lightning_rationales.data.ignoring import without
 from lightning_rationales.data.vocabulary import Vocabulary
-from lightning_rationales.lexical import query_overlap
+from lightning_rationales.lexical import query_overlap, spaced_words
 from lightning_rationales.records import Example, Reading, Span
 
 _STRIDE, _DEFAULT_TFIDF_SENTENCES = 5, 20
@@ -67,7 +67,7 @@ def encode(example: Example, vocabulary: Vocabulary, reading: Reading) -> Encode
     first, last = int(sentences[0, 0]), int(sentences[-1, 1])
     if reading.window != "whole":  # no more words than these can fit
         last = min(last, first + room * (_MOST_WORDS_A_PIECE if vocabulary.joins_words else 1))
-    spaced = _spaced_words(example, first, last)
+    spaced = spaced_words(example, first, last)
     if vocabulary.joins_words:
         unit_starts = range(len(spaced)) if reading.unit == "word" else set((sentences[:, 0] - first).tolist())
         words = vocabulary.joined_pieces(spaced, unit_starts)
@@ -117,14 +117,6 @@ def _most_like_query(example: Example, size: int) -> int:
     spans = (example.characters((example.sentences[s, 0], example.sentences[s + size - 1, 1])) for s in starts)
     collection = [example.query, *(example.text[start:end] for start, end in spans)]
     return starts[int(query_overlap(example.query, collection)[1:].argmax())]
-
-
-def _spaced_words(example: Example, first: int, last: int) -> list[str]:
-    """Each word after a space, unless it touches the one before: byte-level tokenizers tell them apart."""
-    spans = example.words[first:last]
-    touching = np.append(False, spans[1:, 0] == spans[:-1, 1]).tolist()
-    words = example.word_texts(first, last)
-    return [word if touches else " " + word for word, touches in zip(words, touching, strict=True)]
 
 
 def _split_long(edges: np.ndarray, offsets: np.ndarray, room: int) -> np.ndarray:

@@ -18,6 +18,7 @@ BACKBONES = {
     "tuned": lambda: lr.Unitwise(frozen=False),
     "words": lambda: lr.NGrams(size=500),
     "sparse and dense": lambda: [lr.NGrams("char", size=500), lr.Unitwise()],
+    "WordStates": lr.WordStates,
     "CrossEncoder": lambda: lr.CrossEncoder(shortlist=2),
 }
 TINY = {"vocab_size": 200, "hidden_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2, "intermediate_size": 16}

@@ -153,6 +153,30 @@ def test_a_unit_longer_than_the_encoder_reads_is_the_mean_of_its_halves(frozen, 
     torch.testing.assert_close(whole, normalize(mean, dim=0) if frozen else mean)
 
 
+@pytest.mark.parametrize("query", ["", "was it"])
+def test_a_words_features_are_its_first_pieces_states_and_a_reading_knows_no_context(query, data):
+    task = replace(data.task, default_query=None if query else "", has_queries=bool(query))
+    backbone, words = built(lr.WordStates([0, 9]), task, data.encoder), ["the", "zebra", "was", "superb"]
+    tokenizer = transformers.AutoTokenizer.from_pretrained(data.encoder)
+    pieces = tokenizer(*filter(None, [query, " ".join(words)]), return_tensors="pt", return_token_type_ids=True)
+    states = transformers.AutoModel.from_pretrained(data.encoder)(**pieces, output_hidden_states=True).hidden_states
+    firsts = [pieces.word_to_tokens(word, sequence_index=int(bool(query))).start for word in range(4)]
+    expected = torch.cat([normalize(states[layer][0, firsts]) for layer in (0, 2)], dim=1)
+    batch = batch_of(data, words, query)
+    torch.testing.assert_close(backbone.units(batch)[0], expected, atol=1e-3, rtol=0)
+    halves = backbone.units(batch_of(data, ["the zebra", "was superb"], query))[0]
+    torch.testing.assert_close(halves, expected.view(2, 2, -1).mean(1), atol=1e-3, rtol=0)
+
+    mask, alone = torch.tensor([[0.0, 1, 0, 1]]), batch_of(data, ["zebra", "superb"], query)
+    assert torch.equal(backbone.read(batch, mask, mask > 0), backbone.read(alone, alone.valid.float(), alone.valid))
+
+
+def test_the_words_of_a_long_text_get_their_states_in_stretches(data):
+    backbone, halves = built(lr.WordStates(), data.task, data.encoder), (["the"] * 300, ["film", "was"] * 150)
+    expected = torch.cat([backbone.units(batch_of(data, half)) for half in halves], dim=1)
+    torch.testing.assert_close(backbone.units(batch_of(data, [*halves[0], *halves[1]])), expected, atol=1e-3, rtol=0)
+
+
 def test_a_prompt_comes_before_each_text(data):
     prompted, plain = (built(lr.Unitwise(prompt=prompt), data.task, data.encoder) for prompt in ("the film ", None))
     found = prompted.units(prompted.featurise(plain.featurise(batch_of(data, ["was superb"]))))
