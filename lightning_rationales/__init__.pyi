@@ -8,6 +8,7 @@ from .backbones.gru import GRU as GRU
 from .backbones.ngrams import NGrams as NGrams
 from .backbones.transformer import Transformer as Transformer
 from .backbones.unitwise import Unitwise as Unitwise
+from .backbones.word_states import WordStates as WordStates
 from .cli.rationale_cli import RationaleCLI as RationaleCLI
 from .data.corpus import Corpus as Corpus
 from .data.modules.base import RationaleDataModule as RationaleDataModule
@@ -29,6 +30,7 @@ from .inference import TrainedModel as TrainedModel
 from .inference import load as load
 from .lengths import Length as Length
 from .lengths import Offer as Offer
+from .lengths import Shortest as Shortest
 from .lengths import Threshold as Threshold
 from .lengths import UntilSure as UntilSure
 from .methods.a2r import A2R as A2R
@@ -49,6 +51,7 @@ from .methods.mcd import MCD as MCD
 from .methods.mgr import MGR as MGR
 from .methods.mrd import MRD as MRD
 from .methods.noise_injection import NoiseInjection as NoiseInjection
+from .methods.post_hoc import ClassExplainer as ClassExplainer
 from .methods.three_player import ThreePlayer as ThreePlayer
 from .metrics.rationale_scores import RationaleScores as RationaleScores
 from .objectives import L0 as L0
@@ -73,6 +76,7 @@ from .records import Step as Step
 from .records import Task as Task
 from .records import UnitScores as UnitScores
 from .runs.fitting import fit as fit
+from .runs.post_hoc import fit_explainer as fit_explainer
 from .samplers import FirstUnits as FirstUnits
 from .samplers import FullText as FullText
 from .samplers import GaussianSparseMAP as GaussianSparseMAP

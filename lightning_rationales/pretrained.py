@@ -22,7 +22,7 @@ def weights_to_follow() -> Iterator[None]:
 
 
 @contextmanager
-def fetching(name: str) -> Iterator[None]:
+def fetching(name: str, role: str = "encoder") -> Iterator[None]:
     """Around a `from_pretrained` call: no report of the unused heads, and a short error."""
     from transformers.utils import logging
 
@@ -34,7 +34,7 @@ def fetching(name: str) -> Iterator[None]:
     except (OSError, ValueError) as error:
         reason = str(error).strip().splitlines()[0]
         raise InputError(
-            f"Cannot load the encoder {name!r}. It must be a model's folder, or the name of a model on "
+            f"Cannot load the {role} {name!r}. It must be a model's folder, or the name of a model on "
             f"the Hugging Face Hub that is cached or can be reached.\n{reason}"
         ) from None
     finally:

@@ -357,6 +357,7 @@ class Prediction:
     by_label: dict[str, Rationale] = field(default_factory=dict)  # multilabel: each one's, over the whole text
     against: Objection | None = None
     contested: bool | None = None  # whether that is strong enough to warn of; None if none was looked for
+    holds: bool | None = None  # under `fit_explainer`: whether the rationale alone gets the same answer
 
     def spans_in(self, example: Example) -> list[Span]:
         """The selected spans, counted over the example's whole text."""

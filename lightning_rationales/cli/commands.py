@@ -13,7 +13,14 @@ from lightning_rationales.errors import require
 from lightning_rationales.files import read_text, write_json
 from lightning_rationales.reports import terminal
 
-_NOT_SETTINGS = ("model", "file", "output", "device", "trust_code")  # the rest are arguments of `evaluate`
+_NOT_SETTINGS = (
+    "model",
+    "file",
+    "output",
+    "device",
+    "trust_code",
+    "classifier",
+)  # the rest are arguments of `evaluate`
 
 
 def run(command: str, arguments: Sequence[str]) -> int:

@@ -115,12 +115,14 @@ class _Results:
         self._explanations = chain([self.first] if self.first else [], explanations)
 
     def __iter__(self) -> Iterator["Explanation"]:
+        from lightning_rationales.inference.explanations import AFTER_THE_FACT
+
         try:
             for item in self._explanations:
                 if item.label is None:
                     self.tally["abstained" if item.abstained else "empty"] += 1
                 else:
-                    self.tally["cut" if item.note else "whole"] += 1
+                    self.tally["whole" if item.note in (None, *AFTER_THE_FACT.values()) else "cut"] += 1
                 yield item
         except InputError as refusal:
             self.refusal = refusal
@@ -139,10 +141,11 @@ def _give(items: Iterable["Explanation"], results: _Results, model: "TrainedMode
         _print(items)
         return "above"
     form = outputs.Form.of(results.first, model.labels, model._task.has_queries, model._task.multilabel)
+    after_the_fact = "classifier" in model._description
     lines = {
         "jsonl": (outputs.json_line(item, options.units) for item in items),
         "csv": outputs.csv_lines(items, model.labels),
-        "html": html.plain_page("Explanations", (item._html(item.origin.id) for item in items)),
+        "html": html.plain_page("Explanations", (item._html(item.origin.id) for item in items), after_the_fact),
         "label-studio": outputs.task_lines(items, form),
     }[options.format]
     if options.output is None:

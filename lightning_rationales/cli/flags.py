@@ -41,6 +41,7 @@ def add_model(parser: argparse.ArgumentParser) -> None:
     add("--sparsity", type=float, help="the share of the units to select (default: as in training)")
     add("--batch_size", type=int, default=32, help="default: %(default)s")
     add("--device", default="cpu", help="such as cuda (default: cpu)")
+    add("--classifier", metavar="NAME", help="for an explainer of an existing classifier: its name or folder")
     add("--trust_code", action="store_true", help="let the model import a part that is not built in")
 
 
@@ -57,7 +58,7 @@ def load_model(options: argparse.Namespace) -> "TrainedModel":
     with _never_collected():
         from lightning_rationales.inference import load
 
-        return load(options.model, options.device, trust_code=options.trust_code)
+        return load(options.model, options.device, trust_code=options.trust_code, classifier=options.classifier)
 
 
 @contextmanager

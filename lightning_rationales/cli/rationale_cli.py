@@ -12,11 +12,13 @@ from jsonargparse import Namespace
 from pytorch_lightning import Trainer
 from pytorch_lightning.cli import ArgsType, LightningArgumentParser, LightningCLI
 
+from lightning_rationales.cli import post_hoc
 from lightning_rationales.cli.messages import as_a_command
 from lightning_rationales.cli.summary import print_summary
 from lightning_rationales.config import stacking
 from lightning_rationales.config.files import Config
 from lightning_rationales.data.modules.base import RationaleDataModule
+from lightning_rationales.errors import require
 from lightning_rationales.parts import class_path_of
 from lightning_rationales.runs import parser as parsing
 from lightning_rationales.runs import trainers
@@ -49,6 +51,10 @@ class RationaleCLI(LightningCLI):
         defaults = _defaults(model_class, datamodule_class, options.get("trainer_defaults") or {})
         with as_a_command(), trainers.quiet_lightning():
             self._command, self._line = self._read(sys.argv[1:] if args is None else args, run, defaults)
+            if "classifier" in self._line.stacked["model"]:
+                require(self._command == "fit", "An explainer of a classifier is scored by `lr-cli evaluate`.")
+                self.trained, self.run_dir = post_hoc.fit(self._line)
+                return
             super().__init__(
                 parsing.model_class_in(self._line.stacked),  # the parser is made from its signature
                 datamodule_class,

@@ -34,6 +34,8 @@ class Document(NamedTuple):
 
 def as_table(given: Any, **reading: Any) -> Table | None:
     """The table that a path, a DataFrame, a data set, a dict of columns or a list of rows is. None for texts."""
+    if isinstance(given, Table):
+        return given
     if isinstance(given, os.PathLike):
         return Table(Path(given).expanduser(), **reading)
     has_splits = isinstance(given, dict) and any(hasattr(part, "features") for part in given.values())

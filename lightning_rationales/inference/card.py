@@ -40,6 +40,7 @@ def model_card(name: str, description: Description, examples: Sequence[Explanati
         base_model=encoder if "/" in encoder else None,
         parts=list(dict.fromkeys(path.rpartition(".")[2] for _, path in named_parts(description))),
         own_parts=[path for _, path in named_parts(for_prediction(description)) if not parts.is_built_in(path)],
+        classifier=description.get("classifier"),
         scores=description.get("scores"),
         findings=description.get("findings"),
         examples=examples,

@@ -9,7 +9,6 @@ from typing import Any
 
 from tqdm.auto import tqdm
 
-from lightning_rationales.data.encoding import encode
 from lightning_rationales.data.split_record import SplitKeeper
 from lightning_rationales.data.tables.formats import Table
 from lightning_rationales.data.tables.labels import LabelCells, task_type_of
@@ -78,9 +77,8 @@ def _check_labels(labels: Counter[Any], task: Task, table: Table) -> None:
 
 
 def _counts(explaining: Explaining, examples: Iterator[Example]) -> Iterator[Counts]:
-    reading = explaining.model.task.reading
     while pool := list(islice(examples, _POOL_ROWS)):
         # Without their labels, which the model need not know.
-        rows = [encode(replace(example, label=None), explaining.vocabulary, reading) for example in pool]
+        rows = [explaining.encode(replace(example, label=None)) for example in pool]
         for example, prediction in zip(pool, explaining.predictions(rows), strict=True):
             yield count(example.annotation(), prediction)

@@ -14,9 +14,17 @@ from lightning_rationales.data.encoding import Encoded, encode
 from lightning_rationales.data.ignoring import segment_around
 from lightning_rationales.data.vocabulary import MUCH_UNKNOWN, Vocabulary
 from lightning_rationales.errors import InputError, require
-from lightning_rationales.inference.explanations import Against, Explanation, LabelSpan, TextSpan, TextUnit
+from lightning_rationales.inference.explanations import (
+    AFTER_THE_FACT,
+    Against,
+    Explanation,
+    LabelSpan,
+    TextSpan,
+    TextUnit,
+)
 from lightning_rationales.masks import Amount
 from lightning_rationales.network.network import Network
+from lightning_rationales.network.post_hoc import PostHocNetwork
 from lightning_rationales.records import Example, Prediction, Rationale, Task
 from lightning_rationales.reports.passages import Passage
 
@@ -53,7 +61,7 @@ class Explaining:
         pieces = 0
         try:
             for document in documents:
-                encoded = self._encoded(document)
+                encoded = self.encoded(document)
                 pool.append((document, encoded))
                 pieces += len(encoded or ())
                 if len(pool) >= _POOL_TEXTS or pieces >= _POOL_PIECES:
@@ -74,14 +82,20 @@ class Explaining:
             predictions.update(zip(indices, answers, strict=True))
         return [predictions[index] for index in range(len(rows))]
 
-    def _encoded(self, document: Document) -> Encoded | None:
+    def encoded(self, document: Document) -> Encoded | None:
+        """None for a text with no words."""
         task, place = self.model.task, document.origin.place
         reading, parts = task.reading, document.origin.parts
         text, words, sentences = segment_around(reading.ignore, document.text, reading.language, place, parts)
         if not len(words):
             return None
         example = Example(place, text, words, sentences, query_for(task, document.query, place))
-        return encode(example, self.vocabulary, task.reading)
+        return self.encode(example)
+
+    def encode(self, example: Example) -> Encoded:
+        if isinstance(self.model, PostHocNetwork):
+            example = self.model.within_reach(example)
+        return encode(example, self.vocabulary, self.model.task.reading)
 
     def _explained(self, pool: Sequence[tuple[Document, Encoded | None]]) -> Iterator[Explanation]:
         predictions = iter(self.predictions([encoded for _, encoded in pool if encoded is not None]))
@@ -137,10 +151,13 @@ def _explanation(encoded: Encoded, prediction: Prediction, notes: Sequence[str])
         ]
     units = _units(encoded, rationale.word_scores, example.word_mask(rationale.spans))
     window = Passage.of(example, [], encoded.window).window
+    if prediction.holds is not None:
+        notes = [*notes, AFTER_THE_FACT[prediction.holds]]
     note = " ".join(notes) or None
     item = Explanation(
         example.text, example.query, prediction.label, prediction.scores or {}, spans, window, note, units
     )
+    item.holds = prediction.holds
     if objection := prediction.against:
         passage = _spans(example, replace(rationale, spans=objection.spans))
         item.against, item.contested = (

@@ -8,6 +8,11 @@ from lightning_rationales.records import Label
 from lightning_rationales.reports.html import explanation_html
 from lightning_rationales.reports.passages import Passage, objection_text
 
+AFTER_THE_FACT = {  # by whether the answer holds
+    True: "This explains a classifier after the fact. It gives the same answer on the selected text alone.",
+    False: "This explains a classifier after the fact. On the selected text alone it gives another answer.",
+}
+
 
 @dataclass(frozen=True)
 class TextSpan:
@@ -52,7 +57,7 @@ class Against:
 
 @dataclass
 class Explanation:
-    """A prediction, and exactly the parts of the text that it was made from."""
+    """A prediction, and exactly the parts of the text that it was made from, unless `holds` is set."""
 
     text: str = field(repr=False)
     query: str = field(repr=False)
@@ -66,6 +71,7 @@ class Explanation:
     withheld: Label | None = field(default=None, repr=False, compare=False)  # the answer, if the model abstains
     against: Against | None = None  # the case for another answer
     contested: bool = False  # whether that case is strong enough to warn of
+    holds: bool | None = None  # of an existing classifier: whether it gives the same answer on the spans alone
 
     @property
     def confidence(self) -> float | None:

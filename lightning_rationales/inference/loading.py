@@ -15,6 +15,8 @@ from lightning_rationales.files import read_text
 from lightning_rationales.inference import hub
 from lightning_rationales.inference.trained import TrainedModel, run_of
 from lightning_rationales.network.network import Network
+from lightning_rationales.network.post_hoc import PostHocNetwork
+from lightning_rationales.players.classifier import Classifier
 from lightning_rationales.storage.checkpoints import read_for_prediction
 from lightning_rationales.storage.export import DESCRIPTION, WEIGHTS, read_export
 
@@ -26,6 +28,7 @@ def load(
     trust_code: bool = False,
     revision: str | None = None,
     token: str | None = None,
+    classifier: Any = None,
 ) -> TrainedModel:
     """Load a model from a folder or a checkpoint, which needs no network, or from the Hugging Face Hub.
 
@@ -35,6 +38,7 @@ def load(
         trust_code: Allow the import of a part that is not built in, which runs its module.
         revision: A branch, a tag or a commit on the Hub.
         token: For a private model on the Hub. None means that of `hf auth login`.
+        classifier: For what `fit_explainer` made, the classifier that it explains. None means the one that it names.
     """
     if (checkpoint := Path(path).expanduser()).is_file():
         model, tokenizer, description = read_for_prediction(checkpoint, trust_code)
@@ -43,10 +47,29 @@ def load(
         folder = find_model(path, revision, token)
         model, tokenizer, description = read_export(folder, trust_code)
     require(model.sampler.reads_gold != "always", f"{path} selects the gold rationale, which new text does not have.")
+    if isinstance(model, PostHocNetwork):
+        model.classifier = _classifier(classifier, description["classifier"], model.task.labels, folder)
+    else:
+        require(classifier is None, f"{path} predicts by itself. A classifier is for what fit_explainer made.")
     if "table" not in description:  # the first release kept it only in the run's config
         data = _of_run(folder, "config.yaml").get("data") or {}
         description["table"] = vars(Layout.of(data.get("init_args") or {}))
     return TrainedModel(moved_to(model, device), Vocabulary(tokenizer), description, split_record_of(folder))
+
+
+def _classifier(given: Any, stored: dict[str, Any], labels: tuple[str, ...], folder: Path) -> Classifier:
+    """The one that is given; or that on the Hub, as it was; or the folder that the run's config names."""
+    revision = stored["revision"] if given is None else None
+    if given is None:
+        given = stored["name"] or _of_run(folder, "config.yaml").get("model", {}).get("classifier")
+    require(
+        given is not None,
+        f"{folder} explains a classifier that is not stored with it. Pass that as classifier=, or as --classifier.",
+    )
+    classifier = Classifier(given, labels, revision, stored["max_characters"])
+    own, earlier = classifier.own_classes, stored["own_classes"]
+    require(not (own and earlier) or own == earlier, f"{folder} explains a classifier of {earlier}, not of {own}.")
+    return classifier
 
 
 def find_model(path: str | Path, revision: str | None = None, token: str | None = None) -> Path:

@@ -127,6 +127,8 @@ def json_line(item: Explanation, with_units: bool) -> str:
         "against": item.against and asdict(item.against),
         "contested": item.contested,
     }
+    if item.holds is not None:
+        ours["holds"] = item.holds
     if with_units:
         ours["units"] = list(map(vars, item.units))
     return _as_json(_with_columns(ours, item.origin.columns)) + "\n"
@@ -146,6 +148,7 @@ def _answer(item: Explanation, labels: Sequence[str]) -> dict[str, Any]:
         **{f"rationale {label}": "\n".join(texts) for label, texts in of_labels.items()},
         "note": item.note,
         **({"confidence": item.confidence} if labels else {}),
+        **({} if item.holds is None else {"holds": item.holds}),
         "contested": item.contested,
         "against": item.against and item.against.label,
         "against confidence": item.against and item.against.confidence,
@@ -229,7 +232,7 @@ class Form:
         elif isinstance(item.label, float):
             results.insert(0, _result("label", "number", {"number": item.label}))
         prediction: dict[str, Any] = {
-            "model_version": "lightning-rationales",
+            "model_version": "lightning-rationales" if item.holds is None else "lightning-rationales, after the fact",
             "result": [{"id": f"result-{number}"} | result for number, result in enumerate(results)],
         }
         if item.confidence is not None:

@@ -207,6 +207,7 @@ class TrainedModel:
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A pickle holds the saved files, and so none of the texts that the model's caches have seen."""
+        require("classifier" not in self._description, "An explainer of a classifier is not pickled. Use its `save`.")
         with tempfile.TemporaryDirectory() as scratch:
             write_export(self._model, self._vocabulary.tokenizer, self._description, folder := Path(scratch) / "model")
             return _from_files, ({path.name: path.read_bytes() for path in folder.iterdir()},)

@@ -30,7 +30,7 @@ def add_objections(
         units, passage, (label, scores), strength = row
         prediction.contested = bool(passage.any()) and target.contests(strength)
         if passage.any():
-            spans = _spans(example, units, passage, unit)
+            spans = spans_of(example, units, passage, unit)
             prediction.against = Objection(label, confidence_of(label, scores), spans, strength)
 
 
@@ -62,7 +62,7 @@ def _rationale(example: Example, units: np.ndarray, chosen: np.ndarray, ranking:
     word_scores[window[0] : window[1]] = np.repeat(ranking[: len(units)], units[:, 1] - units[:, 0])
     if example.original is not None:
         word_scores, window = example.original.scores(word_scores), example.original.window(window)
-    return Rationale(_spans(example, units, chosen, unit), word_scores, None, window, len(word_scores))
+    return Rationale(spans_of(example, units, chosen, unit), word_scores, None, window, len(word_scores))
 
 
 def _rationales(
@@ -81,7 +81,7 @@ def _rationales(
     }
 
 
-def _spans(example: Example, units: np.ndarray, chosen: np.ndarray, unit: Unit) -> list[Span]:
+def spans_of(example: Example, units: np.ndarray, chosen: np.ndarray, unit: Unit) -> list[Span]:
     selected = units[chosen[: len(units)]]
     spans = _runs(selected) if unit == "word" else [(start, end) for start, end in selected.tolist()]
     return spans if example.original is None else example.original.spans(spans)

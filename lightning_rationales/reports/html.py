@@ -48,12 +48,15 @@ def explanation_html(
     return f'<div style="{frame}"><b>{escape(title)}</b>{asked}{marked_html(passage)}{objected}{noted}</div>\n'
 
 
-def plain_page(title: str, fragments: Iterable[str]) -> Iterator[str]:
+def plain_page(title: str, fragments: Iterable[str], after_the_fact: bool) -> Iterator[str]:
+    meaning = "Each prediction was made from the text in bold on yellow alone."
+    if after_the_fact:
+        meaning = "Each prediction was made from the whole text. The part in bold on yellow explains it after the fact."
     yield (
         f'<!doctype html>\n<html lang="en"><meta charset="utf-8"><title>{escape(title)}</title>'
         '<meta name="viewport" content="width=device-width, initial-scale=1">'
         '<body style="font:16px system-ui,sans-serif;max-width:52rem;margin:2rem auto;padding:0 1rem">'
-        f"<h1>{escape(title)}</h1><p>Each prediction was made from the text in bold on yellow alone.</p>\n"
+        f"<h1>{escape(title)}</h1><p>{meaning}</p>\n"
     )
     yield from fragments
     yield "</body></html>\n"

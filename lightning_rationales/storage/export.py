@@ -17,6 +17,7 @@ from lightning_rationales.errors import InputError, require
 from lightning_rationales.files import atomic, file_sha256, read_text, write_json, write_text
 from lightning_rationales.network.attributes import require_resumable
 from lightning_rationales.network.network import Network
+from lightning_rationales.network.post_hoc import PostHocNetwork
 from lightning_rationales.pretrained import weights_to_follow
 from lightning_rationales.progress import Part
 from lightning_rationales.records import Task
@@ -77,7 +78,8 @@ def predicting_model(description: Description, weights: Mapping[str, Tensor]) ->
 
 def _untrained(description: Description) -> Network:
     with weights_to_follow():
-        return build_model(for_prediction(description), Network).eval()
+        kind = PostHocNetwork if "classifier" in description else Network
+        return build_model(for_prediction(description), kind).eval()
 
 
 def write_export(

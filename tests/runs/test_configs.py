@@ -14,7 +14,7 @@ from lightning_rationales.config import files, stacking
 from lightning_rationales.runs.setup import parse
 from tests.corpora import table_rows, write_beer, write_csv, write_reviews
 
-SHIPPED = files.shipped()
+SHIPPED = {name: path for name, path in files.shipped().items() if name != "existing_classifier"}  # it has no Trainer
 COMPARISONS = [name for name in SHIPPED if name.startswith("compare/")]
 RECIPES = [name for name, path in SHIPPED.items() if "class_path" in files.read(path).get("data", {})]
 OVERLAYS = [name for name in SHIPPED if name not in RECIPES + COMPARISONS]
@@ -201,7 +201,7 @@ def test_a_bad_config_is_refused(text, cause, tiny, refusal):
 
 
 def test_configs_are_listed_and_printed(cli):
-    assert [line.split()[0] for line in cli("configs").out.splitlines()] == list(SHIPPED)
+    assert [line.split()[0] for line in cli("configs").out.splitlines()] == list(files.shipped())
     assert cli("configs", "reinforce").out == SHIPPED["methods/reinforce"].read_text(encoding="utf-8")
 
 

@@ -13,6 +13,7 @@ import pytest
 from pytorch_lightning.cli import LightningArgumentParser
 
 import lightning_rationales as lr
+from lightning_rationales.cli import post_hoc
 from lightning_rationales.cli.main import main
 from lightning_rationales.runs import parser as parsing
 from lightning_rationales.runs.setup import CommandLine
@@ -64,7 +65,10 @@ def stopping_after(parse):
 
 def parse_only(words, run_parser, monkeypatch):
     if words[0] in TAKE_CONFIGS and not (line := CommandLine.of(words[1:])).requests:
-        parsing.checked(run_parser, line.stacked)
+        if "classifier" in line.stacked["model"]:
+            post_hoc.parse(line)
+        else:
+            parsing.checked(run_parser, line.stacked)
         return
     with monkeypatch.context() as patch:
         methods = ["parse_known_args"] if words[0] == "compare" else ["parse_args", "parse_intermixed_args"]

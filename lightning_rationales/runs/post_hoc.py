@@ -1,0 +1,198 @@
+"""`fit_explainer`: rationales for a classifier that is already in use."""
+
+import hashlib
+import logging
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from filelock import Timeout
+from tqdm.auto import tqdm
+
+from lightning_rationales import __version__
+from lightning_rationales.backbones.base import Backbone
+from lightning_rationales.backbones.word_states import WordStates
+from lightning_rationales.data.batching import collate, evaluation_batches
+from lightning_rationales.data.documents import documents_in
+from lightning_rationales.data.encoding import Encoded
+from lightning_rationales.data.tables.layout import Layout
+from lightning_rationales.data.vocabulary import MUCH_UNKNOWN, Vocabulary
+from lightning_rationales.errors import InputError, require
+from lightning_rationales.files import write_json
+from lightning_rationales.inference import TrainedModel
+from lightning_rationales.inference.explaining import Explaining
+from lightning_rationales.lengths import Length, Shortest
+from lightning_rationales.methods.post_hoc import PostHoc
+from lightning_rationales.network.post_hoc import PostHocNetwork
+from lightning_rationales.players.classifier import Classifier
+from lightning_rationales.records import Batch, Reading, Task, Unit
+from lightning_rationales.runs.folder import RunFolder
+from lightning_rationales.storage.description import describe
+from lightning_rationales.storage.export import write_export
+
+log = logging.getLogger(__name__)
+
+_FEWEST_TEXTS = 20
+_VALIDATION_SHARE, _MOST_VALIDATION_TEXTS = 0.15, 300
+_TEXTS_A_BATCH = 16
+
+
+def fit_explainer(
+    classifier: Any,
+    texts: Any,
+    unit: Unit = "sentence",
+    length: Length | None = None,
+    classes: Sequence[Any] | None = None,
+    *,
+    run_dir: str | Path | None = None,
+    sparsity: float | None = None,
+    budget: int | None = None,
+    max_words: int | None = None,
+    revision: str | None = None,
+    max_characters: int | None = None,
+    parts: int = 6,
+    batch_size: int = 32,
+    encoder: str | None = "sentence-transformers/all-MiniLM-L6-v2",
+    backbone: Backbone | None = None,
+    text_column: list[str] | str | None = None,
+    language: str = "en",
+    seed: int = 0,
+) -> TrainedModel:
+    """Learn to pick out the parts of a text that an existing classifier's answer rests on.
+
+    Args:
+        classifier: A Hugging Face name, folder, model or pipeline; an object with `predict_proba`, such as a
+            scikit-learn pipeline or SetFit; or a function from a list of texts to probabilities.
+        texts: A few hundred of the kind that is to be explained, as `explain` takes them. They need no labels.
+        unit: What is selected: `sentence` or `word`.
+        length: How much is shown. None means `Shortest`, unless there is a `sparsity` or a `budget`.
+        classes: The names of the probabilities, in order. None means the classifier's own.
+        run_dir: Where to keep the classifier's answers, so that a run that fails can go on, and then the model.
+        sparsity: Show this share of the units.
+        budget: Show this number of units.
+        max_words: Never show more words than these.
+        revision: A branch, a tag or a commit of a classifier on the Hugging Face Hub.
+        max_characters: How much of a text the classifier reads, if it cuts texts and is not from Hugging Face.
+        parts: How many random parts of each text the classifier is asked about.
+        batch_size: The most texts in one call of the classifier.
+        encoder: The frozen encoder whose states the explainer scores.
+        backbone: How that encoder gives each unit's features. None means `WordStates`.
+        text_column: A table's text.
+        language: The texts' language code, for sentence splitting.
+        seed: Chooses the parts, and the texts that are held out.
+    """
+    require(unit in ("sentence", "word"), f"unit must be sentence or word, got {unit!r}.")
+    amounts = {"length": length, "sparsity": sparsity, "budget": budget}
+    amounts = {name: value for name, value in amounts.items() if value is not None} or {"length": Shortest()}
+    require(len(amounts) == 1, f"{' and '.join(amounts)} each say how much is shown: give one.")
+    documents = list(documents_in(texts, None, Layout(), Layout(text_column)))
+    require(len(documents) >= _FEWEST_TEXTS, f"It takes {_FEWEST_TEXTS} texts or more, and a few hundred are better.")
+    folder = None if run_dir is None else RunFolder(Path(run_dir).expanduser())
+    if folder:
+        folder.require_free({})
+    method = PostHoc(parts, seed)
+    asked = Classifier(classifier, classes, revision, max_characters, batch_size)
+    task = Task(asked.classes, reading=Reading(unit, "whole", language=language))
+    settings: dict[str, Any] = amounts | {"max_words": max_words, "case_against": False}
+    with torch.random.fork_rng(devices=[]):
+        model = PostHocNetwork(task, encoder, method=method, backbone=backbone or WordStates(), **settings).eval()
+    model.classifier = asked
+    explaining = Explaining(model, Vocabulary.of_encoder(encoder))
+    rows = list({row.seed: row for row in map(explaining.encoded, documents) if row is not None}.values())
+    _check_texts(rows, explaining.vocabulary)
+    with _claimed(folder, rows) as answers, asked.remembering(answers), torch.no_grad():
+        scores = _fit(model, method, explaining, rows)
+        layout = Layout(list(documents[0].origin.text_columns) or None)
+        description = describe(model) | {"classifier": asked.describe(), "scores": scores, "table": vars(layout)}
+        if folder:
+            write_export(model, explaining.vocabulary.tokenizer, description, folder.model)
+            write_json(folder.metrics, scores)
+    return TrainedModel(model, explaining.vocabulary, description)
+
+
+def _check_texts(rows: Sequence[Encoded], vocabulary: Vocabulary) -> None:
+    require(
+        len(rows) >= _FEWEST_TEXTS, f"Only {len(rows)} texts are neither empty nor copies. It takes {_FEWEST_TEXTS}."
+    )
+    require(
+        sum(len(row.units) == 1 for row in rows) <= len(rows) / 2,
+        "Most texts are one sentence, where the rationale would be the whole text. "
+        "Select words: unit='word', or --data.unit word.",
+    )
+    pieces = np.concatenate([row.pieces for row in rows])
+    require(
+        vocabulary.count_unknown(pieces) <= MUCH_UNKNOWN * len(pieces),
+        "The encoder cannot read much of these texts. Give one that knows their language, "
+        "such as sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2.",
+    )
+
+
+@contextmanager
+def _claimed(folder: RunFolder | None, rows: Sequence[Encoded]) -> Iterator[Path | None]:
+    """Gives the place for the answers. Unlike the files of other runs, they outlast a refusal: they were paid for."""
+    if folder is None:
+        yield None
+        return
+    folder.make(exist_ok=True)
+    try:
+        held = folder.lock.acquire(timeout=0)
+    except Timeout:
+        raise InputError(f"Another process is using the run folder {folder.path}.") from None
+    with held:
+        data_hash = hashlib.sha256(str([row.seed for row in rows]).encode()).hexdigest()
+        write_json(folder.environment, {"lightning_rationales": __version__, "data_sha256": data_hash})
+        yield folder.path / "answers"
+
+
+def _fit(model: PostHocNetwork, method: PostHoc, explaining: Explaining, rows: list[Encoded]) -> dict[str, float]:
+    """Returns the scores on the texts that were held out."""
+    order = np.random.default_rng(method.seed).permutation(len(rows))
+    held_out = min(round(_VALIDATION_SHARE * len(rows)), _MOST_VALIDATION_TEXTS)
+    validation, training = ([rows[index] for index in part] for part in np.split(order, [held_out]))
+
+    def batches(split: Sequence[Encoded], title: str | None = None) -> Iterator[Batch]:
+        groups = evaluation_batches(np.array([len(row) for row in split]), _TEXTS_A_BATCH)
+        for group in tqdm(groups, title, unit=" batches", disable=None if title else True, leave=False):
+            yield collate([split[index] for index in group], model.task.labels, group)
+
+    parts = [
+        text
+        for batch in batches(rows)
+        for mask in method.masks(batch, model.task)
+        for text in model.texts_under(batch, mask)
+    ]
+    _announce(len(model.classifier.unanswered(parts)), sum(_most_tries(model.length, row) for row in validation))
+    probabilities = model.classifier.probabilities(parts, progress=True)
+    require(
+        np.ptp(probabilities, axis=0).any(), "The classifier gives every text the same scores: nothing explains that."
+    )
+    method.solve(model, batches(training, "Encoding"), batches(validation), model.predict_from)
+    model.fit_length(batches(validation))
+    predictions = explaining.predictions(validation)
+    selected = [
+        row.example.word_mask(one.spans_in(row.example)) for row, one in zip(validation, predictions, strict=True)
+    ]
+    return {
+        "val/holds": float(np.mean([bool(prediction.holds) for prediction in predictions])),
+        "val/selected": float(np.mean([mask.mean() for mask in selected])),
+    }
+
+
+def _most_tries(length: Length | None, row: Encoded) -> int:
+    """The selections of a text that a length asks about. One that searches is taken to try every size."""
+    if isinstance(length, Shortest):
+        return len(length.shares)
+    return len(row.units) if length is not None and length.asks_predictor else 1
+
+
+def _announce(to_learn: int, to_check: int) -> None:
+    """Calls may cost money, so this is said also where the log shows only warnings."""
+    log.log(
+        logging.INFO if log.isEnabledFor(logging.INFO) else logging.WARNING,
+        "The classifier will be asked about at most %s texts: %s to learn from, and the rest to check the result.",
+        f"{to_learn + to_check:,}",
+        f"{to_learn:,}",
+    )
