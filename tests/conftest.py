@@ -34,7 +34,7 @@ def _seeded_in_a_scratch_folder(tmp_path, monkeypatch):
 def _without_curves(request, monkeypatch):
     """Drawing them is a third of a tiny run, so only the tests that open a page do."""
     if "open_page" not in request.fixturenames:
-        monkeypatch.setattr("lightning_rationales.reports.run_page.curves_figure", lambda *_: None)
+        monkeypatch.setattr("lightning_rationales.reports.pages.curves_figure", lambda *_: None)
 
 
 @pytest.fixture(scope="session")

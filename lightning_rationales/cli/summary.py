@@ -6,15 +6,15 @@ from rich.console import Console
 
 from lightning_rationales.data.modules.base import RationaleDataModule
 from lightning_rationales.data.results import read_answered
+from lightning_rationales.metrics.answers import score_name
 from lightning_rationales.records import Task
 from lightning_rationales.reports import terminal
 from lightning_rationales.reports.glossary import RULES, in_words
-from lightning_rationales.reports.passages import Case, label_text
+from lightning_rationales.reports.passages import SHORT_ENOUGH, Case, featured, label_text
 from lightning_rationales.runs.folder import RunFolder
 from lightning_rationales.runs.review import stored_findings, titled
 
-_EXAMPLES_SHOWN, _LONGEST_GAP = 3, 160
-_SHORT_ENOUGH = 1500  # characters; a longer text is for the report
+_LONGEST_GAP = 160
 
 
 def print_summary(folder: RunFolder, data: RationaleDataModule) -> None:
@@ -25,10 +25,11 @@ def print_summary(folder: RunFolder, data: RationaleDataModule) -> None:
         scores = {key.partition("/")[2]: value for key, value in folder.scores().items() if key.startswith(f"{split}/")}
         print(f"\nOn the {len(answered):,} {'test' if split == 'test' else 'validation'} rows:")
         print(*(f"- {line}" for line in scores_in_words(scores, data.task)), sep="\n", end="\n\n")
-    cases = [Case.of(*pair) for pair in answered if len(pair[0].text) <= _SHORT_ENOUGH][:_EXAMPLES_SHOWN]
-    if cases:
-        terminal.print_legend(console, ("selected", "gold"))
-    for case in cases:
+    cases = [Case.of(*pair) for pair in answered if len(pair[0].text) <= SHORT_ENOUGH]  # the report has the others
+    shown = [cases[row] for row in featured(data.task, cases)]
+    if marks := [kind for kind in ("selected", "against", "gold") if any(getattr(c.passage, kind) for c in shown)]:
+        terminal.print_legend(console, marks)
+    for case in shown:
         answer = "" if case.answer is None else f"predicted {label_text(case.answer, case.confidence)}, "
         title = f"{case.id}: {answer}labelled {label_text(case.label)}"
         terminal.print_passage(console, title, case.query, case.passage, _LONGEST_GAP, case.objection)
@@ -41,7 +42,7 @@ def print_summary(folder: RunFolder, data: RationaleDataModule) -> None:
 
 def scores_in_words(scores: Mapping[str, float], task: Task) -> Iterator[str]:
     """The few that matter, each beside its baseline. The report has them all."""
-    main = task.monitor.removeprefix("val/")
+    main = score_name(task)
     if main in scores:
         line = f"{in_words(main)[0]}: {_number(scores[main])}."
         if "linear_score" in scores:
@@ -49,6 +50,8 @@ def scores_in_words(scores: Mapping[str, float], task: Task) -> Iterator[str]:
         if "constant_score" in scores:
             line += f" Always giving one answer has {_number(scores['constant_score'])}."
         yield line
+    if task.monitor == "val/task_f1_macro" and "task_f1_macro" in scores:
+        yield f"Macro F1, in which every class counts alike: {_number(scores['task_f1_macro'])}."
     if "accuracy" in scores:
         yield f"{scores['accuracy']:.1%} of the answers are right."
     if "accuracy_contested" in scores:

@@ -22,7 +22,7 @@ from lightning_rationales.runs.origins import origins_of
 from lightning_rationales.runs.run import monitor_for
 from lightning_rationales.runs.setup import Setup, resolve
 
-_OF_THE_METHOD = ("model.sampler", "model.objective", "model.terms", "model.method")  # what a rule has no use for
+_NO_USE_TO_A_RULE = ("model.sampler", "model.objective", "model.terms", "model.method", "model.length")
 _SET_FOR_EACH_RUN = {"seed_everything": "Give `seeds`", "run_dir": "Give --run_dir", "wandb.name": "Give wandb.group"}
 
 
@@ -111,7 +111,7 @@ def _rules(comparison: Comparison, base: Sequence[Config], flags: Flags) -> list
         settings["model.length"] = None
     fixed = ("model.sampler", *settings)
     kept = replace(flags, settings=[(key, value) for key, value in flags.settings if not key.startswith(fixed)])
-    grid = {key: values for key, values in comparison.grid.items() if not key.startswith(_OF_THE_METHOD)}
+    grid = {key: values for key, values in comparison.grid.items() if not key.startswith(_NO_USE_TO_A_RULE)}
     command = "fit" if comparison.rules == "trained" else "test"
     return [
         (rule, Variant(settings=settings | {"model.sampler": sampler}, grid=grid), command, kept)

@@ -8,6 +8,7 @@ _SCORES = {
     "task_f1_micro": ("Micro F1", "Precision and recall in one, over every label of every row. 1 is perfect."),
     "accuracy": ("Accuracy", "The share of the answers that are right."),
     "mse": ("Mean squared error", "On the labels' own scale. 0 is perfect."),
+    "loss": ("Loss", "The mean task loss of the answers, with the classes weighted as in training."),
     "ece": ("Calibration error", "The mean gap between confidence and accuracy (ECE). 0 is perfect."),
     "contested": (
         "Contested",

@@ -6,10 +6,12 @@ from itertools import pairwise
 
 import numpy as np
 
+from lightning_rationales.metrics.answers import is_right
 from lightning_rationales.metrics.calibration import confidence_of
-from lightning_rationales.records import Example, Label, Prediction, Span
+from lightning_rationales.records import Example, Label, Prediction, Span, Task
 
 _WORTH_SHOWING = 0.8
+SHORT_ENOUGH = 1500  # characters, for a text that is read at a glance
 
 
 @dataclass
@@ -67,6 +69,20 @@ class Case:
         return cls(
             example.id, example.query, example.label, prediction.label, confidence, passage, contested, objection
         )
+
+
+def featured(task: Task, cases: Sequence[Case]) -> dict[int, str]:
+    """The first row of each kind, with its caption. Short texts come first, and nothing else is chosen."""
+    rows = sorted(range(len(cases)), key=lambda row: len(cases[row].passage.text) > SHORT_ENOUGH)
+    if all(case.answer is None for case in cases):
+        return dict.fromkeys(rows[:1], "A rationale of the rule's")
+    right = {row for row in rows if is_right(task, cases[row].label, cases[row].answer)}
+    contested = {row for row in rows if cases[row].contested}
+    captions: dict[int, str] = {}
+    for kind, members in {"right": right - contested, "wrong": set(rows) - right, "contested": contested}.items():
+        if unused := [row for row in rows if row in members and row not in captions]:
+            captions[unused[0]] = f"A {kind} answer"
+    return captions
 
 
 def label_text(label: Label | None, confidence: float | None = None) -> str:

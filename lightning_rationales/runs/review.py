@@ -20,8 +20,8 @@ from lightning_rationales.network.network import Network
 from lightning_rationales.records import Example, Prediction
 from lightning_rationales.reports.data import data_in_brief
 from lightning_rationales.reports.glossary import finding_title
+from lightning_rationales.reports.pages import RunPage
 from lightning_rationales.reports.passages import Case
-from lightning_rationales.reports.run_page import RunPage
 from lightning_rationales.runs.curves import read_curves
 from lightning_rationales.runs.folder import RunFolder
 from lightning_rationales.runs.naming import checkpoint_in_words, data_in_words, parts_in_words, reading_in_words

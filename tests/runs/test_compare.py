@@ -131,10 +131,11 @@ def test_nothing_undoes_what_a_row_stands_for(variant, flag, cause, compare, ref
 def test_a_rules_row_is_always_that_rule(compare, cli, monkeypatch):
     flags = ["--model.sampler", "SparseMAP", "--model.sampler.transition", 2, "--model.terms+", "Continuity"]
     monkeypatch.setattr(schedule.subprocess, "call", lambda *_, **__: 1)  # the runs' configs are enough
-    cli(*compare(variants={"a": None}, rules="trained"), *flags, status=1)
+    cli(*compare(variants={"a": None}, rules="trained", grid={"model.length": ["Threshold"]}), *flags, status=1)
     models = {path.parts[2]: yaml.safe_load(path.read_text())["model"] for path in Path("out").rglob("seed-1.yaml")}
     samplers = {name: model["sampler"]["class_path"].rpartition(".")[2] for name, model in models.items()}
-    assert samplers == {"a": "SparseMAP", "random": "RandomUnits", "first": "FirstUnits", "last": "LastUnits"}
+    assert samplers.pop(next(name for name in samplers if name.startswith("a_"))) == "SparseMAP"
+    assert samplers == {"random": "RandomUnits", "first": "FirstUnits", "last": "LastUnits"}
 
 
 @pytest.mark.parametrize("names", [("a", "on", "yes"), ("Mine", "mine"), ("a", "Random"), ("1", "'1'")])

@@ -1,16 +1,15 @@
 import shutil
 from pathlib import Path
-from types import SimpleNamespace
 
 import pytest
 from playwright.sync_api import sync_playwright
 from rich.console import Console
 
+from lightning_rationales.cli.summary import scores_in_words
 from lightning_rationales.records import Task
 from lightning_rationales.reports import figures, html, tables, terminal
 from lightning_rationales.reports.pages import write_comparison_report
-from lightning_rationales.reports.passages import Case, Passage
-from lightning_rationales.reports.run_page import RunPage
+from lightning_rationales.reports.passages import Case, Passage, featured
 from tests.corpora import read_lines, write_reviews
 
 SCRIPT = "</script><script>window.broken=1</script>"
@@ -96,8 +95,7 @@ def test_a_contested_text_is_marked_shown_first_and_found_by_the_filter(open_pag
         return Case(name, "", "a", answer, 0.9, passage, contested, SCRIPT if contested else "")
 
     cases = [case("1", "b", True), case("2", "a", True), case("3", "a", False)]
-    featured = RunPage.featured(SimpleNamespace(findings=[], cases=cases, task=Task(("a", "b"))))
-    assert featured == [(2, "A right answer"), (0, "A wrong answer"), (1, "A contested answer")]
+    assert featured(Task(("a", "b")), cases) == {2: "A right answer", 0: "A wrong answer", 1: "A contested answer"}
     write_comparison_report(Path("p.html"), "", Task(("a", "b")), [], {}, {}, {"": cases})
     page = open_page("p.html")
     page.select_option("#outcome", "contested")
@@ -115,6 +113,13 @@ def test_no_finding_is_said_to_be_no_more_than_that(open_page):
     assert shown.replace("\n\n", ": ").split() == console.export_text().split()
     assert "They cannot tell" in shown
     assert "for doubt" not in shown
+
+
+def test_the_terminal_sets_the_baselines_beside_the_same_score():
+    scores = {"task_f1": 0.9, "task_f1_macro": 0.5, "linear_score": 0.8}
+    first, second = scores_in_words(scores, Task(("a", "b"), balance_classes=True))
+    assert first == "F1: 0.900. A linear model on the whole text has 0.800."
+    assert second.endswith("alike: 0.500.")
 
 
 def test_a_curve_of_one_dot_is_not_drawn():
