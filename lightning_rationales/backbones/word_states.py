@@ -21,7 +21,7 @@ _DEFAULT_LAYERS = (0, 4)
 
 
 class WordStates(TextEncoder):
-    """A unit is the mean of its words' states in the whole text. A reading encodes the selected units alone.
+    """A word is the mean of its pieces' states in the whole text. A reading encodes the selected units alone.
 
     So the explainer knows each word's context, and the predictor does not. A unit is read if its gate is above a half,
     and the gate gets no gradient. A query that varies is read before the text.
@@ -83,19 +83,19 @@ class WordStates(TextEncoder):
     def _of_words(self, inputs: list[Texts]) -> list[np.ndarray]:
         """For each query and words, `[words, unit_size]`. Half precision lets a large table stay in memory."""
         of_inputs = [list(self._stretches_of_words(texts)) for texts in inputs]
-        pieces, firsts = zip(*chain.from_iterable(of_inputs), strict=True)
+        pieces, edges = zip(*chain.from_iterable(of_inputs), strict=True)
         groups, places = self.padded_groups(pieces)
         in_order, states = iter(np.argsort(places).tolist()), {}
         with self.running_frozen():
             for ids, segments, present in groups:
                 output = self.output({"input_ids": ids}, segments, present)
-                for row, number in zip(self._chosen(output).flatten(2).half().cpu().numpy(), in_order, strict=False):
-                    states[number] = row[firsts[number]]
+                for row, number in zip(self._chosen(output).cpu().numpy(), in_order, strict=False):
+                    states[number] = _word_means(row, edges[number])
         found = (states[number] for number in range(len(pieces)))
         return [np.concatenate(list(islice(found, len(stretches)))) for stretches in of_inputs]
 
     def _stretches_of_words(self, texts: Texts) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-        """The pieces of each stretch that the encoder has room for, and the place of each word's first."""
+        """The pieces of each stretch that the encoder has room for, and the places where its words begin and the last ends."""
         query, words = texts[: self.reads_query], texts[self.reads_query :]
         text = encodable("".join(words))
         if len(words) > 1 and self.count_pieces(text) > self.room(*query):
@@ -107,7 +107,7 @@ class WordStates(TextEncoder):
         ends = np.array(encoding.offsets)[places, 1]
         starts = np.cumsum(list(map(len, words))) - [len(word.lstrip()) for word in words]
         firsts = np.searchsorted(ends, starts, side="right").clip(max=len(places) - 1)
-        yield np.array([encoding.ids, encoding.type_ids], np.int32), np.array(places)[firsts]
+        yield np.array([encoding.ids, encoding.type_ids], np.int32), np.append(np.array(places)[firsts], places[-1] + 1)
 
     # The forward pass
 
@@ -126,6 +126,12 @@ class WordStates(TextEncoder):
 
     def summarise(self, output: Any, present: Tensor) -> Tensor:
         return normalize((self._chosen(output).flatten(2) * present[..., None]).sum(1), dim=-1)
+
+
+def _word_means(of_pieces: np.ndarray, edges: np.ndarray) -> np.ndarray:
+    sums = np.add.reduceat(of_pieces[: edges[-1]], edges[:-1])
+    lengths = np.linalg.norm(sums, axis=-1, keepdims=True).clip(min=np.finfo(np.float32).tiny)
+    return (sums / lengths).reshape(len(sums), -1).astype(np.float16)
 
 
 def _unit_means(of_words: np.ndarray, spans: np.ndarray) -> np.ndarray:

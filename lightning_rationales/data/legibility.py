@@ -8,6 +8,8 @@ from tokenizers import Tokenizer
 
 from lightning_rationales.lexical import encodable
 
+MOST_ILLEGIBLE = 0.2  # of the letters. Text in a language that the encoder knows has almost none
+_FEW_FOREIGN_SIGNS = 0.05  # with no more than these, a text is not worth tokenizing
 _LETTER = regex.compile(r"\p{L}")
 _LATIN = regex.compile(r"\p{Latin}")
 _SYLLABLE = regex.compile(r"[\p{Han}\p{Hiragana}\p{Katakana}\p{Hangul}]")  # one of them is a fair piece
@@ -25,8 +27,8 @@ def illegible_share(tokenizer: Tokenizer, texts: Iterable[str]) -> float:
     unknown = {tokenizer.token_to_id(name) for name in ("[UNK]", "<unk>")}
     counts: Counter[str] = Counter()
     for text in map(encodable, texts):
-        if text.isascii():
-            counts["letters"] += len(_LETTER.findall(text))
+        if len(text) - len(text.encode("ascii", "ignore")) <= _FEW_FOREIGN_SIGNS * len(text):
+            counts["letters"] += sum(map(str.isalpha, text))
             continue
         encoding, counted = tokenizer.encode(text, add_special_tokens=False), 0
         for piece, (start, end) in zip(encoding.ids, encoding.offsets, strict=True):

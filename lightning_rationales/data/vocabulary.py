@@ -4,17 +4,17 @@ SentencePiece tokenizers need more care: they take every string for the start of
 """
 
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from itertools import accumulate, pairwise
 
 import numpy as np
 from tokenizers import Regex, Tokenizer, pre_tokenizers
 from tokenizers.models import WordLevel
 
+from lightning_rationales.data.legibility import illegible_share
 from lightning_rationales.lexical import encodable
 from lightning_rationales.pretrained import load_tokenizer
 
-MUCH_UNKNOWN = 0.2  # of the pieces. Text in a language that the encoder knows has almost none
 _REMEMBERED_WORDS = 50_000
 # It is saved with the tokenizer. Models exported without it learnt from each word's own pieces, and keep them.
 _MARK = "(?#special tokens are text)"
@@ -57,6 +57,9 @@ class Vocabulary:
 
     def count_unknown(self, pieces: np.ndarray) -> int:
         return int((pieces == self._unknown).sum()) if self._has_encoder else 0
+
+    def illegible_share(self, texts: Iterable[str]) -> float:
+        return illegible_share(self.tokenizer, texts) if self._has_encoder else 0.0
 
     def joined_pieces(self, words: Sequence[str], unit_starts: Collection[int]) -> list[Pieces]:
         """The tokenizer's own pieces within each unit. A word has a space before it unless it touches the last."""

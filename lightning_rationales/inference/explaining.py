@@ -12,7 +12,8 @@ from lightning_rationales.data.batching import collate, evaluation_batches
 from lightning_rationales.data.documents import Document
 from lightning_rationales.data.encoding import Encoded, encode
 from lightning_rationales.data.ignoring import segment_around
-from lightning_rationales.data.vocabulary import MUCH_UNKNOWN, Vocabulary
+from lightning_rationales.data.legibility import MOST_ILLEGIBLE
+from lightning_rationales.data.vocabulary import Vocabulary
 from lightning_rationales.errors import InputError, require
 from lightning_rationales.inference.explanations import (
     AFTER_THE_FACT,
@@ -32,7 +33,7 @@ log = logging.getLogger(__name__)
 
 # Texts are sorted by length within a pool of this size, and nothing outside it is in memory.
 _POOL_TEXTS, _POOL_PIECES = 512, 200_000
-_UNKNOWN = "{:.0%} of the text's pieces are unknown to the encoder, so the answer may mean little."
+_UNKNOWN = "The encoder cannot read {:.0%} of the text's letters, so the answer may mean little."
 _EMPTY = "The text is empty: there is no prediction."
 
 
@@ -114,8 +115,8 @@ class Explaining:
             notes.append("Every word is one that the model ignores, so the answer rests on nothing.")
         if encoded.query_was_cut:
             notes.append("The query was too long, and its middle was not read.")
-        unknown = self.vocabulary.count_unknown(encoded.pieces) / max(len(encoded.pieces), 1)
-        if unknown > MUCH_UNKNOWN:
+        unknown = self.vocabulary.illegible_share([encoded.read.text])
+        if unknown > MOST_ILLEGIBLE:
             notes.append(_UNKNOWN.format(unknown))
             if not self._has_warned:
                 self._has_warned = True

@@ -41,5 +41,5 @@ def all_or_nothing(choices: Sequence[Choice], unit: Unit, rows_name: str) -> str
     if share < _ALMOST_ALL:
         return None
     are_single = unit == "sentence" and np.median([len(choice) for choice in choices]) == 1
-    remedy = "Most texts are one sentence: try --data.unit word." if are_single else REMEDIES
+    remedy = "Most texts are one sentence: use the recipe phrases_quick." if are_single else REMEDIES
     return f"{share:.0%} of the {unit}s are selected, so the rationales explain nothing. {remedy}"

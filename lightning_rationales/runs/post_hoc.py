@@ -18,8 +18,9 @@ from lightning_rationales.backbones.word_states import WordStates
 from lightning_rationales.data.batching import collate, evaluation_batches
 from lightning_rationales.data.documents import documents_in
 from lightning_rationales.data.encoding import Encoded
+from lightning_rationales.data.legibility import MOST_ILLEGIBLE
 from lightning_rationales.data.tables.layout import Layout
-from lightning_rationales.data.vocabulary import MUCH_UNKNOWN, Vocabulary
+from lightning_rationales.data.vocabulary import Vocabulary
 from lightning_rationales.errors import InputError, require
 from lightning_rationales.files import write_json
 from lightning_rationales.inference import TrainedModel
@@ -122,9 +123,8 @@ def _check_texts(rows: Sequence[Encoded], vocabulary: Vocabulary) -> None:
         "Most texts are one sentence, where the rationale would be the whole text. "
         "Select words: unit='word', or --data.unit word.",
     )
-    pieces = np.concatenate([row.pieces for row in rows])
     require(
-        vocabulary.count_unknown(pieces) <= MUCH_UNKNOWN * len(pieces),
+        vocabulary.illegible_share(row.read.text for row in rows) <= MOST_ILLEGIBLE,
         "The encoder cannot read much of these texts. Give one that knows their language, "
         "such as sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2.",
     )

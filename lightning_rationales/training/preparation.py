@@ -13,9 +13,8 @@ from torch import nn
 
 from lightning_rationales.backbones.base import Backbone
 from lightning_rationales.backbones.text_encoder import TextEncoder
-from lightning_rationales.data.legibility import illegible_share
+from lightning_rationales.data.legibility import MOST_ILLEGIBLE, illegible_share
 from lightning_rationales.data.modules.base import RationaleDataModule
-from lightning_rationales.data.vocabulary import MUCH_UNKNOWN
 from lightning_rationales.errors import require
 from lightning_rationales.methods.base import Splits, evaluating
 from lightning_rationales.network import requirements
@@ -118,7 +117,7 @@ def _require_legible(model: Network, data: RationaleDataModule) -> None:
             continue
         share = illegible_share(tokenizer, texts)
         require(
-            share <= MUCH_UNKNOWN,
+            share <= MOST_ILLEGIBLE,
             f"The encoder {name} cannot read this text: {share:.0%} of its letters are unknown to it, or are of a "
             f"script in which it knows no words. Use {advice}. "
             "Or use none: --model.encoder null --model.backbone NGrams",

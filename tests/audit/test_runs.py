@@ -108,7 +108,7 @@ def test_explain_abstains_below_the_least_confidence(finished_run, cli, refusal)
 
 
 def test_explain_warns_of_a_text_that_the_encoder_cannot_read(finished_run, cli):
-    assert "100% of the text's pieces are unknown" in cli("explain", finished_run, "--text", "这部电影很好看").err
+    assert "cannot read 100% of the text's letters" in cli("explain", finished_run, "--text", "这部电影很好看").err
     assert cli("explain", finished_run, "--text", TEXTS[0].lower()).err == ""
 
 

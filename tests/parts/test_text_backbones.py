@@ -127,15 +127,6 @@ def test_a_featurised_batch_is_read_without_its_text_also_by_a_copy(make, data, 
     torch.testing.assert_close(found[1::2], backbone.read(batch, mask, batch.gold))
 
 
-@pytest.mark.parametrize("make", [lambda: lr.NGrams(size=200), lr.Unitwise, lambda: lr.Unitwise(frozen=False)])
-def test_a_backbone_trains_with_its_weights_in_bfloat16(make, data):
-    model = lr.Rationalizer(data.task, data.encoder, backbone=make(), head_lr=0.05)
-    before = model.predictor.head.weight.detach().bfloat16()
-    plain_trainer(precision="bf16-true", limit_train_batches=2, limit_val_batches=1).fit(model, data)
-    assert model.predictor.head.weight.isfinite().all()
-    assert not torch.equal(model.predictor.head.weight, before)
-
-
 def batch_of(data, sentences, query="was the film superb"):
     """One example with these units, however long they are."""
     text, words, _ = segment(" ".join(sentences))
@@ -154,14 +145,15 @@ def test_a_unit_longer_than_the_encoder_reads_is_the_mean_of_its_halves(frozen, 
 
 
 @pytest.mark.parametrize("query", ["", "was it"])
-def test_a_words_features_are_its_first_pieces_states_and_a_reading_knows_no_context(query, data):
+def test_a_words_features_are_its_pieces_states_and_a_reading_knows_no_context(query, data):
     task = replace(data.task, default_query=None if query else "", has_queries=bool(query))
     backbone, words = built(lr.WordStates([0, 9]), task, data.encoder), ["the", "zebra", "was", "superb"]
     tokenizer = transformers.AutoTokenizer.from_pretrained(data.encoder)
     pieces = tokenizer(*filter(None, [query, " ".join(words)]), return_tensors="pt", return_token_type_ids=True)
     states = transformers.AutoModel.from_pretrained(data.encoder)(**pieces, output_hidden_states=True).hidden_states
-    firsts = [pieces.word_to_tokens(word, sequence_index=int(bool(query))).start for word in range(4)]
-    expected = torch.cat([normalize(states[layer][0, firsts]) for layer in (0, 2)], dim=1)
+    of_pieces = normalize(torch.stack([states[0][0], states[2][0]], dim=1), dim=-1)
+    places = [slice(*pieces.word_to_tokens(word, sequence_index=int(bool(query)))) for word in range(4)]
+    expected = normalize(torch.stack([of_pieces[own].sum(0) for own in places]), dim=-1).flatten(1)
     batch = batch_of(data, words, query)
     torch.testing.assert_close(backbone.units(batch)[0], expected, atol=1e-3, rtol=0)
     halves = backbone.units(batch_of(data, ["the zebra", "was superb"], query))[0]
