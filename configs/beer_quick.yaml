@@ -17,7 +17,10 @@ model:
   frozen_explainer_layers: 0
   dropout: 0.0
   method: A2R
-  sparsity: 0.15
+  sparsity: 0.15  # in training
+  length:
+    class_path: Threshold
+    init_args: {share: 0.15, standardise: true}  # attention does not fix the level of the scores
   position_bias: true
   sentence_weight: 0.6
   sampler:
