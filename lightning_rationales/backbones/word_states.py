@@ -95,7 +95,7 @@ class WordStates(TextEncoder):
         return [np.concatenate(list(islice(found, len(stretches)))) for stretches in of_inputs]
 
     def _stretches_of_words(self, texts: Texts) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-        """The pieces of each stretch that the encoder has room for, and the places where its words begin and the last ends."""
+        """The pieces of each stretch that the encoder has room for, and the edges of its words among them."""
         query, words = texts[: self.reads_query], texts[self.reads_query :]
         text = encodable("".join(words))
         if len(words) > 1 and self.count_pieces(text) > self.room(*query):
