@@ -135,7 +135,7 @@ class Task:
 
     labels: tuple[str, ...]  # empty for regression
     label_counts: tuple[int, ...] = ()
-    target_range: tuple[float, float] = (0.0, 1.0)
+    target_range: tuple[float, float] = (0.0, 1.0)  # of the training targets, less any wild ones
     constant: Label | None = None  # the training set's majority label or mean target
     balance_classes: bool = False  # whether to weight classes and monitor macro F1 unless told otherwise
     has_queries: bool = False
@@ -143,6 +143,7 @@ class Task:
     gold_splits: tuple[str, ...] = ()
     reading: Reading = Reading()
     multilabel: bool = False  # whether an example has any number of the labels, as a sorted tuple
+    log_above: float | None = None  # targets with a long tail are learned as `asinh(target / log_above)`
 
     @property
     def is_regression(self) -> bool:
@@ -156,11 +157,14 @@ class Task:
     @property
     def monitor(self) -> str:
         """The validation score that chooses checkpoints by default. It never looks at gold."""
-        if self.is_regression:
-            return "val/mse"
+        if self.is_regression:  # on a long tail, the squared error is that of a few rows
+            return "val/loss" if self.log_above else "val/mse"
         if self.multilabel:
             return "val/task_f1_micro"
         return "val/task_f1_macro" if self.balance_classes else "val/task_f1"
+
+    def on_scale_of(self, other: Task) -> Task:
+        return replace(self, target_range=other.target_range, constant=other.constant, log_above=other.log_above)
 
     def after(self, earlier: Task) -> Task:
         """This task for a model that goes on from one of `earlier`, whose weights must keep their meaning."""
@@ -173,7 +177,7 @@ class Task:
             task = replace(task, default_query=earlier.default_query)
         if self.is_regression:
             ends = (*self.target_range, *earlier.target_range)
-            return replace(task, target_range=(min(ends), max(ends)), constant=earlier.constant)
+            return replace(task.on_scale_of(earlier), target_range=(min(ends), max(ends)))
         counts = dict.fromkeys(earlier.labels, 0) | dict(zip(self.labels, self.label_counts, strict=True))
         labels = self.labels if len(self.labels) == len(counts) else tuple(counts)
         return replace(task, labels=labels, label_counts=tuple(counts[label] for label in labels))

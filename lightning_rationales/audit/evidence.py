@@ -123,7 +123,7 @@ class Evidence:
     @cached_property
     def totals(self) -> dict[str, Counts]:
         return {
-            split: total(count(example.annotation(), prediction) for example, prediction in pairs)
+            split: total(count(example.annotation(), given, constant=self.task.constant) for example, given in pairs)
             for split, pairs in self.answered.items()
         }
 

@@ -86,7 +86,7 @@ def _chunk_places(row: Encoded) -> Iterator[np.ndarray]:
 
 def _targets(answers: Sequence[Label | None], labels: Sequence[str]) -> torch.Tensor:
     if not labels:
-        return torch.from_numpy(np.array(answers, np.float32))
+        return torch.from_numpy(np.array(answers, np.float64))  # float32 cannot tell 1e8 from 1e8 + 1
     if isinstance(answers[0], tuple):
         return torch.tensor([[label in answer for label in labels] for answer in answers]).long()  # type: ignore[operator]
     return torch.tensor([-1 if answer is None else labels.index(answer) for answer in answers])

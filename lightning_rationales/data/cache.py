@@ -15,13 +15,14 @@ import pyarrow as pa
 from lightning_rationales.data.corpus import Corpus
 from lightning_rationales.data.encoding import Encoded, encode
 from lightning_rationales.data.ignoring import without
+from lightning_rationales.data.target_scale import TargetScale, scale_for
 from lightning_rationales.data.vocabulary import Vocabulary
 from lightning_rationales.files import write_json
 from lightning_rationales.lexical import encodable
 from lightning_rationales.records import Example, Reading
 from lightning_rationales.stages import tracked
 
-CACHE_VERSION = 7  # raise it whenever reading or encoding changes what is stored
+CACHE_VERSION = 8  # raise it whenever reading or encoding changes what is stored
 _ROWS_A_BLOCK = 256
 _EXAMPLE_FIELDS = ("id", "query", "label", "gold", "documents")
 _SCALARS = ("second_segment", "seed", "query_was_cut")
@@ -78,11 +79,11 @@ class SplitSummary:
 @dataclass
 class Summary:
     labels: list[str]
-    target_range: tuple[float, float] | None
     notes: list[str]
     warnings: list[str]
     splits: dict[str, SplitSummary]
     multilabel: bool = False
+    scale: TargetScale | None = None  # of the numbers that are trained on
 
     @property
     def constant(self) -> Any:
@@ -94,7 +95,7 @@ class Summary:
             return tuple(label for label in self.labels if train.labels[label] > train.counts["examples"] / 2)
         if self.labels:
             return max(self.labels, key=train.labels.__getitem__)
-        return train.target_sum / train.counts["examples"]
+        return self.scale and self.scale.mean
 
     @classmethod
     def read(cls, folder: Path) -> "Summary":
@@ -103,7 +104,7 @@ class Summary:
             name: SplitSummary(**split | {"counts": Counter(split["counts"]), "labels": Counter(split["labels"])})
             for name, split in saved["splits"].items()
         }
-        return cls(**saved | {"splits": splits})
+        return cls(**saved | {"splits": splits, "scale": saved["scale"] and TargetScale(**saved["scale"])})
 
 
 def write_cache(folder: Path, corpus: Corpus, vocabulary: Vocabulary, reading: Reading) -> None:
@@ -111,6 +112,7 @@ def write_cache(folder: Path, corpus: Corpus, vocabulary: Vocabulary, reading: R
     folder.mkdir()
     summaries: dict[str, SplitSummary] = {}
     blocks: dict[str, list[dict[str, Any]]] = {}
+    numbers: list[tuple[str, str | int, float]] = []  # each one after its split and its id
     writers: dict[str, pa.ipc.RecordBatchFileWriter] = {}
 
     def flush(split: str) -> None:
@@ -128,6 +130,8 @@ def write_cache(folder: Path, corpus: Corpus, vocabulary: Vocabulary, reading: R
             summaries[split].counts.update(
                 text_pieces=len(encoded.pieces), unknown=vocabulary.count_unknown(encoded.pieces)
             )
+            if isinstance(example.label, int | float):
+                numbers.append((split, example.id, example.label))
             blocks[split].append(_row(encoded))
             if len(blocks[split]) == _ROWS_A_BLOCK:
                 flush(split)
@@ -137,7 +141,8 @@ def write_cache(folder: Path, corpus: Corpus, vocabulary: Vocabulary, reading: R
         holding = sum(split.counts["ignoring"] for split in summaries.values())
         (corpus.notes if holding else corpus.warnings).append(f"{holding:,} examples hold a phrase that is ignored.")
     labels = list(corpus.labels)
-    summary = asdict(Summary(labels, corpus.target_range, corpus.notes, corpus.warnings, {}, corpus.multilabel))
+    scale = scale_for(corpus, numbers)
+    summary = asdict(Summary(labels, corpus.notes, corpus.warnings, {}, corpus.multilabel, scale))
     write_json(folder / "summary.json", summary | {"splits": {name: vars(s) for name, s in summaries.items()}})
     if corpus.split_record:
         write_json(folder / "split.json", corpus.split_record())

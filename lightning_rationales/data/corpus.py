@@ -1,6 +1,6 @@
 """What a reader hands to a DataModule, and how it names rows in its messages."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -24,6 +24,7 @@ class Corpus:
     warnings: list[str] = field(default_factory=list)  # what was left out or looks wrong; likewise
     multilabel: bool = False  # each example's label is a sorted tuple of names
     split_record: Callable[[], dict[str, Any]] | None = None  # only from a reader that keeps a split itself
+    places: Mapping[str | int, str] = field(default_factory=dict)  # by id, for messages: where an example is written
 
 
 def listed(places: Sequence[str]) -> str:

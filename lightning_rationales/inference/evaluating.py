@@ -54,7 +54,7 @@ def score_table(
             yield replace(example, query=query_for(task, example.query, place))
 
     shown = tqdm(examples(), "Scoring", labels.total(), unit=" rows", disable=not progress, leave=False)
-    totals = total(_counts(explaining, iter(shown)))
+    totals = total(_counts(explaining, iter(shown), task))
     for warning in reader.warnings:
         log.warning("%s", warning)
     return run_scores(totals, task.constant) | {"rows": labels.total()}
@@ -76,9 +76,9 @@ def _check_labels(labels: Counter[Any], task: Task, table: Table) -> None:
         log.warning("The model has no class %s, which counts as an error in %s rows.", unknown[:10], f"{rows:,}")
 
 
-def _counts(explaining: Explaining, examples: Iterator[Example]) -> Iterator[Counts]:
+def _counts(explaining: Explaining, examples: Iterator[Example], task: Task) -> Iterator[Counts]:
     while pool := list(islice(examples, _POOL_ROWS)):
         # Without their labels, which the model need not know.
         rows = [explaining.encode(replace(example, label=None)) for example in pool]
         for example, prediction in zip(pool, explaining.predictions(rows), strict=True):
-            yield count(example.annotation(), prediction)
+            yield count(example.annotation(), prediction, constant=task.constant)

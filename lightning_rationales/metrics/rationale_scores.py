@@ -57,7 +57,7 @@ class RationaleScores(Metric):
         """
         text = ""
         for row, (example, prediction) in enumerate(zip(examples, predictions, strict=True)):
-            counts = count(example.whole.annotation(), prediction)
+            counts = count(example.whole.annotation(), prediction, constant=self.constant)
             if losses is not None:
                 counts |= one_observation("loss", float(losses[row]))
             checksum = zlib.crc32(json.dumps([example.query, example.text]).encode())

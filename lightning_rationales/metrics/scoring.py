@@ -36,12 +36,15 @@ def monitorable_scores(of_task: Task) -> list[str]:
 
 
 def count(
-    annotation: Annotation, prediction: Prediction, iou_thresholds: Sequence[float] = RUN_IOU_THRESHOLDS
+    annotation: Annotation,
+    prediction: Prediction,
+    iou_thresholds: Sequence[float] = RUN_IOU_THRESHOLDS,
+    constant: Label | None = None,
 ) -> Counts:
-    """Everything that one example adds to the scores."""
+    """Everything that one example adds to the scores. `constant` is the answer that reads nothing."""
     parts = [faithfulness_counts(prediction), calibration.contest_counts(annotation.label, prediction)]
     if annotation.label is not None and prediction.label is not None:
-        parts.append(task.task_counts(annotation.label, prediction.label))
+        parts.append(task.task_counts(annotation.label, prediction.label, constant))
         parts.append(calibration.confidence_counts(annotation.label, prediction))
     if shares := prediction.sampled_shares:
         parts.append(one_observation("sampled", sum(shares) / len(shares)))

@@ -9,14 +9,16 @@ from lightning_rationales.records import Label, classes_in
 Confusion = dict[tuple[str, str], float]  # by (true, predicted)
 
 
-def task_counts(true: Label, predicted: Label) -> Counts:
+def task_counts(true: Label, predicted: Label, constant: Label | None = None) -> Counts:
     if isinstance(true, tuple) or isinstance(predicted, tuple):
         return label_set_counts(classes_in(true), classes_in(predicted))
     if isinstance(predicted, str):
         return {("confusion", str(true), predicted): 1}
     error = predicted - float(true)
     counts = one_observation("mse", error**2) | one_observation("mae", abs(error))
-    return counts | one_observation("target", float(true)) | one_observation("target²", float(true) ** 2)
+    if isinstance(constant, int | float):  # not from sums of squares, which cancel where the targets are large
+        counts |= one_observation("constant's mse", (constant - float(true)) ** 2)
+    return counts
 
 
 def confusion(totals: Counts) -> Confusion:
@@ -59,8 +61,7 @@ def constant_score(totals: Counts, answer: Label) -> float | None:
     if isinstance(answer, tuple):
         return constant_micro_f1(totals, answer)
     if not isinstance(answer, str):
-        first, second = mean(totals, "target"), mean(totals, "target²")
-        return None if first is None or second is None else second - 2 * answer * first + answer**2
+        return mean(totals, "constant's mse")
     matrix: Confusion = {}
     for (true, _), count in confusion(totals).items():
         matrix[true, answer] = matrix.get((true, answer), 0) + count

@@ -217,23 +217,35 @@ class MultiLabel(Target):
 
 
 class Regression(Target):
-    """A sigmoid over the range of the training targets, with the squared error on that 0..1 scale."""
+    """A sigmoid over the range of the training targets, with the squared error on that 0..1 scale.
+
+    Targets with a long tail are first put on a logarithmic scale, so the answer is a typical value, not a mean.
+    """
 
     size = 1
+    log_above: float | None = None
 
     def __init__(self, task: Task) -> None:
         super().__init__()
-        self.low, high = task.target_range
+        self.log_above = task.log_above
+        self.low, high = self._stretched(torch.tensor(task.target_range, dtype=torch.float64)).tolist()
         self.width = high - self.low
         # Start at the mean, or the first steps would reward any mask that shifts the output.
-        middle = (task.constant - self.low) / self.width if isinstance(task.constant, int | float) else 0.5
+        middle = 0.5
+        if isinstance(task.constant, int | float) and not self.log_above:
+            middle = (task.constant - self.low) / self.width
         self.offset = torch.logit(torch.tensor(middle), eps=1e-3).item()
+
+    def _stretched(self, targets: Tensor) -> Tensor:
+        return torch.asinh(targets / self.log_above) if self.log_above else targets
 
     def forward(self, raw: Tensor) -> Tensor:
         return torch.sigmoid(raw.squeeze(-1) + self.offset)
 
     def loss(self, output: Tensor, targets: Tensor) -> Tensor:
-        return (output - (targets - self.low) / self.width) ** 2
+        scaled = ((self._stretched(targets) - self.low) / self.width).float()
+        is_wild = (scaled - 0.5).abs() > 1.5  # further outside the range than that is wide
+        return (output - scaled.clamp(0, 1)).masked_fill(is_wild, 0) ** 2
 
     def divergence(self, reference: Tensor, output: Tensor) -> Tensor:
         return (output - reference) ** 2
@@ -250,7 +262,10 @@ class Regression(Target):
         return self.opposition(output, rest) + self.opposition(output, output)
 
     def answers(self, output: Tensor) -> list[Answer]:
-        return [(self.low + self.width * value, None) for value in output.tolist()]
+        values = self.low + self.width * output.cpu().double()
+        if self.log_above:
+            values = self.log_above * values.sinh()
+        return [(value, None) for value in values.tolist()]
 
 
 def target_for(task: Task, settings: TargetSettings) -> Target:

@@ -114,7 +114,7 @@ class KeepPredictions(Callback):
 
     def on_predict_batch_end(self, trainer: Trainer, module: Any, outputs: Any, batch: Batch, *_: Any) -> None:
         if not batch.is_filler:
-            module.evaluation.keep(batch, outputs)
+            module.evaluation.keep(module.task, batch, outputs)
 
     def on_predict_end(self, trainer: Trainer, module: Any) -> None:
         module.evaluation.finish(module)

@@ -1,7 +1,7 @@
 """The checkpoint format: Lightning's, with the model's description as plain data."""
 
 import pickle
-from dataclasses import fields, replace
+from dataclasses import fields
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -125,4 +125,4 @@ def task_as_trained(model: Network, checkpoint: Checkpoint) -> Task:
         f"The checkpoint is of another model ({', '.join(differing[:2])} differ). Use its run's config.yaml.",
     )
     # The weights mean what they meant in training, whatever data they are tested on.
-    return replace(model.task, target_range=trained.target_range, constant=trained.constant)
+    return model.task.on_scale_of(trained)

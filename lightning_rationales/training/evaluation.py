@@ -13,7 +13,7 @@ from lightning_rationales.network.network import Network
 from lightning_rationales.players.targets import Answer, Target
 from lightning_rationales.progress import Logbook, beside
 from lightning_rationales.ranks import gather_items
-from lightning_rationales.records import Batch, Erasure, Example, Prediction, Selection, UnitScores
+from lightning_rationales.records import Batch, Erasure, Example, Prediction, Selection, Task, UnitScores
 from lightning_rationales.samplers import MaskSampler
 from lightning_rationales.training.collapse import CollapseWatch
 
@@ -64,12 +64,13 @@ class Evaluation:
                 add_faithfulness(predictions, selection, scores.valid, answer_under, thresholds)
             if model.sampler.needs_explainer and model.sampler.reads_gold == "never":
                 add_sampled_shares(predictions, model.sampler, scores)
-        return self.keep(batch, predictions, _task_losses(model.target, output, batch) if split == "val" else None)
+        self.keep(model.task, batch, predictions, _task_losses(model.target, output, batch) if split == "val" else None)
+        return predictions
 
-    def keep(self, batch: Batch, predictions: list[Prediction], losses: list[float] | None = None) -> list[Prediction]:
+    def keep(self, task: Task, batch: Batch, predictions: list[Prediction], losses: list[float] | None = None) -> None:
+        self._metric.constant = task.constant  # which a checkpoint may have changed
         self._metric.update(batch.examples, predictions, losses=losses, places=batch.indices)
         self._kept += zip(batch.indices, (example.whole for example in batch.examples), predictions, strict=True)
-        return predictions
 
     def finish(self, model: Network) -> Evaluated:
         """Score what was kept. Every process must call it."""

@@ -19,8 +19,9 @@ def span_scores(*documents):
     )
 
 
-def labelled(truths, answers):
-    return [count(Annotation(0, t, None), Prediction(0, {}, a)) for t, a in zip(truths, answers, strict=True)]
+def labelled(truths, answers, **options):
+    pairs = zip(truths, answers, strict=True)
+    return [count(Annotation(0, t, None), Prediction(0, {}, a), **options) for t, a in pairs]
 
 
 def test_span_scores_worked_by_hand():
@@ -54,7 +55,7 @@ def test_task_scores_match_scikit_learn(seed):
 
 
 def test_regression_scores():
-    scores = run_scores(total(labelled([1.0, 3.0], [2.0, 6.0])), constant=1.0)
+    scores = run_scores(total(labelled([1e8 + 1, 1e8 + 3], [1e8 + 2, 1e8 + 6], constant=1e8 + 1)), constant=1e8 + 1)
     assert (scores["mse"], scores["constant_score"]) == (5, 2)
 
 

@@ -21,6 +21,7 @@ from lightning_rationales.data.cache import CACHE_VERSION, CachedSplit, Summary,
 from lightning_rationales.data.corpus import Corpus
 from lightning_rationales.data.split_record import SplitKeeper, kept_to
 from lightning_rationales.data.store import cached_folder
+from lightning_rationales.data.target_scale import TargetScale
 from lightning_rationales.data.text import has_words
 from lightning_rationales.data.vocabulary import Vocabulary
 from lightning_rationales.errors import InputError, require
@@ -179,15 +180,16 @@ class RationaleDataModule(LightningDataModule):
         summary = self.summary
         require(summary.splits, f"{self.source} holds no examples.")
         train = summary.splits.get("train")
-        low, high = summary.target_range or (train or next(iter(summary.splits.values()))).target_range or (0, 1)
+        scale = summary.scale or TargetScale(0, 1, 0.5)
         require(
-            low < high or self._earlier_task,
-            f"Every training target in {self.source} is {low}, so there is nothing to learn.",
+            scale.low < scale.high or self._earlier_task,
+            f"Every training target in {self.source} is {scale.low}, so there is nothing to learn.",
         )
         task = Task(
             labels=tuple(summary.labels),
             label_counts=tuple(train.labels[label] if train else 0 for label in summary.labels),
-            target_range=(low, high),
+            target_range=(scale.low, scale.high),
+            log_above=scale.log_above,
             constant=summary.constant,
             balance_classes=self.balance_classes,
             has_queries=any(split.counts["queries"] for split in summary.splits.values()),

@@ -62,6 +62,7 @@ class TableReader:
             warnings=self.warnings,
             multilabel=isinstance(entries[0].label, tuple),
             split_record=plan.keeper.record,
+            places={entry.id: entry.place for entry in entries},
         )
 
     def survey(self, keeper: SplitKeeper) -> tuple[Counter[Label], int]:
