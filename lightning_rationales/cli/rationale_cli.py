@@ -22,7 +22,7 @@ from lightning_rationales.errors import require
 from lightning_rationales.parts import class_path_of
 from lightning_rationales.runs import parser as parsing
 from lightning_rationales.runs import trainers
-from lightning_rationales.runs.folder import RunFolder
+from lightning_rationales.runs.folder import DEFAULT_ROOT, RunFolder
 from lightning_rationales.runs.resuming import choose_folder, find_checkpoint
 from lightning_rationales.runs.setup import CommandLine, Setup
 from lightning_rationales.training.rationalizer import Rationalizer
@@ -113,13 +113,14 @@ class RationaleCLI(LightningCLI):
             return
         checkpoint, run_dir = find_checkpoint(command, setup.options.ckpt_path, self._line.run, setup.run_dir)
         setup.options.ckpt_path = checkpoint
-        self._run = setup.check(command, choose_folder(command, run_dir, checkpoint, setup.name, setup.config))
+        root = Path(setup.trainer["default_root_dir"] or DEFAULT_ROOT).expanduser()
+        self._run = setup.check(command, choose_folder(command, run_dir, checkpoint, root / setup.name, setup.config))
         self.model = setup.model()
         with ExitStack() as on_failure:
             if self._run.folder is None and not trainers.is_first_process():
-                self._run.folder = RunFolder(Path("runs"))  # only the first one writes
+                self._run.folder = RunFolder(root)  # only the first one writes
             elif self._run.folder is None and not self._run.is_trial:
-                self._run.folder = RunFolder.new(setup.name)
+                self._run.folder = RunFolder.new(setup.name, root)
                 on_failure.callback(self._run.folder.remove_if_empty)
             self.trainer = self._run.build_trainer(self.model, self.instantiate_trainer)
             on_failure.pop_all()
@@ -137,9 +138,8 @@ class RationaleCLI(LightningCLI):
 
 def _defaults(model_class: type, datamodule_class: type | None, trainer_defaults: Config) -> list[Config]:
     """What the constructor's arguments say, as configs that go under the user's."""
-    defaults: list[Config] = [
-        {"trainer": {key: value for key, value in trainer_defaults.items() if key != "callbacks"}}
-    ]
+    trainer = {key: value for key, value in trainer_defaults.items() if key != "callbacks"}  # Lightning adds those
+    defaults: list[Config] = [{"trainer": trainer}]
     if model_class is not Rationalizer:
         defaults.append({"model.class_path": class_path_of(model_class)})
     if datamodule_class is not None:

@@ -6,8 +6,6 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from tqdm.auto import tqdm
-
 from lightning_rationales.backbones.ngrams import NGrams
 from lightning_rationales.data.documents import Document, as_table, documents_in
 from lightning_rationales.data.split_record import remember
@@ -22,6 +20,7 @@ from lightning_rationales.inference.explaining import Explaining
 from lightning_rationales.inference.explanations import Explanation
 from lightning_rationales.inference.outputs import Explanations
 from lightning_rationales.network.network import Network
+from lightning_rationales.stages import tracked
 from lightning_rationales.storage.description import Description, describe
 from lightning_rationales.storage.export import CARD, DESCRIPTION, TOKENIZER, WEIGHTS, read_export, write_export
 
@@ -120,7 +119,7 @@ class TrainedModel:
         progress: bool,
     ) -> Iterator[Explanation]:
         explaining = Explaining(self._model, self._vocabulary, sparsity, min_confidence, batch_size)
-        return explaining.explanations(tqdm(documents, "Explaining", unit=" texts", disable=not progress, leave=False))
+        return explaining.explanations(tracked(documents, "Explaining", "texts", has_bar=progress))
 
     def evaluate(
         self,

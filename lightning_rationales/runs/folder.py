@@ -27,6 +27,7 @@ _FILES_OF_A_RUN = (
     *("checkpoints/best.ckpt", "checkpoints/last.ckpt", "val_results.jsonl", "test_results.jsonl", "model"),
     *("report.html", "findings.json", "audit.json", "run.json", "metrics.json"),
 )
+DEFAULT_ROOT = Path("runs")
 _KEPT = ".before_resuming"
 
 
@@ -36,9 +37,9 @@ class RunFolder:
     is_new: bool = field(default=False, compare=False)  # whether `new` made it
 
     @classmethod
-    def new(cls, name: str) -> "RunFolder":
+    def new(cls, name: str, root: Path = DEFAULT_ROOT) -> "RunFolder":
         """A folder that no other run can have, because making it is what reserves it."""
-        stem = Path("runs") / name / f"{datetime.now():%Y-%m-%d_%H-%M-%S}"
+        stem = root / name / f"{datetime.now():%Y-%m-%d_%H-%M-%S}"
         for number in count(1):
             folder = cls(stem if number == 1 else stem.with_name(f"{stem.name}_{number}"), is_new=True)
             with suppress(FileExistsError):

@@ -21,8 +21,9 @@ from lightning_rationales.data.modules.base import RationaleDataModule
 from lightning_rationales.errors import InputError, require
 from lightning_rationales.runs.folder import RunFolder
 from lightning_rationales.runs.tracking import WandbSettings
-from lightning_rationales.runs.trainers import OTHER_LIGHTNING, is_first_process
+from lightning_rationales.runs.trainers import is_first_process
 from lightning_rationales.storage.migrations import ROLES
+from lightning_rationales.training.preparation import OTHER_LIGHTNING
 from lightning_rationales.training.rationalizer import Rationalizer
 
 NO_DATA = "No kind of data is named. Give a recipe, such as --config movies_sib or --config table."
@@ -45,12 +46,7 @@ def add_run_arguments(parser: LightningArgumentParser, model_class: Any, trainer
     add = parser.add_argument
     add("--run_dir", type=str | None, help="The run's folder. None means runs/<config name>/<time>.")
     add("--ckpt_path", type=str | None, help="A checkpoint to evaluate or to resume from, or a run's `best` or `last`.")
-    add(
-        "--init_from",
-        type=str | None,
-        help="A run or model to go on from: its weights and split, a fresh optimiser. With --trust_code, a run's "
-        "config may import the modules that it names.",
-    )
+    add("--init_from", type=str | None, help="A run or model to go on from. With --trust_code, it may import modules.")
     add("--only_new_rows", type=bool | None, help="With --init_from: the data is new, and is to be trained on alone.")
     add("--monitor", type=str | None, help="The validation score that picks the best epoch. None: the task's.")
     add("--patience", type=int, default=3, help="Stop after so many validations without a better score.")

@@ -10,7 +10,6 @@ from typing import Any
 import numpy as np
 import torch
 from filelock import Timeout
-from tqdm.auto import tqdm
 
 from lightning_rationales import __version__
 from lightning_rationales.backbones.base import Backbone
@@ -31,6 +30,7 @@ from lightning_rationales.network.post_hoc import PostHocNetwork
 from lightning_rationales.players.classifier import Classifier
 from lightning_rationales.records import Batch, Reading, Task, Unit
 from lightning_rationales.runs.folder import RunFolder
+from lightning_rationales.stages import tracked
 from lightning_rationales.storage.description import describe
 from lightning_rationales.storage.export import write_export
 
@@ -155,7 +155,7 @@ def _fit(model: PostHocNetwork, method: PostHoc, explaining: Explaining, rows: l
 
     def batches(split: Sequence[Encoded], title: str | None = None) -> Iterator[Batch]:
         groups = evaluation_batches(np.array([len(row) for row in split]), _TEXTS_A_BATCH)
-        for group in tqdm(groups, title, unit=" batches", disable=None if title else True, leave=False):
+        for group in tracked(groups, title, "batches", len(groups)) if title else groups:
             yield collate([split[index] for index in group], model.task.labels, group)
 
     parts = [

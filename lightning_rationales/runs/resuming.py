@@ -49,9 +49,9 @@ def find_checkpoint(
 
 
 def choose_folder(
-    command: str, run_dir: Path | None, checkpoint: Path | None, name: str, config: Config
+    command: str, run_dir: Path | None, checkpoint: Path | None, siblings: Path, config: Config
 ) -> RunFolder | None:
-    """The folder that was asked for, or that of the run to resume. None means a new one."""
+    """The folder that was asked for, or that of the run to resume. None means a new one, among `siblings`."""
     if run_dir is not None:
         return RunFolder(run_dir)
     if command != "fit":
@@ -60,7 +60,7 @@ def choose_folder(
         earlier = RunFolder.of_checkpoint(checkpoint)
         return earlier if _is_last_of(earlier, checkpoint) and earlier.was_made_by(config) else None
     if int(os.environ.get("SLURM_RESTART_COUNT", 0)):
-        latest_first = sorted(Path("runs", name).glob("*"), reverse=True)
+        latest_first = sorted(siblings.glob("*"), reverse=True)
         return next((folder for folder in map(RunFolder, latest_first) if folder.is_unfinished(config)), None)
     return None
 

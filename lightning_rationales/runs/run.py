@@ -235,7 +235,8 @@ class Run:
         trainer.callbacks = [one for one in trainer.callbacks if not isinstance(one, WeightAveraging)]
         evaluated = {}
         for split in (split for split in splits if split in self.data.summary.splits):
-            log.info("Scoring the %s split.", split)
+            if trainer.is_global_zero:
+                log.info("Scoring the %s split.", split)
             with trainers.refusing_rejected_settings():
                 if self.command == "predict":
                     trainer.predict(model, return_predictions=False, **options)

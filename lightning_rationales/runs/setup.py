@@ -43,9 +43,8 @@ class CommandLine:
         if not any(stacking.is_recipe(config) for _, config in given):
             given = _config_to_go_on_with(flags.get("init_from"), _TRUST in flags.requests) + given
         stacked = stacking.stack([*defaults, *stacking.in_order(given), *flags.layers()])
-        return cls(
-            _run_name(given), stacked, [word for word in flags.requests if word != _TRUST], runs[-1] if runs else None
-        )
+        requests = [word for word in flags.requests if word != _TRUST]
+        return cls(_run_name(given), stacked, requests, runs[-1] if runs else None)
 
 
 def _config_to_go_on_with(init_from: str | None, trust_code: bool) -> list[tuple[Path, Config]]:
@@ -101,18 +100,8 @@ class Setup:
         checkpoint, only_new_rows = _path(built.ckpt_path), bool(built.only_new_rows)
         options = RunOptions(built.monitor, built.patience, built.wandb, checkpoint, built.init_from, only_new_rows)
         model_class, trainer = parsing.model_class_in(config), dict(vars(built.trainer))
-        return cls(
-            name,
-            _path(built.run_dir),
-            options,
-            model_class,
-            arguments,
-            parts,
-            trainer,
-            config,
-            built,
-            built.get("data"),
-        )
+        run_dir, data = _path(built.run_dir), built.get("data")
+        return cls(name, run_dir, options, model_class, arguments, parts, trainer, config, built, data)
 
     @property
     def settings(self) -> Settings:

@@ -20,8 +20,15 @@ def keep_split_of(run: RunFolder, data: RationaleDataModule) -> None:
     if record := split_of(run, data):
         data.keep_split(record)
         return
+    if not isinstance(data, TableDataModule):  # its reader says which split a row is in
+        return
     require(
-        run.data_hash in (None, data.data_hash) or not isinstance(data, TableDataModule),
+        run.data_hash is not None,
+        "The checkpoint is not in a run's folder, so the table's test rows may be ones that it trained on. Put it "
+        "in its run's checkpoints/, or score rows that are new with: lr-cli evaluate CHECKPOINT FILE",
+    )
+    require(
+        run.data_hash == data.data_hash,
         f"The run in {run.path} did not store its split, and the table is no longer the one that it was trained on. "
         "Split afresh, its training rows would be among the test rows. Put the table back as it was, or score "
         f"rows that are new with: lr-cli evaluate {run.path} FILE",
@@ -49,15 +56,12 @@ def _split_from_source(run: RunFolder, data: RationaleDataModule) -> dict[str, A
 
 
 def say_what_is_scored(checkpoint: Path, data: RationaleDataModule, split: str) -> None:
-    """When a checkpoint is evaluated on data that may not be its run's own."""
+    """When a checkpoint is evaluated on data that is not its run's own."""
     run = RunFolder.of_checkpoint(checkpoint)
-    if run.data_hash == data.data_hash:
+    if run.data_hash in (None, data.data_hash):
         return
     sizes = {name: summary.counts["examples"] for name, summary in data.summary.splits.items()}
     message = f"Only the {split} split is scored: {sizes[split]:,} of {sum(sizes.values()):,} rows."
     if isinstance(data, TableDataModule):
-        message += f" To score every row, use: lr-cli evaluate {run.path if run.data_hash else 'RUN'} {data.source}"
-    if run.data_hash is not None:
-        log.warning("This is not the data that the run was trained on. %s", message)
-    elif isinstance(data, TableDataModule):
-        log.warning("The checkpoint is not in its run's folder, so which rows it trained on is unknown. %s", message)
+        message += f" To score every row, use: lr-cli evaluate {run.path} {data.source}"
+    log.warning("This is not the data that the run was trained on. %s", message)

@@ -52,3 +52,8 @@ def test_a_run_with_only_a_hash_refuses_a_table_that_has_changed_in_place(run, r
     (run / "split.json").unlink()
     (run / "config.yaml").write_text((run / "config.yaml").read_text().replace("old.csv", "gone.csv"))
     assert "did not store its split" in refusal(*scoring(OLD[1:], run))
+
+
+def test_a_checkpoint_away_from_its_run_is_not_scored_on_a_split_that_is_drawn_afresh(run, refusal):
+    copy = shutil.copy(run / "checkpoints/best.ckpt", ".")
+    assert "may be ones that it trained on" in refusal(*scoring(OLD[1:], run), "--ckpt_path", copy)
