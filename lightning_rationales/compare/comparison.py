@@ -87,7 +87,8 @@ def read_comparison(path: Path) -> Comparison:
 
 def _check_names(path: Path, with_rules: bool) -> None:
     """A variant's name is its folder's, and some file systems ignore case. This reads the names as they are written."""
-    sections = {key.value: value for key, value in yaml.compose(read_text(path), yaml.SafeLoader).value}
+    document: Any = yaml.compose(read_text(path), yaml.SafeLoader)
+    sections = {key.value: value for key, value in document.value}
     names = [name for name, _ in sections["variants"].value]
     written = {name.value for name in names}
     taken = {rule: f"the rule {rule}" for rule in RULES if with_rules and rule not in written}

@@ -23,7 +23,12 @@ from lightning_rationales.runs.run import monitor_for
 from lightning_rationales.runs.setup import Setup, resolve
 
 _NO_USE_TO_A_RULE = ("model.sampler", "model.objective", "model.terms", "model.method", "model.length")
-_SET_FOR_EACH_RUN = {"seed_everything": "Give `seeds`", "run_dir": "Give --run_dir", "wandb.name": "Give wandb.group"}
+_SET_FOR_EACH_RUN = {
+    "seed_everything": "Give `seeds`",
+    "run_dir": "Give --run_dir",
+    "ckpt_path": "The same command resumes its runs",
+    "wandb.name": "Give wandb.group",
+}
 
 
 def _points(grid: Grid) -> Iterator[Settings]:

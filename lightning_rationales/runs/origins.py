@@ -3,9 +3,11 @@
 import ast
 import hashlib
 import importlib.util
+import os
 import site
 import sys
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -31,7 +33,7 @@ def origins_of(config: Mapping[str, Any]) -> dict[str, str]:
         elif key in _NAMES_A_MODEL:
             found[f"the model {value}"] = _model_hash(value)
     for key, value in _texts(config.get("model")):
-        if key not in _NAMES_A_MODEL and len(value) < 255 and Path(value).is_file():
+        if key not in _NAMES_A_MODEL and os.path.isfile(value):  # noqa: PTH113 (Path's raises on a long text)
             found[f"the file {value}"] = digest([Path(value)])
     return {name: value for name, value in found.items() if value is not None}
 
@@ -90,12 +92,13 @@ def _statements(module: str, name: str, package: str, seen: set[tuple[str, str]]
     parent = module if path.stem == "__init__" else module.rpartition(".")[0]
     for node in (node for statement in needed for node in ast.walk(statement) if isinstance(node, _Import)):
         for alias in node.names:
-            if isinstance(node, ast.ImportFrom):
+            if isinstance(node, ast.Import):
+                yield from _statements(alias.name, "*", package, seen)
+                continue
+            with suppress(ImportError):  # a relative import outside a package, which the module must have caught
                 source = importlib.util.resolve_name("." * node.level + (node.module or ""), parent)
                 yield from _statements(source, alias.name, package, seen)
                 yield from _statements(f"{source}.{alias.name}", "*", package, seen)  # it may be a module
-            else:
-                yield from _statements(alias.name, "*", package, seen)
 
 
 def _needed_for(name: str, body: list[ast.stmt]) -> list[ast.stmt]:
@@ -119,7 +122,8 @@ def _defined_by(statement: ast.stmt) -> set[str]:
 def _source_file(module: str, package: str) -> Path | None:
     """That of a module in the class's own package, or outside the installed ones. Nothing is imported to find it."""
     top, *rest = module.split(".")
-    if top in _LIBRARIES or top == "__main__" or (spec := importlib.util.find_spec(top)) is None:
+    spec = sys.modules[top].__spec__ if top in sys.modules else importlib.util.find_spec(top)
+    if spec is None or top in _LIBRARIES or top == "__main__":
         return None
     if spec.submodule_search_locations is None:
         paths = [] if rest else [Path(spec.origin or "")]

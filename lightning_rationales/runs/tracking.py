@@ -79,7 +79,7 @@ def _start(settings: WandbSettings, folder: Path, job_type: str) -> Any:
     import wandb
 
     id_file = folder / "wandb_id.txt"
-    earlier = {"id": id_file.read_text().strip(), "resume": "allow"} if id_file.is_file() else {}
+    earlier_id = id_file.read_text().strip() if id_file.is_file() else None
     try:
         run = wandb.init(
             project=settings.project,
@@ -91,7 +91,8 @@ def _start(settings: WandbSettings, folder: Path, job_type: str) -> Any:
             job_type=job_type,
             mode="offline" if settings.offline else None,
             settings=None if settings.documents else wandb.Settings(console="off"),  # a warning may quote a text
-            **earlier,
+            id=earlier_id,
+            resume="allow" if earlier_id else None,
         )
     except ValueError as error:
         raise InputError(f"W&B refuses the --wandb settings: {error}") from None

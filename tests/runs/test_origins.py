@@ -1,4 +1,6 @@
+import sys
 from pathlib import Path
+from types import ModuleType
 
 import pytest
 
@@ -10,6 +12,10 @@ import torch
 import lightning_rationales as lr
 from tools_of_mine import RATE, noise
 SCALE = 1
+try:
+    from . import nothing
+except ImportError:
+    pass
 
 class Base(lr.MaskSampler):
     size = 2
@@ -57,3 +63,8 @@ def test_an_edit_counts_only_if_the_run_depends_on_it(old, new, changed, monkeyp
     Path(name).write_text(FILES[name].replace(old, new))
     assert [key for key, value in origins_of(CONFIG).items() if value != before[key]] == changed
     assert len(before) == 3
+
+
+def test_code_with_no_file_and_text_that_is_no_path_have_no_hash(monkeypatch):
+    monkeypatch.setitem(sys.modules, "made_up", ModuleType("made_up"))
+    assert origins_of({"model": {"sampler": {"class_path": "made_up.Mine", "init_args": {"prompt": "é" * 200}}}}) == {}
