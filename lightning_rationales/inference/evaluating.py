@@ -7,8 +7,6 @@ from dataclasses import replace
 from itertools import islice
 from typing import Any
 
-from tqdm.auto import tqdm
-
 from lightning_rationales.data.split_record import SplitKeeper
 from lightning_rationales.data.tables.formats import Table
 from lightning_rationales.data.tables.labels import LabelCells, task_type_of
@@ -20,6 +18,7 @@ from lightning_rationales.inference.explaining import Explaining, query_for
 from lightning_rationales.metrics.counts import Counts, total
 from lightning_rationales.metrics.scoring import count, run_scores
 from lightning_rationales.records import Example, Task
+from lightning_rationales.stages import tracked
 
 log = logging.getLogger(__name__)
 
@@ -53,8 +52,8 @@ def score_table(
         for place, example in reader.surveyed(task.reading):
             yield replace(example, query=query_for(task, example.query, place))
 
-    shown = tqdm(examples(), "Scoring", labels.total(), unit=" rows", disable=not progress, leave=False)
-    totals = total(_counts(explaining, iter(shown), task))
+    shown = tracked(examples(), "Scoring", "rows", labels.total(), has_bar=progress)
+    totals = total(_counts(explaining, shown, task))
     for warning in reader.warnings:
         log.warning("%s", warning)
     return run_scores(totals, task.constant) | {"rows": labels.total()}
