@@ -33,6 +33,9 @@ class Memory:
     def __init__(self) -> None:
         self.clear()
 
+    def __len__(self) -> int:
+        return len(self._values)
+
     def clear(self) -> None:
         self._values: dict[bytes, Any] = {}
         self._bytes = 0
