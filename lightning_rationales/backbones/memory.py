@@ -21,6 +21,7 @@ log = logging.getLogger(__name__)
 Texts = tuple[str, ...]  # one input: a text, a pair, or a document's units
 
 _MOST_BYTES = 800_000_000
+_BYTES_AROUND_AN_ARRAY = 250
 _SECONDS_TO_WAIT = 60  # for another run that is writing
 
 
@@ -48,7 +49,8 @@ class Memory:
         for key, value in computed.items():
             if self._bytes < _MOST_BYTES:
                 known[key] = value
-                self._bytes += sum(part.nbytes for part in value) if isinstance(value, list) else value.nbytes
+                arrays = value if isinstance(value, list) else [value]
+                self._bytes += sum(_BYTES_AROUND_AN_ARRAY + array.nbytes for array in arrays)
         return [computed[key] if key in computed else known[key] for key in keys]
 
     def __reduce__(self) -> tuple[type, tuple]:

@@ -40,4 +40,5 @@ def test_explaining_imports_only_what_the_model_needs(ngrams, finished_run):
 def test_a_stream_remembers_no_more_than_a_pool_of_texts(ngrams, monkeypatch):
     monkeypatch.setattr(explaining, "_POOL_TEXTS", 4)
     remembered = ngrams._model.predictor.encoder._counted
+    remembered.clear()  # of the training texts
     assert max(len(remembered) for _ in ngrams.stream(f"Film number {n}." for n in range(20))) == 4
