@@ -28,6 +28,7 @@ _FEWEST_DOCUMENTS = 5
 _COMMONER = 10
 _PURE = 0.8
 _MOST_TRAINING_ROWS = 300
+_MARKED = 0.1  # of the texts that have it. A term also stands in unmarked sentences, but boilerplate is never marked
 _STEM = 6  # letters: "metastatic" and "metastasis" are one term
 Phrases = Mapping[str, Sequence[Phrase]]
 
@@ -84,7 +85,7 @@ def _shortcuts(evidence: Evidence, answered: Answered, phrases: Phrases) -> dict
 
 
 def _is_evidence(evidence: Evidence, name: str, phrase: Phrase) -> bool:
-    """Whether it is a term that names the class, or people marked it in most of the class's texts that have it."""
+    """Whether it is a term that names the class, or people marked it in the class's texts."""
     if len(plain_words(phrase.text)) <= _LONGEST_TERM and _stems(phrase.text) & _stems(name):
         return True
     answered = (example for pairs in evidence.answered.values() for example, _ in pairs)
@@ -93,7 +94,7 @@ def _is_evidence(evidence: Evidence, name: str, phrase: Phrase) -> bool:
         for example in (*evidence.train.examples, *answered)
         if example.gold and name in groups_of(evidence.task, example.label) and holds(_lower(example), phrase.words)
     ]
-    return sum(is_marked) > len(is_marked) / 2
+    return sum(is_marked) > _MARKED * len(is_marked)
 
 
 def _stems(text: str) -> set[str]:

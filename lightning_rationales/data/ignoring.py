@@ -9,7 +9,7 @@ import numpy as np
 import regex
 
 from lightning_rationales.data.text import LETTER, Segmented, find_words, segment
-from lightning_rationales.records import Example, Original, Span
+from lightning_rationales.records import Example, Original
 
 _STAND_IN = "Something"  # while sentences are found, so that they end alike whichever phrase it was
 _NOTHING_LEFT = "."
@@ -96,7 +96,7 @@ def _cut_out(text: str, words: np.ndarray, is_ignored: np.ndarray) -> tuple[str,
     return "".join(pieces), np.concatenate(kept).astype(np.int32)
 
 
-def _runs(mask: np.ndarray) -> list[Span]:
+def _runs(mask: np.ndarray) -> list[list[int]]:
     return np.flatnonzero(np.diff(mask, prepend=False, append=False)).reshape(-1, 2).tolist()
 
 

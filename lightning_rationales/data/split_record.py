@@ -121,8 +121,6 @@ class SplitKeeper:
             warnings.append(f"Moved to train, as they now share a text or a group with it: {changes['moved']:,} rows.")
         if changes["overruled"]:
             warnings.append(f"The run's split overrules the source's for {changes['overruled']:,} rows.")
-        if not changes["kept"] and not changes["moved"]:
-            warnings.append("No row is one of the run's. If their texts were all edited, it may have trained on them.")
 
 
 def _parsed(record: Mapping[str, Any]) -> set[tuple[str, Content]]:

@@ -114,7 +114,7 @@ class Table:
             try:
                 rows = sought.rows(as_annotated(self._file_records(path, sought), sought))
                 is_labelled = any(
-                    row.get("label") or columns.key("label") in map(column_key, row.record.columns) for row in rows
+                    row.get("label") or columns.key("label") in set(map(column_key, row.record.columns)) for row in rows
                 )
             except InputError:
                 is_labelled = suffix_of(path) != ".json"
