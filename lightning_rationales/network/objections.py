@@ -13,6 +13,7 @@ from lightning_rationales.records import Batch, Selection
 
 _READ_BY_VOTES = 2  # passages, where the predictor's weights say which are worth reading
 _READ_AT_EACH_END = 16  # of the explainer's ranking, where they do not
+_LEAST_EFFECT = 0.15  # of a passage, as a share of the answer's own lead
 
 
 @torch.no_grad()
@@ -26,26 +27,37 @@ def find_objections(
 ) -> tuple[Tensor, Tensor, Tensor]:
     """Each example's strongest passage for another answer as a mask, the output under it, and the case's strength.
 
-    A passage is what was left of one sentence, and the mask is empty where none speaks for another answer. A long text
-    nearly always has one that does, so the strength is judged from all that was left out.
+    A passage is what was left of one sentence, and the mask is empty where none is evidence for another answer. A long
+    text nearly always has one that is, so the strength is judged from all that was left out.
+
+    A predictor that has only read rationales gives neutral text a default answer, and is sure of it. So evidence must
+    go beyond the reading of nothing, and must weaken the answer when it is read together with the rationale.
     """
     left_out = batch.valid & (selection.mask == 0)
     passages, readings = torch.zeros_like(selection.mask), output.clone()
-    leads = torch.zeros(len(batch), device=output.device)
+    if not left_out.any():
+        return passages, readings, output.new_zeros(len(batch))
+    answers_lead = -target.opposition(output, output)
+    of_nothing = read(torch.zeros_like(passages))
+    best = _LEAST_EFFECT * answers_lead
     for candidate in _candidates(batch, left_out, selection.probs, output, predictor, target):
         mask = candidate.float() * predictor.encoder.readable(batch, candidate.float(), selection.probs)
         reading = read(mask)
-        lead = target.opposition(output, reading).to(leads.dtype)
-        is_better = (lead > leads) & mask.any(1)
-        passages[is_better], readings[is_better], leads[is_better] = (
-            mask[is_better],
-            reading[is_better],
-            lead[is_better],
-        )
+        by_default = target.lean(output, reading, of_nothing).clamp(min=0)
+        evidence = target.opposition(output, reading) - by_default
+        is_better = (evidence > best) & mask.any(1)
+        passages[is_better] = mask[is_better]
+        readings[is_better] = reading[is_better]
+        best = evidence.where(is_better, best)
     if not passages.any():
-        return passages, readings, leads
+        return passages, readings, best
+
+    together = selection.mask + passages
+    weakening = target.lean(output, readings, read(together)) - target.lean(output, readings, output)
+    share = (passages * batch.unit_sizes).sum(1) / (together * batch.unit_sizes).sum(1).clamp(min=1)
+    passages[weakening <= _LEAST_EFFECT * answers_lead * share] = 0
     rest = read((left_out & passages.any(1, keepdim=True)).float())
-    return passages, readings, target.case_strength(output, readings, rest)
+    return passages, readings, target.lean(output, readings, rest) - answers_lead
 
 
 def _candidates(
@@ -55,8 +67,6 @@ def _candidates(
 
     An explainer that looks for any evidence ranks the other side's high, and one that looks for support ranks it low.
     """
-    if not left_out.any():
-        return []
     highest, lowest = _READ_AT_EACH_END, _READ_AT_EACH_END
     if (votes := predictor.votes(batch)) is not None:
         answers = output.repeat_interleave(votes.shape[1], dim=0)

@@ -97,10 +97,10 @@ class Target(Player):
         answer = output.argmax(-1, keepdim=True)
         return reading.scatter(1, answer, -torch.inf).amax(-1) - reading.gather(1, answer)[:, 0]
 
-    def case_strength(self, output: Tensor, passage: Tensor, rest: Tensor) -> Tensor:
-        """The lead of the `passage`'s answer in the reading of all the `rest`, less the answer's lead in its own."""
+    def lean(self, output: Tensor, passage: Tensor, reading: Tensor) -> Tensor:
+        """How far a `reading` prefers the `passage`'s answer to that of the `output` `[batch]`."""
         rival, answer = passage.argmax(-1, keepdim=True), output.argmax(-1, keepdim=True)
-        return (rest.gather(1, rival) - rest.gather(1, answer))[:, 0] + self.opposition(output, output)
+        return (reading.gather(1, rival) - reading.gather(1, answer))[:, 0]
 
     def contests(self, strength: float) -> bool:
         return strength > (self.contest_level or 0.0)
@@ -258,8 +258,8 @@ class Regression(Target):
         usual = self(output.new_zeros(1, 1))
         return (usual - reading) * (output - usual).sign()
 
-    def case_strength(self, output: Tensor, passage: Tensor, rest: Tensor) -> Tensor:
-        return self.opposition(output, rest) + self.opposition(output, output)
+    def lean(self, output: Tensor, passage: Tensor, reading: Tensor) -> Tensor:
+        return self.opposition(output, reading)
 
     def answers(self, output: Tensor) -> list[Answer]:
         values = self.low + self.width * output.cpu().double()

@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+import torch
 
 import lightning_rationales as lr
 from lightning_rationales.cli.main import main
@@ -64,6 +65,33 @@ def test_a_planted_sentence_for_another_class_is_selected_or_against(run, length
         (item,) = model.explain(" ".join(sentences))
         if planted not in [span.text for span in item.spans]:
             assert (item.against.label, item.against.text) == (other, planted)
+
+
+def test_a_neutral_sentence_is_no_case_against(run):
+    texts = [" ".join([*FILLER[start::3], *cues]) for cues in CUES.values() for start in range(3)]
+    for item in lr.load(run).explain(texts):
+        assert item.against is None
+
+
+@pytest.mark.parametrize("of_nothing", [6.0, 0.0])
+def test_a_default_answer_for_neutral_text_is_no_case_against(run, monkeypatch, of_nothing):
+    """As a predictor that was trained on rationales alone: it is sure of `card` wherever it reads no cue."""
+    model = lr.load(run)
+    labels = model._model.task.labels
+
+    def predict_from(batch, mask, ranking=None):
+        output = torch.zeros(len(batch), len(labels))
+        for row, example, spans, gates in zip(output, batch.examples, batch.unit_spans, mask, strict=True):
+            read = {example.text[slice(*example.characters(span))] for span in spans[gates[: len(spans)].numpy() > 0]}
+            row += torch.tensor([8.0 * len(read & set(CUES[label])) for label in labels])
+            if not row.any():
+                row[labels.index("card")] = 6.0 if read else of_nothing
+        return output
+
+    monkeypatch.setattr(model._model, "predict_from", predict_from)
+    plain, mixed = model.explain([" ".join([*FILLER[:4], CUES["loan"][0]]), MIXED])
+    assert (plain.label, plain.against, plain.contested) == ("loan", None, False)
+    assert {mixed.spans[0].text, mixed.against.text} == {CUES["loan"][0], CUES["debt"][0]}
 
 
 def test_the_case_is_the_same_models_reading_of_its_passage_and_leaves_the_answer_alone(run):
