@@ -101,7 +101,7 @@ class CrossEncoder(TextEncoder):
             overlaps = query_overlap(self._query(example), texts, STEM_LETTERS)
             shortlists.append(np.argsort(-overlaps, kind="stable")[: self.shortlist].tolist())
             pairs += [self._pair(example, texts[unit]) for unit in shortlists[-1]]
-        vectors = iter(self._memory.recall(pairs, self.frozen_vectors))
+        vectors = iter(self._memory.of(self.fingerprint).recall(pairs, self.frozen_vectors))
         logits = [np.full((len(spans), self.unit_size), _OFF_THE_SHORTLIST, np.float32) for spans in batch.unit_spans]
         for rows, shortlist in zip(logits, shortlists, strict=True):
             rows[shortlist] = self._scores(np.stack([next(vectors)[: self.labels] for _ in shortlist]))
@@ -124,7 +124,7 @@ class CrossEncoder(TextEncoder):
 
         units = map(unit_texts, batch.examples, batch.unit_spans)
         inputs = [(self._query(example), *texts) for example, texts in zip(batch.examples, units, strict=True)]
-        return self._sizes.recall(inputs, lambda new: map(measure, new))
+        return self._sizes.of(self.fingerprint).recall(inputs, lambda new: map(measure, new))
 
     def _query(self, example: Example) -> str:
         return self.template.replace("{}", example.query)
@@ -163,4 +163,4 @@ class CrossEncoder(TextEncoder):
         pairs = []
         for example, spans, is_open in zip(batch.examples, batch.unit_spans, fetch(mask) > 0.5, strict=True):
             pairs.append(self._pair(example, " ".join(unit_texts(example, spans[is_open[: len(spans)]]))))
-        return upload(np.stack(self._memory.recall(pairs, self.frozen_vectors)), mask.device)
+        return upload(np.stack(self._memory.of(self.fingerprint).recall(pairs, self.frozen_vectors)), mask.device)

@@ -32,7 +32,15 @@ class Memory:
     """
 
     def __init__(self) -> None:
+        self._source = ""
         self.clear()
+
+    def of(self, source: str) -> "Memory":
+        """Itself, emptied if what it holds came from another source, such as other weights."""
+        if source != self._source:
+            self._source = source
+            self.clear()
+        return self
 
     def __len__(self) -> int:
         return len(self._values)

@@ -97,7 +97,7 @@ class NGrams(Backbone):
         self._may_grow = False
         self._forget()
         for texts in seen:
-            self._counted.recall(texts, lambda new: self._count(hashed.recall(new, self._hash)))
+            self._counted.of(self._name).recall(texts, lambda new: self._count(hashed.recall(new, self._hash)))
 
     def _admit(self, hashes: np.ndarray, idf: np.ndarray) -> None:
         """Keep the commonest of the known n-grams and these. A known one keeps its place, which weights refer to.
@@ -119,8 +119,7 @@ class NGrams(Backbone):
         self._may_grow = True
 
     def _forget(self, *_: object) -> None:
-        """Drop what was derived from the vocabulary."""
-        self._counted.clear()
+        """The vocabulary may have changed."""
         self._on_host: _Vocabulary | None = None
 
     def _vocabulary(self) -> _Vocabulary:
@@ -139,7 +138,7 @@ class NGrams(Backbone):
         return with_features(batch, self._name, self._counts)
 
     def _counts(self, batch: Batch) -> list[np.ndarray]:
-        return self._counted.recall(self._texts(batch), lambda new: self._count(self._hash(new)))
+        return self._counted.of(self._name).recall(self._texts(batch), lambda new: self._count(self._hash(new)))
 
     def _texts(self, batch: Batch) -> list[Texts]:
         """Each example's units, and then its query if that is read."""

@@ -114,7 +114,6 @@ class TextEncoder(Backbone):
         """Drop what was derived from the weights."""
         self._tokenizer: Any = None
         self._fingerprint: str | None = None
-        self._memory.clear()
 
     # From text to pieces
 

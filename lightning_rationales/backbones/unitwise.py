@@ -128,7 +128,7 @@ class Unitwise(TextEncoder):
         """For each, a row for each unit, and a last one for a query that is encoded apart."""
         of_examples = list(map(self._inputs, batch.examples, batch.unit_spans))
         compute = self.whole_vectors if self.frozen else self._pieces_of_parts
-        found = iter(self._memory.recall(list(chain.from_iterable(of_examples)), compute))
+        found = iter(self._memory.of(self._name).recall(list(chain.from_iterable(of_examples)), compute))
         rows = [list(islice(found, len(inputs))) for inputs in of_examples]
         return list(map(np.stack, rows)) if self.frozen else rows
 

@@ -50,10 +50,6 @@ class WordStates(TextEncoder):
         self.reads_query = task.queries_vary
         self.vector_size = self.unit_size = self.reading_size = len(self.stored["layers"]) * config.hidden_size
         self._states = Memory()
-        self.register_load_state_dict_post_hook(WordStates._forget_states)
-
-    def _forget_states(self, *_: object) -> None:
-        self._states.clear()
 
     def _chosen(self, output: Any) -> Tensor:
         """`[texts, length, layers, hidden size]`, each state at a length of 1."""
@@ -77,7 +73,7 @@ class WordStates(TextEncoder):
             (*self._query(example), *spaced_words(example, spans[0, 0], spans[-1, 1]))
             for example, spans in zip(batch.examples, batch.unit_spans, strict=True)
         ]
-        of_words = self._states.recall(inputs, self._of_words)
+        of_words = self._states.of(self.fingerprint).recall(inputs, self._of_words)
         return list(map(_unit_means, of_words, batch.unit_spans))
 
     def _of_words(self, inputs: list[Texts]) -> list[np.ndarray]:
@@ -122,7 +118,7 @@ class WordStates(TextEncoder):
         inputs = []
         for example, spans, is_open in zip(batch.examples, batch.unit_spans, fetch(mask) > 0.5, strict=True):
             inputs.append((*self._query(example), " ".join(unit_texts(example, spans[is_open[: len(spans)]]))))
-        return upload(np.stack(self._memory.recall(inputs, self.whole_vectors)), mask.device)
+        return upload(np.stack(self._memory.of(self.fingerprint).recall(inputs, self.whole_vectors)), mask.device)
 
     def summarise(self, output: Any, present: Tensor) -> Tensor:
         return normalize((self._chosen(output).flatten(2) * present[..., None]).sum(1), dim=-1)

@@ -111,6 +111,8 @@ def test_a_run_hashes_each_text_once_and_before_the_forward_pass(data, monkeypat
     )
     model = lr.Rationalizer(data.task, None, backbone=lr.NGrams(size=200), shared_encoder=True)
     plain_trainer(max_epochs=2).fit(model, data)
+    model.load_state_dict(model.state_dict())  # as a run does, before it scores its best checkpoint
+    plain_trainer().validate(model, data, verbose=False)
     loaders = (data.train_dataloader(), data.val_dataloader())
     documents = {tuple(units) for loader in loaders for batch in loader for units in texts_of(batch)}
     assert len(hashed) == sum(map(len, documents))
