@@ -30,7 +30,7 @@ class KeepPlace(Callback):
         self._has_loaded = False
         self._place: dict[str, Any] = {}  # within an epoch: the batches done, and each rank's random state
 
-    def on_save_checkpoint(self, trainer: Trainer, module: LightningModule, checkpoint: dict[str, Any]) -> None:
+    def on_save_checkpoint(self, trainer: Any, module: LightningModule, checkpoint: dict[str, Any]) -> None:
         done = trainer.fit_loop.epoch_loop.batch_progress.current.processed
         if trainer.state.fn == "fit" and 0 < done < trainer.num_training_batches:
             of_gpu = torch.cuda.get_rng_state() if _is_on_a_gpu(trainer) else None

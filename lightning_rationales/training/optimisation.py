@@ -100,7 +100,7 @@ class Optimisation:
 
 def _class_and_arguments(maker: Any, base: type, role: str) -> tuple[type | None, dict[str, Any]]:
     """An argument that is None is left to the model, or else to the class."""
-    arguments = {}
+    arguments: dict[str, Any] = {}
     if isinstance(maker, dict):
         maker, arguments = parts.class_of(maker["class_path"], base), maker.get("init_args") or {}
     elif isinstance(maker, partial) and not maker.args:
@@ -164,7 +164,7 @@ def parameter_groups(model: Network, parts_apart: bool = True) -> list[Group]:
     """Every trainable weight once, at the rate of the first to claim it."""
     rates, method = model.settings, model.method
     further_explainers = [player for player in method.modules() if isinstance(player, LinearExplainer)]
-    explainers = nn.ModuleList([model.explainer, *further_explainers])
+    explainers = nn.ModuleList(filter(None, [model.explainer, *further_explainers]))
     claims = [
         *_of_backbones(explainers, rates.explainer_lr, rates.embedding_lr, slowdown=1),
         *_of_backbones(model.predictor, rates.predictor_lr, rates.embedding_lr, rates.predictor_slowdown),

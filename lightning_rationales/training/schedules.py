@@ -67,6 +67,6 @@ def step_on_plateau(trainer: Trainer, scores: Mapping[str, float], default_monit
         scheduler: Any = config.scheduler
         if is_on_plateau(scheduler) and not config.reduce_on_plateau:
             monitor = getattr(scheduler, "monitor", default_monitor)
-            known = {**trainer.callback_metrics, **scores}
+            known: dict[str, Any] = {**trainer.callback_metrics, **scores}
             require(monitor in known, f"ReduceLROnPlateau monitors {monitor}. Choose from {', '.join(scores)}.")
             scheduler.step(float(known[monitor]))
