@@ -11,13 +11,14 @@ from lightning_rationales.errors import InputError, require
 from lightning_rationales.runs.folder import RunFolder
 from lightning_rationales.runs.origins import CODE
 
-_OUTPUTS = ("table.md", "table.tex", "table.csv", "costs.md", "report.html", "plots")
+_OUTPUTS = ("table.md", "table.tex", "table.csv", "report.html", "plots")
 
 
 @contextmanager
 def holding(folder: Path) -> Iterator[None]:
     RunFolder(folder).make(exist_ok=True)
-    if not any(folder.glob("runs/*/seed-*")):
+    is_a_comparisons = (folder / "costs.md").exists() or any(folder.glob("runs/*/seed-*"))
+    if not is_a_comparisons:
         for name in _OUTPUTS:
             require(not (folder / name).exists(), f"{folder / name} is no comparison's. Choose another --run_dir.")
     try:

@@ -14,7 +14,7 @@ from lightning_rationales.compare.summary import Result
 from lightning_rationales.files import atomic, write_text
 from lightning_rationales.reports import figures, tables
 from lightning_rationales.reports.glossary import finding_title, in_words
-from lightning_rationales.reports.pages import write_comparison_report
+from lightning_rationales.reports.pages import documents, write_page
 from lightning_rationales.reports.tables import Table
 from lightning_rationales.runs import tracking
 from lightning_rationales.runs.naming import data_in_words, encoder_in_words
@@ -44,17 +44,19 @@ def write_outputs(folder: Path, comparison: Comparison, results: Sequence[Result
     if first is not None:
         setup = first.jobs[0].setup
         data, encoders = _subject(results)
-        write_comparison_report(
+        cases = {result.title: result.cases for result in results if result.examples == first.examples}
+        write_page(
             folder / "report.html",
-            f"Methods compared on {data}",
-            setup.data().task,
-            notes,
-            {title: _worded(table) for title, table in shown.items()} | {"Cost of a run": costs},
-            plots,
-            {result.title: result.cases for result in results if result.examples == first.examples},
+            "comparison.html",
+            title=f"Methods compared on {data}",
             about=f"The comparison {folder.resolve().name}, with {encoders}.",
             findings=doubts,
+            tables={title: _worded(table) for title, table in shown.items()} | {"Cost of a run": costs},
             meanings=[(f"{_heading(key)}, {key}", _in_words(key)[1]) for key in shown["Scores"][0][2:]],
+            notes=notes,
+            figures={title: figures.as_data_url(figure) for title, figure in plots.items()},
+            split="test",
+            documents=documents(setup.data().task, cases),
         )
         if (wandb := setup.config["wandb"])["project"]:
             settings = tracking.WandbSettings(**wandb | {"name": "summary", "keys": {}})

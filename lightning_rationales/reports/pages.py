@@ -10,7 +10,6 @@ from typing import Any
 import numpy as np
 import yaml
 from jinja2 import Environment, PackageLoader
-from matplotlib.figure import Figure
 
 from lightning_rationales.files import write_text
 from lightning_rationales.metrics import calibration
@@ -34,36 +33,8 @@ _THRESHOLDS = (0.0, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95)
 _FEWEST_PLOTTED = 10  # answers; the accuracy of fewer is mostly noise
 
 
-def write_comparison_report(
-    path: Path,
-    name: str,
-    task: Task,
-    notes: Sequence[str],
-    tables: Mapping[str, Table],
-    figures: Mapping[str, Figure],
-    cases: Mapping[str, Sequence[Case]],
-    about: str = "",
-    findings: Sequence[tuple[str, str]] = (),
-    meanings: Sequence[tuple[str, str]] = (),
-) -> None:
-    """`cases` holds each method's answers to the same examples, in the same order."""
-    write_page(
-        path,
-        "comparison.html",
-        title=name,
-        about=about,
-        findings=findings,
-        notes=notes,
-        tables=tables,
-        meanings=meanings,
-        figures={title: as_data_url(figure) for title, figure in figures.items()},
-        split="test",
-        documents=documents(task, cases),
-    )
-
-
 def documents(task: Task, cases: Mapping[str, Sequence[Case]]) -> str:
-    """The examples as JSON, which the page draws a few at a time. A shared text is stored once."""
+    """Each method's answers to the same examples, as JSON for the page to draw. A shared text is stored once."""
 
     def answer(case: Case) -> dict[str, Any]:
         return {

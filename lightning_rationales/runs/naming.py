@@ -36,7 +36,8 @@ def encoder_in_words(config: Config) -> str:
     names = [_class_name(part) for part in (backbones if isinstance(backbones, list) else [backbones])]
     if not model["encoder"]:
         return " and ".join(names)
-    return _short(model["encoder"]) + f" ({' and '.join(names)})" * (names not in ([], ["Transformer"]))
+    encoder = _short(model["encoder"])
+    return encoder if names in ([], ["Transformer"]) else f"{encoder} ({' and '.join(names)})"
 
 
 def parts_in_words(config: Config) -> str:

@@ -206,7 +206,7 @@ def test_runs_of_edited_code_are_named_and_kept(compare, cli, refusal):
     for seeds in ([1], [1, 2]):
         said = refusal(*compare(variants=variants, seeds=seeds))
         assert "the code of edited.Edited changed: out/runs/a/seed-1." in said
-    Path("out/runs/a/seed-1").rename("old")
+    Path("out/runs").rename("old")
     assert "1 to do" in cli(*compare(variants=variants)).err
 
 

@@ -8,7 +8,7 @@ from rich.console import Console
 from lightning_rationales.cli.summary import scores_in_words
 from lightning_rationales.records import Task
 from lightning_rationales.reports import figures, html, tables, terminal
-from lightning_rationales.reports.pages import write_comparison_report
+from lightning_rationales.reports.pages import documents, write_page
 from lightning_rationales.reports.passages import Case, Passage, featured
 from tests.corpora import read_lines, write_reviews
 
@@ -31,6 +31,11 @@ def open_page():
         yield go
         assert page.evaluate("window.broken") is None
     assert faults == []
+
+
+def write_comparison(cases):
+    content = {"title": SCRIPT, "notes": [SCRIPT], "tables": {"T": ([SCRIPT], [[SCRIPT]])}, "figures": {}}
+    write_page(Path("p.html"), "comparison.html", documents=documents(Task(("a", "b")), cases), **content)
 
 
 def test_a_runs_page_filters_and_keeps_text_as_text(open_page, tiny, cli, tmp_path):
@@ -78,9 +83,7 @@ def test_a_comparisons_page_shows_methods_side_by_side(open_page):
         return [Case(SCRIPT, SCRIPT, "a", "a", 0.9, Passage("😀 One. Two.", [selected], [], (0, 11)))]
 
     methods = {SCRIPT: case((2, 6)), "other": case((7, 11))}
-    write_comparison_report(
-        Path("p.html"), SCRIPT, Task(("a", "b")), [SCRIPT], {"T": ([SCRIPT], [[SCRIPT]])}, {}, methods
-    )
+    write_comparison(methods)
     page = open_page("p.html")
     marks = page.locator("article .selected")
     assert marks.all_inner_texts() == ["One.", "Two."]
@@ -96,7 +99,7 @@ def test_a_contested_text_is_marked_shown_first_and_found_by_the_filter(open_pag
 
     cases = [case("1", "b", True), case("2", "a", True), case("3", "a", False)]
     assert featured(Task(("a", "b")), cases) == {2: "A right answer", 0: "A wrong answer", 1: "A contested answer"}
-    write_comparison_report(Path("p.html"), "", Task(("a", "b")), [], {}, {}, {"": cases})
+    write_comparison({"": cases})
     page = open_page("p.html")
     page.select_option("#outcome", "contested")
     assert page.locator("article").count() == 2
@@ -106,7 +109,7 @@ def test_a_contested_text_is_marked_shown_first_and_found_by_the_filter(open_pag
 
 
 def test_no_finding_is_said_to_be_no_more_than_that(open_page):
-    write_comparison_report(Path("p.html"), "", Task(("a", "b")), [], {}, {}, {})
+    write_comparison({})
     console = Console(record=True)
     terminal.print_findings(console, [])
     shown = open_page("p.html").inner_text("#findings")
