@@ -36,6 +36,8 @@ class RationaleCLI(LightningCLI):
     a plain `trainer`.
     """
 
+    run_dir: Path | None
+
     def __init__(
         self,
         model_class: type[Rationalizer] = Rationalizer,

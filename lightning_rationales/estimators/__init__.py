@@ -162,8 +162,8 @@ def _as_classes(labels: Any) -> tuple[Literal["class", "matrix", "lists"], Any, 
         matrix = labels.toarray() if issparse(labels) else np.asarray(labels)
         require(np.isin(matrix, (0, 1)).all(), "A matrix of labels must hold only 0 and 1.")
         columns = range(matrix.shape[1])
-        classes = [np.array([0, 1]) for _ in columns]  # as ClassifierChain has them, so scorers see several labels
-        return "matrix", classes, list(getattr(labels, "columns", columns)), matrix.astype(bool)
+        outcomes = [np.array([0, 1]) for _ in columns]  # as ClassifierChain has them, so scorers see several labels
+        return "matrix", outcomes, list(getattr(labels, "columns", columns)), matrix.astype(bool)
     if getattr(labels, "ndim", 1) == 1 and all(isinstance(row, list | tuple | set | np.ndarray) for row in labels):
         rows = [list(row) for row in labels]
         is_matrix = len(set(map(len, rows))) == 1 and len(rows[0]) > 1 and {*chain(*rows)} <= {0, 1}

@@ -59,14 +59,18 @@ def load(
 
 def _classifier(given: Any, stored: dict[str, Any], labels: tuple[str, ...], folder: Path) -> Classifier:
     """The one that is given; or that on the Hub, as it was; or the folder that the run's config names."""
-    revision = stored["revision"] if given is None else None
-    if given is None:
+    is_found = given is None
+    if is_found:
         given = stored["name"] or _of_run(folder, "config.yaml").get("model", {}).get("classifier")
     require(
         given is not None,
         f"{folder} explains a classifier that is not stored with it. Pass that as classifier=, or as --classifier.",
     )
-    classifier = Classifier(given, labels, revision, stored["max_characters"])
+    classifier = Classifier(given, labels, stored["revision"] if is_found else None, stored["max_characters"])
+    require(
+        not is_found or classifier.checksum == stored["checksum"],
+        f"{given} has other weights than the classifier that {folder} explains. Pass that one as classifier=.",
+    )
     own, earlier = classifier.own_classes, stored["own_classes"]
     require(not (own and earlier) or own == earlier, f"{folder} explains a classifier of {earlier}, not of {own}.")
     return classifier

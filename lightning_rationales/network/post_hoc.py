@@ -22,8 +22,8 @@ class PostHocNetwork(Network):
     def within_reach(self, example: Example) -> Example:
         """With only those sentences, or parts of one, that the classifier reads. The rest is outside the window."""
         start, end = self.classifier.reach(example.text)
-        first = min(np.searchsorted(example.words[:, 0], start), len(example.words) - 1)
-        last = max(np.searchsorted(example.words[:, 1], end, side="right"), first + 1)
+        first = min(int(np.searchsorted(example.words[:, 0], start)), len(example.words) - 1)
+        last = max(int(np.searchsorted(example.words[:, 1], end, side="right")), first + 1)
         sentences = example.sentences.clip(first, last).astype(np.int32)
         return replace(example, sentences=sentences[sentences[:, 0] < sentences[:, 1]])
 

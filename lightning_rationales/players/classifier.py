@@ -38,7 +38,7 @@ class Classifier:
         self.max_characters, self.batch_size = max_characters, batch_size
         self.name: str | None = None
         self.revision: str | None = None
-        self.calls = 0  # the texts that it has been asked about
+        self.checksum: str | None = None  # of its last layer: a model that is trained further keeps its name
         self._known: dict[bytes, np.ndarray] | None = None
         self._file: Path | None = None
         self._tokenizer: Any = None
@@ -52,13 +52,16 @@ class Classifier:
 
     def _adapted(self, given: Any, revision: str | None) -> tuple[Callable[[list[str]], Any], Iterable[Any] | None]:
         """A function from texts to probabilities, and the classifier's own names for their columns."""
-        if isinstance(given, str | os.PathLike) or hasattr(given, "config") or hasattr(given, "task"):
+        is_of_transformers = any(kind.__module__.startswith("transformers.") for kind in type(given).__mro__)
+        if is_of_transformers or isinstance(given, str | os.PathLike):
             return self._from_hugging_face(given, revision)
         require(revision is None, "revision is for a classifier on the Hugging Face Hub.")
         self._kind = getattr(given, "__qualname__", type(given).__qualname__)
         if hasattr(given, "model_body"):  # SetFit
             self._tokenizer, self._most_pieces = given.model_body.tokenizer, given.model_body.max_seq_length
-            return given.predict_proba, given.labels or getattr(given.model_head, "classes_", None)
+            columns = getattr(given.model_head, "classes_", range(len(given.labels or ())))
+            names = dict(enumerate(given.labels or ()))
+            return given.predict_proba, [names.get(column, column) for column in columns]
         if hasattr(given, "predict_proba"):
             return given.predict_proba, getattr(given, "classes_", None)
         require(
@@ -78,6 +81,8 @@ class Classifier:
         self._kind, self._tokenizer = config.name_or_path, pipeline.tokenizer
         if config.name_or_path and not Path(config.name_or_path).exists():
             self.name, self.revision = config.name_or_path, getattr(config, "_commit_hash", None) or revision
+        last_layer = [weights.detach().cpu().half().tolist() for weights in list(pipeline.model.parameters())[-2:]]
+        self.checksum = hashlib.sha256(str(last_layer).encode()).hexdigest()[:16]
         self._most_pieces = self._tokenizer.model_max_length
         if self._most_pieces > _NO_LIMIT:
             self._most_pieces = getattr(config, "max_position_embeddings", _NO_LIMIT) - 2  # RoBERTa skips two
@@ -92,8 +97,8 @@ class Classifier:
 
     def describe(self) -> dict[str, Any]:
         """What a saved explainer knows of it. A folder's path is nobody else's business."""
-        about = {"name": self.name, "revision": self.revision, "max_characters": self.max_characters}
-        return about | {"own_classes": self.own_classes}
+        about = {"name": self.name, "revision": self.revision, "checksum": self.checksum}
+        return about | {"own_classes": self.own_classes, "max_characters": self.max_characters}
 
     def reach(self, text: str) -> Span:
         """The characters that it reads of a text."""
@@ -124,7 +129,7 @@ class Classifier:
     def unanswered(self, texts: Iterable[str]) -> list[str]:
         """The distinct texts that it would have to be asked about."""
         assert self._known is not None
-        unknown = {key: text for text in texts if (key := key_of([text])) not in self._known}
+        unknown = {key: text for text in texts if (key := key_of((text,))) not in self._known}
         if self._file is not None and self._file.exists():
             self._known |= read_vectors(self._file, unknown)
         return [text for key, text in unknown.items() if key not in self._known]
@@ -137,15 +142,14 @@ class Classifier:
             with tqdm(desc="Asking", total=len(new), unit=" texts", disable=not progress, leave=False) as bar:
                 for first in range(0, len(new), self.batch_size):
                     batch = new[first : first + self.batch_size]
-                    answers = dict(zip((key_of([text]) for text in batch), self._checked(batch), strict=True))
+                    answers = dict(zip((key_of((text,)) for text in batch), self._checked(batch), strict=True))
                     if self._file is not None:
                         write_vectors(self._file, {key: row.astype(np.float32) for key, row in answers.items()})
                     self._known |= answers
                     bar.update(len(batch))
-            return np.array([self._known[key_of([text])] for text in texts], float).reshape(-1, len(self.classes))
+            return np.array([self._known[key_of((text,))] for text in texts], np.float64).reshape(-1, len(self.classes))
 
     def _checked(self, texts: list[str]) -> np.ndarray:
-        self.calls += len(texts)
         kept = "" if self._file is None else " The answers so far are kept: run it again to go on."
         try:
             answer = self._ask(list(map(encodable, texts)))

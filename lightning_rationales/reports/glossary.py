@@ -29,6 +29,7 @@ _SCORES = {
     "gold_in_window": ("Gold within reach", "The share of the gold words that the explainer could see."),
     "comprehensiveness": ("Comprehensiveness", "How far the answer's probability falls on the unselected text."),
     "sufficiency": ("Sufficiency", "How far it falls on the rationale alone: always 0, as nothing else is read."),
+    "holds": ("The answer holds", "The share of the texts whose rationale alone gets the same answer."),
     "selected": ("Selected", "The share of the words that is selected."),
     "sampled_sparsity": ("Kept in training", "The share of the units that a training mask keeps."),
     "sampled_sparsity_var": ("Variance of that share", "How much the share that a training mask keeps varies."),

@@ -55,6 +55,13 @@ def test_the_guide_to_your_own_data():
     assert len(read_json("tasks.json")) == 20
 
 
+def test_the_guide_to_an_existing_classifier():
+    result = follow(ROOT / "docs/existing-classifier.md")["result"]
+    assert (result.label, [span.text for span in result.spans]) == ("negative", ["The ending was dreadful."])
+    assert result.holds
+    assert read_json("runs/sst/metrics.json")["val/holds"] > 0.8
+
+
 def test_the_guide_to_your_own_sampler():
     follow(ROOT / "docs/own-sampler.md")
     assert read_json("runs/noisy/model/rationalizer.json")["sampler"]["init_args"] == {"noise": 1.0, "decay": 0.99}

@@ -6,6 +6,7 @@ import random
 import re
 import signal
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -250,3 +251,27 @@ def test_a_hugging_face_classifier_from_the_command_line(hugging_face, encoder, 
         assert "bold on yellow alone" not in shown
     write_csv(Path("labelled.csv"), [{"text": TEXTS[0], "label": best["label"]}])
     assert json.loads(cli("evaluate", "run", "labelled.csv").out)["accuracy"] == 1
+
+
+def test_a_classifier_from_the_hub_is_loaded_as_it_was(hugging_face, fit, monkeypatch):
+    pipeline = transformers.pipeline("text-classification", str(hugging_face))
+    pipeline.model.config.name_or_path, pipeline.model.config._commit_hash = "ada/films", "c0ffee"
+    fit(pipeline, TEXTS[:20], None).save("saved")
+    fetched = []
+    monkeypatch.setattr(
+        "lightning_rationales.players.classifier._pipeline", lambda *name: fetched.append(name) or pipeline
+    )
+    assert lr.load("saved").labels == tuple(CLASSES)
+    assert fetched == [("ada/films", "c0ffee")]
+    pipeline.model.classifier.bias.data += 1
+    with pytest.raises(lr.InputError, match="other weights"):
+        lr.load("saved")
+
+
+def test_setfit_names_its_classes_and_reads_only_so_far(hugging_face, fit):
+    """A stand-in with SetFit's attributes."""
+    body = SimpleNamespace(tokenizer=transformers.AutoTokenizer.from_pretrained(hugging_face), max_seq_length=16)
+    head = SimpleNamespace(classes_=np.arange(2))
+    setfit = SimpleNamespace(model_body=body, model_head=head, labels=CLASSES, predict_proba=Counting())
+    (result,) = fit(setfit, classes=None).explain("We sat superb . " * 9, sparsity=1)
+    assert (result.label, len(alone(result).split())) == ("good", 14)
