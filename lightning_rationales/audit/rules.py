@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 import torch
 
+from lightning_rationales.data.text import runs_in
 from lightning_rationales.lexical import query_overlap, unit_texts
 from lightning_rationales.metrics.counts import Counts, total
 from lightning_rationales.metrics.selections import Choice
@@ -45,10 +46,7 @@ def _scores(example: Example, choice: Choice, seed: int) -> UnitScores:
 
 def _spans(task: Task, example: Example, units: np.ndarray) -> list[Span]:
     spans = [(start, end) for start, end in units.tolist()]
-    if task.reading.unit == "sentence":
-        return spans
-    edges = np.flatnonzero(np.diff(example.word_mask(spans), prepend=False, append=False))
-    return [(start, end) for start, end in edges.reshape(-1, 2).tolist()]  # a run of words is one span
+    return spans if task.reading.unit == "sentence" else runs_in(example.word_mask(spans))
 
 
 def _agreement(example: Example, spans: Sequence[Span]) -> Counts:

@@ -11,7 +11,7 @@ from sklearn.feature_extraction.text import ENGLISH_STOP_WORDS
 from lightning_rationales.audit.evidence import Answered, Evidence
 from lightning_rationales.audit.findings import Finding
 from lightning_rationales.audit.terms import word_codes
-from lightning_rationales.data.text import plain_words
+from lightning_rationales.data.text import plain_words, runs_in
 from lightning_rationales.metrics.answers import groups_of
 from lightning_rationales.metrics.phrases import Phrase, holds, typical_phrases
 from lightning_rationales.records import Example, Prediction, Rationale, Task
@@ -90,7 +90,7 @@ def _is_evidence(evidence: Evidence, name: str, phrase: Phrase) -> bool:
         return True
     answered = (example for pairs in evidence.answered.values() for example, _ in pairs)
     is_marked = [
-        any(holds(_lower(example, *span), phrase.words) for span in _marked_runs(example))
+        any(holds(_lower(example, *span), phrase.words) for span in runs_in(example.word_mask(example.gold)))
         for example in (*evidence.train.examples, *answered)
         if example.gold and name in groups_of(evidence.task, example.label) and holds(_lower(example), phrase.words)
     ]
@@ -104,11 +104,6 @@ def _stems(text: str) -> set[str]:
 
 def _lower(example: Example, start: int = 0, end: int | None = None) -> tuple[str, ...]:
     return tuple(map(str.lower, example.word_texts(start, end)))
-
-
-def _marked_runs(example: Example) -> list[list[int]]:
-    edges = np.diff(example.word_mask(example.gold), prepend=False, append=False)
-    return np.flatnonzero(edges).reshape(-1, 2).tolist()
 
 
 def _is_in_much_of_its_class(task: Task, phrase: Phrase) -> bool:

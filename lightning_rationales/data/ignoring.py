@@ -8,7 +8,7 @@ from functools import lru_cache
 import numpy as np
 import regex
 
-from lightning_rationales.data.text import LETTER, Segmented, find_words, segment
+from lightning_rationales.data.text import LETTER, Segmented, find_words, runs_in, segment, spans_between
 from lightning_rationales.records import Example, Original
 
 _STAND_IN = "Something"  # while sentences are found, so that they end alike whichever phrase it was
@@ -23,14 +23,14 @@ def segment_around(
         return segment(text, language, place, parts)
     words = find_words(text, place)
     plain, origins, end = [], [], 0  # for each character of the plain text, its place in the original
-    for first, last in _runs(_is_ignored(text, words, phrases)):
+    for first, last in runs_in(_is_ignored(text, words, phrases)):
         start = words[first, 0]
         plain += [text[end:start], _STAND_IN]
         origins += [np.arange(end, start), np.full(len(_STAND_IN), start)]
         end = words[last - 1, 1]
     _, plain_words, sentences = segment("".join([*plain, text[end:]]), language, place)
     starts = np.concatenate([*origins, np.arange(end, len(text))])[plain_words[sentences[:, 0], 0]]
-    return text, words, _spans([0, *np.searchsorted(words[:, 0], starts), len(words)])
+    return text, words, spans_between([0, *np.searchsorted(words[:, 0], starts), len(words)])
 
 
 def without(phrases: tuple[str, ...], example: Example) -> Example:
@@ -47,7 +47,7 @@ def without(phrases: tuple[str, ...], example: Example) -> Example:
     text, words = _cut_out(example.text, example.words, is_ignored)
     kept_before = np.append(0, np.cumsum(~is_ignored))
     gold = example.gold and [(int(kept_before[start]), int(kept_before[end])) for start, end in example.gold]
-    sentences = _spans([0, *kept_before[example.sentences[:, 1]], len(words)])
+    sentences = spans_between([0, *kept_before[example.sentences[:, 1]], len(words)])
     original = Original(example, np.flatnonzero(~is_ignored))
     return replace(
         example, text=text, words=words, sentences=sentences, query=query, gold=gold, documents={}, original=original
@@ -83,7 +83,7 @@ def _cut_out(text: str, words: np.ndarray, is_ignored: np.ndarray) -> tuple[str,
     if is_ignored.all():
         return _NOTHING_LEFT, np.array([[0, 1]], np.int32)
     pieces, kept, length = [], [], 0
-    runs = _runs(~is_ignored)
+    runs = runs_in(~is_ignored)
     for number, (first, last) in enumerate(runs):
         start, end = words[first, 0], words[last - 1, 1]
         if number and words[first - 1, 1] < start:
@@ -94,12 +94,3 @@ def _cut_out(text: str, words: np.ndarray, is_ignored: np.ndarray) -> tuple[str,
         kept.append(words[first:last] - start + length)
         length += end - start
     return "".join(pieces), np.concatenate(kept).astype(np.int32)
-
-
-def _runs(mask: np.ndarray) -> list[list[int]]:
-    return np.flatnonzero(np.diff(mask, prepend=False, append=False)).reshape(-1, 2).tolist()
-
-
-def _spans(edges: Sequence[int]) -> np.ndarray:
-    distinct = np.unique(edges).astype(np.int32)
-    return np.stack([distinct[:-1], distinct[1:]], axis=1)

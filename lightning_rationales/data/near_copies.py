@@ -14,8 +14,7 @@ _SKETCH_SIZE = 96
 # The cosine of two texts' word pairs, rare ones weighing most. Changing one word in ten leaves about 0.75.
 _ALIKE = 0.6
 _WORTH_COMPARING = 0.15  # of a text's weight, last seen in one earlier text
-# A family that is larger than both of these is a template that the data follows, as new rows will.
-_MOST_COPIES, _LARGEST_SHARE = 4, 0.2
+_MOST_COPIES, _LARGEST_SHARE = 4, 0.2  # a family may have either
 
 
 def sketch(text: str) -> np.ndarray:
@@ -44,5 +43,9 @@ def families(sketches: Sequence[np.ndarray]) -> np.ndarray:
 
     links = coo_array((are_alike[are_alike], (one[are_alike], other[are_alike])), shape=(count, count))
     family = connected_components(links, directed=False)[1]
-    is_template = np.bincount(family)[family] > max(_MOST_COPIES, _LARGEST_SHARE * count)
-    return np.where(is_template, count + np.arange(count), family)
+    return np.where(is_oversized(family), count + np.arange(count), family)
+
+
+def is_oversized(family: np.ndarray) -> np.ndarray:
+    """For each member, whether its family is no set of copies but a template, which new rows will follow too."""
+    return np.bincount(family)[family] > max(_MOST_COPIES, _LARGEST_SHARE * len(family))

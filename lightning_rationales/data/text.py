@@ -3,8 +3,8 @@
 import html
 import re
 import unicodedata
-from collections.abc import Iterator, Sequence
-from itertools import chain, islice, pairwise
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain, islice
 
 import numpy as np
 import regex
@@ -12,6 +12,7 @@ import regex
 from lightning_rationales.data.sentences import sentence_starts
 from lightning_rationales.errors import require
 from lightning_rationales.lexical import encodable
+from lightning_rationales.records import Span
 
 MAX_WORDS = 1_000_000
 MAX_SENTENCE_WORDS = 128  # a punctuation mark counts as a word
@@ -87,12 +88,10 @@ def segment(text: str, language: str = "en", place: str = "The text", parts: Seq
     if not len(words):
         return text, words, words
     if parts and not _are_tokens(parts):
-        edges = np.unique([0, *np.cumsum([len(find_words(part)) for part in parts])])
-    else:
-        starts = sentence_starts(encodable(text), language)
-        edges = np.unique([0, *np.searchsorted(words[:, 0], starts), len(words)])
-        edges = np.union1d(edges, [cut for span in pairwise(edges) for cut in _cuts(text, words, *span)])
-    return text, words, np.stack([edges[:-1], edges[1:]], axis=1).astype(np.int32)
+        return text, words, spans_between([0, *np.cumsum([len(find_words(part)) for part in parts])])
+    starts = np.searchsorted(words[:, 0], sentence_starts(encodable(text), language))
+    cuts = [cut for span in spans_between([0, *starts, len(words)]) for cut in _cuts(text, words, *span)]
+    return text, words, spans_between([0, *starts, *cuts, len(words)])
 
 
 def _are_tokens(parts: Sequence[str]) -> bool:
@@ -111,6 +110,17 @@ def _cuts(text: str, words: np.ndarray, first: int, last: int) -> Iterator[int]:
         latest = min(first + MAX_SENTENCE_WORDS, last - _LEAST_CUT_WORDS)
         first = max(range(first + _LEAST_CUT_WORDS, latest + 1), key=strength)
         yield first
+
+
+def spans_between(edges: Iterable[int]) -> np.ndarray:
+    """`[spans, 2]`, from edges in any order."""
+    distinct = np.unique(np.fromiter(edges, np.int32))
+    return np.stack([distinct[:-1], distinct[1:]], axis=1)
+
+
+def runs_in(mask: np.ndarray) -> list[Span]:
+    edges = np.flatnonzero(np.diff(mask, prepend=False, append=False))
+    return [(start, end) for start, end in edges.reshape(-1, 2).tolist()]
 
 
 def join_words(sentences: Sequence[Sequence[str]], place: str) -> Segmented:

@@ -146,6 +146,12 @@ def test_near_copies_share_a_split_in_any_order(table):
     assert homes(table(rows + copies, first)) == homes(first)
 
 
+def test_near_copies_do_not_chain_a_few_groups_into_one(table):
+    rows = [row | {"group": n % 4, "label": "ab"[n % 3 > 0]} for n, row in enumerate(distinct_rows(40))]
+    rows += [row | {"text": row["text"] + " Thanks.", "group": row["group"] + 1} for row in rows[:3]]
+    assert set(splits(table(rows)).values()) == {"train", "val", "test"}
+
+
 def test_rows_from_one_template_are_still_split(table):
     template = distinct_rows(1)[0]["text"]
     rows = [{"text": f"{template} Seat {n}.", "label": "ab"[n % 2]} for n in range(40)] + distinct_rows(80)[1:]

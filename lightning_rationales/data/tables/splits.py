@@ -11,7 +11,7 @@ from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
 from lightning_rationales.data.corpus import SPLITS, listed
-from lightning_rationales.data.near_copies import families
+from lightning_rationales.data.near_copies import families, is_oversized
 from lightning_rationales.data.split_record import Content, SplitKeeper
 from lightning_rationales.errors import InputError, require
 from lightning_rationales.records import Label
@@ -139,8 +139,10 @@ class SplitPlan:
 def _divide(pool: Sequence[Entry], shares: Mapping[str, float]) -> None:
     order = [entry.order for entry in pool]
     groups = [entry.content.group or None for entry in pool]
-    cluster = clusters(order, groups, [entry.family for entry in pool]).tolist()
-    splits = assign(cluster, strata([entry.label for entry in pool]), order, shares)
+    cluster = clusters(order, groups, [entry.family for entry in pool])
+    if any(groups):  # a few near copies can chain large groups into one that cannot be split
+        cluster = np.where(is_oversized(cluster), len(pool) + clusters(order, groups), cluster)
+    splits = assign(cluster.tolist(), strata([entry.label for entry in pool]), order, shares)
     for entry, split in zip(pool, splits, strict=True):
         entry.split = split
 
