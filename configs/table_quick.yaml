@@ -15,13 +15,12 @@ model:
   method:
     class_path: Convex
     init_args: {gold_penalty: 0.3}  # it acts only with --model.terms Supervision
-  sparsity: 0.2
-  position_bias: true
+  sparsity: 0.2  # on average
+  length: UntilSure
+  position_bias: true  # learnt from marked rationales
   priors: {overlap: 15.0}  # it is 0 for a table with no queries
   sampler: GumbelBernoulli
-  objective:
-    class_path: KLPrior
-    init_args: {beta: 1.0}
-  head_lr: 1.0e-3
+  objective: null
+  head_lr: 1.0e-3  # it acts only with an objective, a term or another sampler
 trainer:
   max_epochs: 1

@@ -26,6 +26,7 @@ class Offer:
     temperature: float = 1.0  # divides those logits, in the confidence that is reported
     max_words: int | None = None
     gold: np.ndarray | None = None  # only in `fit`: each unit's gold words, and NaN in a row that nobody marked
+    classes: np.ndarray | None = None  # only in `fit`: each row's right class, or 0 and 1 for a label's no and yes
 
     @cached_property
     def usual(self) -> Selection:

@@ -24,8 +24,8 @@ class UntilSure(Length):
     Args:
         confidence: Stop when the answer has this probability. None weighs the answer's lead by how much has been
             read and how little is left, against a level that is set on the validation rows. That level shows as
-            many words in all as the model's `sparsity` or `budget` would, or as many more as it takes for 95% of the
-            answers to be those of the whole text.
+            many words in all as the model's `sparsity` or `budget` would. It shows more where the answers would
+            otherwise be less accurate than the whole text's, and differ from them in over 5% of the rows.
     """
 
     asks_predictor = True
@@ -75,20 +75,24 @@ class UntilSure(Length):
         traces = gather_items(map(self._trace, offers))
         sureness = np.concatenate([trace[0].ravel() for trace, _ in traces])
         levels = np.append(0, np.quantile(np.append(0, sureness[np.isfinite(sureness)]), np.linspace(0, 1, _LEVELS)))
-        words, agrees = np.concatenate([_stopped(trace, levels) for trace, _ in traces], axis=-1)
+        words, agrees, gains = np.concatenate([_stopped(trace, levels) for trace, _ in traces], axis=-1)
         affordable = levels[words.sum(-1) <= sum(usual for _, usual in traces)]
-        faithful = levels[agrees.mean(-1) >= _AGREEMENT]
+        faithful = levels[(agrees.mean(-1) >= _AGREEMENT) | (gains.sum(-1) >= 0)]
         self.level.fill_(max(affordable.max(initial=0), faithful.min(initial=levels[-1])))
 
     def _trace(self, offer: Offer) -> tuple[np.ndarray, int]:
-        """`[3, turns, rows]` of the sureness, the words read and whether the answer is final; and the usual words."""
+        """`[4, turns, rows]`, and the words of the usual selection.
+
+        The four are the sureness, the words read, whether the answer is the last turn's, and 1 or -1 if it is
+        right where that one is wrong, or the reverse.
+        """
         masks = list(_in_turn(offer))
         outputs = [offer.predict(mask) for mask in masks]
-        turns = [
-            [fetch(self._sureness(offer, mask, output)), offer.words_in(mask), fetch(_agree(output, outputs[-1]))]
-            for mask, output in zip(masks, outputs, strict=True)
-        ]
-        return np.array(turns, np.float32).swapaxes(0, 1), offer.words_in(offer.capped(offer.usual.mask)).sum()
+        sureness = [fetch(self._sureness(offer, *turn)) for turn in zip(masks, outputs, strict=True)]
+        answers = np.array([fetch(_answer(output)) for output in outputs])
+        is_right = (answers == offer.classes).astype(int)
+        trace = [sureness, list(map(offer.words_in, masks)), answers == answers[-1], is_right - is_right[-1]]
+        return np.array(trace, np.float32), offer.words_in(offer.capped(offer.usual.mask)).sum()
 
     def selections(self, offer: Offer) -> list[Tensor]:
         """The strongest unit, the usual amount, and twice that."""
@@ -122,12 +126,12 @@ def _lead(output: Tensor) -> Tensor:
     return first - second
 
 
-def _agree(output: Tensor, last: Tensor) -> Tensor:
-    return torch.ones_like(output, dtype=torch.bool) if output.ndim == 1 else output.argmax(-1) == last.argmax(-1)
+def _answer(output: Tensor) -> Tensor:
+    return torch.zeros_like(output) if output.ndim == 1 else output.argmax(-1)
 
 
 def _stopped(trace: np.ndarray, levels: np.ndarray) -> np.ndarray:
-    """`[2, levels, rows]`: the words and the agreement at the turn where each level stops."""
+    """`[3, levels, rows]`: the rest of the trace, at the turn where each level stops."""
     is_sure = trace[0] >= levels[:, None, None]
     is_sure[:, -1] = True
     return trace[1:, is_sure.argmax(1), np.arange(trace.shape[-1])]

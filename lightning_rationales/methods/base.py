@@ -61,6 +61,11 @@ class Method(Part):
     needs_explainer: bool = True
     #: Whether to warn of a run with few optimiser steps.
     needs_many_steps: bool = True
+    #: False once `before_training` leaves nothing to learn. Training then ends after one batch.
+    takes_steps: bool = True
+    #: The most training rows and labels that it takes on. More are refused before any work.
+    most_rows: int | None = None
+    most_labels: int | None = None
     #: Whether one phase teaches every weight, so that Lightning can take the steps itself.
     is_one_update: bool = False
 

@@ -170,8 +170,10 @@ class Network(nn.Module):
         gold = _sums_by_unit(batch, [example.word_mask(example.gold) for example in batch.examples])
         gold[[example.gold is None for example in batch.examples]] = np.nan
         offer.gold = gold.repeat(self.target.rationales, axis=0)
+        if not self.task.is_regression:
+            offer.classes = fetch(batch.targets).ravel()
         if self.task.multilabel:  # gold is evidence for the labels that hold
-            offer.gold[fetch(batch.targets).ravel() == 0] = np.nan
+            offer.gold[offer.classes == 0] = np.nan
         return offer
 
     def select(self, batch: Batch, scores: UnitScores) -> Selection:

@@ -6,6 +6,7 @@ from typing import Protocol
 from torch import nn
 
 from lightning_rationales.lengths import Length, Offer
+from lightning_rationales.objectives import SparsityObjective
 from lightning_rationales.players.explainer import Explainer
 from lightning_rationales.players.predictor import Predictor
 from lightning_rationales.players.targets import Target
@@ -20,6 +21,7 @@ class Players(Protocol):
     explainer: Explainer | None
     sampler: MaskSampler
     length: Length | None
+    objective: SparsityObjective | None
     predictor: Predictor
     target: Target
 

@@ -1,5 +1,6 @@
 """Rows of features with their targets, as a linear model is solved on them."""
 
+import os
 import pickle
 import tempfile
 from collections.abc import Iterator, Sequence
@@ -69,15 +70,18 @@ class Shards:
 
     Args:
         is_shared: Whether every process of the run holds a share of the rows. All must then make the same calls.
+        one_of: How many like it are held at once, and so share the memory.
     """
 
-    def __init__(self, *rows: Rows, is_shared: bool = False) -> None:
+    def __init__(self, *rows: Rows, is_shared: bool = False, one_of: int = 1) -> None:
         self._is_shared = is_shared
+        self._shard_bytes = _SHARD_BYTES / one_of
         self._count = 0
         self._pending: list[Rows] = []
         self._pending_bytes = 0
         self._in_memory: list[Rows] = []
-        self._on_disk: list[IO[bytes]] = []
+        self._file: IO[bytes] | None = None
+        self._places: list[int] = []  # where each shard on disk starts
         for part in rows:
             self.add(part)
 
@@ -85,7 +89,7 @@ class Shards:
         self._count += len(rows)
         self._pending.append(rows)
         self._pending_bytes += 8 * rows.entries  # a value and its column
-        if self._pending_bytes > _SHARD_BYTES:
+        if self._pending_bytes > self._shard_bytes:
             self._close_shard()
 
     def _close_shard(self) -> None:
@@ -94,21 +98,23 @@ class Shards:
         if len(self._in_memory) < _SHARDS_IN_MEMORY:
             self._in_memory.append(shard)
             return
-        self._on_disk.append(tempfile.TemporaryFile())  # noqa: SIM115 (it has no name, and goes with this object)
-        pickle.dump(shard, self._on_disk[-1], pickle.HIGHEST_PROTOCOL)
+        self._file = self._file or tempfile.TemporaryFile()  # noqa: SIM115 (it has no name, and goes with this object)
+        self._places.append(self._file.seek(0, os.SEEK_END))
+        pickle.dump(shard, self._file, pickle.HIGHEST_PROTOCOL)
 
     def __iter__(self) -> Iterator[Rows]:
         """This process's shards."""
         if self._pending:
             self._close_shard()
         yield from self._in_memory
-        for file in self._on_disk:
-            file.seek(0)
-            yield pickle.load(file)
+        for place in self._places:
+            assert self._file is not None
+            self._file.seek(place)
+            yield pickle.load(self._file)
 
     def __del__(self) -> None:
-        for file in self._on_disk:
-            file.close()
+        if self._file is not None:
+            self._file.close()
 
     def gather(self, value: Any) -> list[Any]:
         """`value` from every process that holds a share."""

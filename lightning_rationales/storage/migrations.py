@@ -21,7 +21,7 @@ def migrated(description: Description, what: str) -> Description:
 
 def arguments_from_2(arguments: dict[str, Any]) -> dict[str, Any]:
     """The model's arguments that do today what these did up to format 2, in a description or in a run's config."""
-    return _without_ignored_settings(arguments)
+    return _backing_the_answer(_without_ignored_settings(arguments))
 
 
 def _from_1(description: Description) -> Description:
@@ -42,6 +42,14 @@ def _from_2(description: Description) -> Description:
     parts = {role: arguments.pop(role) for role in ROLES}
     kept = {key: value for key, value in description.items() if key != "encoder_config"}
     return kept | parts | {"settings": arguments, "explainer": None, "subclass": None, "state": {}}
+
+
+def _backing_the_answer(arguments: dict[str, Any]) -> dict[str, Any]:
+    """`Convex` chose the units that support the whole text's answer."""
+    method = arguments.get("method") or {}
+    if method.get("class_path") != f"{PACKAGE}.Convex":
+        return arguments
+    return arguments | {"method": method | {"init_args": {"backs_answer": True} | (method.get("init_args") or {})}}
 
 
 def _without_ignored_settings(arguments: dict[str, Any]) -> dict[str, Any]:

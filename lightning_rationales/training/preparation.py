@@ -45,6 +45,8 @@ def check(model: Network, trainer: Any, stage: str) -> None:
         require(have_one_vocabulary(ours, str(theirs)), requirements.other_encoders(model, theirs))
     if stage == "fit" and isinstance(trainer.datamodule, RationaleDataModule) and not model.backbones.were_stored:
         _require_legible(model, trainer.datamodule)
+    if stage == "fit":
+        _require_within_limits(model, trainer.datamodule)
     preliminary = model.method.preliminary_epochs
     require(
         stage != "fit" or not 0 < (trainer.max_epochs or 0) <= preliminary or trainer.fast_dev_run,
@@ -65,7 +67,8 @@ def check_hardware(trainer: Trainer) -> None:
 
 
 def before_training(model: Network, trainer: Trainer) -> None:
-    _warn_if_unteachable(model.sampler, model.predictor.encoder)
+    if model.method.takes_steps:
+        _warn_if_unteachable(model.sampler, model.predictor.encoder)
     with _looking_at_data(model, trainer) as splits:
         for backbone in (module for module in model.modules() if isinstance(module, Backbone)):
             backbone.prepare(splits("train", "Preparing"))
@@ -100,6 +103,20 @@ def _warn_if_unteachable(sampler: MaskSampler, reader: Backbone) -> None:
             type(reader).__name__,
             type(sampler).__name__,
         )
+
+
+def _require_within_limits(model: Network, data: object) -> None:
+    method, name = model.method, type(model.method).__name__
+    rows = len(data.split("train")) if isinstance(data, RationaleDataModule) else 0
+    require(
+        method.most_rows is None or rows <= method.most_rows,
+        f"{name} takes at most {method.most_rows or 0:,} training rows, and there are {rows:,}. Train on a sample.",
+    )
+    labels = len(model.task.labels)
+    require(
+        method.most_labels is None or labels <= method.most_labels,
+        f"{name} takes at most {method.most_labels or 0:,} labels, and there are {labels:,}. Join or drop rare ones.",
+    )
 
 
 def _require_legible(model: Network, data: RationaleDataModule) -> None:

@@ -127,6 +127,8 @@ class Rationalizer(Network, LightningModule):
         loss, values = self._step(self, self.trainer, self.featurise(batch), batch_index)
         for name, value in values.items():
             self.log(f"train/{name}", value, batch_size=len(batch))
+        if not self.method.takes_steps:
+            self.trainer.should_stop = True  # after a validation, which Lightning gives no run without a step
         return loss
 
     def lr_scheduler_step(self, scheduler: Any, metric: Any) -> None:

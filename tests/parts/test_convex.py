@@ -112,6 +112,36 @@ def test_the_overlap_rule_and_a_recipe_of_cross_encoders(fit, encoder, tmp_path)
     assert [span.text for span in answer.spans] == ["Its story seemed plain ."]
 
 
+@pytest.mark.parametrize("backs_answer", [False, True])
+def test_a_units_score_does_not_know_the_answer_unless_told_to(backs_answer, tmp_path):
+    data = lr.TableDataModule(table(tmp_path / "rows.csv", verdict, rows=60), encoder=None, batch_size=8)
+    method, backbone = lr.Convex(backs_answer=backs_answer), lr.NGrams(size=200)
+    model = lr.Rationalizer(data.task, None, method=method, backbone=backbone, shared_encoder=True)
+    trained = lr.fit(model, data, max_epochs=2, accelerator="cpu", enable_progress_bar=False)
+    assert model.trainer.global_step == (12 if backs_answer else 1)
+    texts = [["We sat in town .", "It was awful .", *[f"It was {word} ."] * 3] for word in ("awful", "superb")]
+    agreeing, opposed = (
+        [unit.score for unit in item.units] for item in trained.explain(["\n\n".join(text) for text in texts])
+    )
+    assert (opposed[:2] == pytest.approx(agreeing[:2])) != backs_answer
+    assert backs_answer or opposed[1] > opposed[0]
+
+
+def test_a_table_past_the_limits_is_refused(refusal, tmp_path, monkeypatch):
+    command = [
+        "fit",
+        "-c",
+        "table_quick",
+        "--data.source",
+        table(tmp_path / "rows.csv", verdict, rows=30),
+        *NO_DOWNLOAD,
+    ]
+    monkeypatch.setattr(lr.Convex, "most_labels", 2)
+    assert "at most 2 labels, and there are 3" in refusal(*command)
+    monkeypatch.setattr(lr.Convex, "most_rows", 20)
+    assert "at most 20 training rows" in refusal(*command)
+
+
 def test_a_rule_trains_under_a_loss_scaler(tmp_path):
     data = lr.TableDataModule(table(tmp_path / "rows.csv", verdict, rows=30), encoder=None)
     model = lr.Rationalizer(data.task, None, lr.FullText(), method=lr.Convex(), backbone=lr.NGrams(size=200))

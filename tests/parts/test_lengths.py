@@ -89,7 +89,7 @@ def test_reading_stops_at_the_first_turn_that_is_sure():
 def test_the_fitted_level_spends_the_usual_words_unless_the_answers_need_more(clarity):
     rng = np.random.default_rng(0)
     votes = rng.normal(size=(200, 20)) + clarity * rng.choice([-1, 1], (200, 1))
-    given = offer(np.abs(votes), votes=votes)
+    given = offer(np.abs(votes), votes=votes, classes=votes.sum(1) > 0)
     masks = fitted(lr.UntilSure(), given).select(given)
     agreement = (given.predict(masks).argmax(-1).numpy() == (votes.sum(1) > 0)).mean()
     assert len(masks.sum(1).unique()) > 2

@@ -32,15 +32,15 @@ PLAIN = " ".join([FILLER[0], *CUES["loan"], FILLER[2]])
 
 
 def table(rows=240):
-    """A fifth of the texts speak for two classes alike, so half of those are answered wrongly."""
+    """A fifth of the held-out texts speak for two classes alike, so half of those are answered wrongly."""
     draw, made = random.Random(0), []
     for number in range(rows):
         label, other = draw.sample(list(CUES), 2)
         sentences = [*draw.sample(FILLER, 4), draw.choice(CUES[label])]
-        if number % 5 == 0:
+        split = ("train", "train", "val", "test")[number % 4]
+        if number % 5 == 0 and split != "train":  # or the model would tell such rows apart by their filler
             sentences[0] = draw.choice(CUES[other])
         draw.shuffle(sentences)
-        split = ("train", "train", "val", "test")[number % 4]
         made.append({"text": " ".join(sentences), "label": label, "split": split})
     return pd.DataFrame(made).drop_duplicates("text")
 

@@ -31,6 +31,7 @@ class HeadProblem:
     target: Target
     masks: Masks
     earlier: Linear | None = None
+    sets: int = 1  # of readings: one, or one for each rationale
 
     def read(self, training: Iterable[Batch], validation: Iterable[Batch]) -> "HeadProblem":
         self.training = self._read(training)
@@ -38,7 +39,7 @@ class HeadProblem:
         return self
 
     def _read(self, batches: Iterable[Batch]) -> dict[int, Shards]:
-        of_each_mask: dict[int, Shards] = defaultdict(lambda: Shards(is_shared=True))
+        of_each_mask: dict[int, Shards] = defaultdict(lambda: Shards(is_shared=True, one_of=self.sets))
         for batch in batches:
             for selection in self.masks(batch):
                 for number, rows in enumerate(self._rows(batch, selection)):
@@ -55,15 +56,14 @@ class HeadProblem:
 
     def solved(self, shares: np.ndarray | None = None) -> Solution:
         """The first mask's choice of shares serves the others."""
-        masks = max(self.training[0].gather(len(self.training)))
         target, heads = copy.deepcopy(self.target).cpu(), []
 
         def loss(raw: Tensor, targets: Tensor) -> Tensor:
             output = target(raw.reshape(-1, target.size // target.rationales))
             return target.loss(output, targets.flatten(0, 1)).view(len(targets), -1).sum(1)
 
-        for number in range(masks):
-            solution = fit_head(self.training[number], self.validation[number], loss, target.size // masks, shares)
+        for number in range(self.sets):
+            solution = fit_head(self.training[number], self.validation[number], loss, target.size // self.sets, shares)
             shares = solution.shares
             heads.append(solution.head)
         head = Linear.side_by_side(heads)

@@ -26,10 +26,10 @@ def start_from_support(explainer: VotingExplainer, batches: Iterable[Batch]) -> 
     One unit's vote is noisy. What the supporting units of all texts have in common is not.
     """
     scorer, units = explainer.scorer, Shards(is_shared=True)
-    for batch in _enough(batches, lambda batch: batch.valid):
+    for batch in enough(batches, lambda batch: batch.valid):
         blocks = explainer.encoder.unit_blocks(batch)
         support = explainer.support(batch, blocks)[batch.valid].cpu()
-        units.add(Rows([_unit_rows(block, batch.valid) for block in scorer.design(batch, blocks)], support))
+        units.add(Rows([unit_rows(block, batch.valid) for block in scorer.design(batch, blocks)], support))
     start = Linear.zeros(scorer.design_size, scorer.rationales)
     ridge = solve(units, lambda outputs, support: (outputs - support).square() / 2, _SUPPORT_PENALTY, start)
     fitted = torch.cat(gather_items(ridge(rows.blocks) for rows in units))
@@ -42,13 +42,13 @@ def fit_to_gold(explainer: Explainer, scorer: LinearExplainer, batches: Iterable
     With several labels, gold is evidence for those that hold, and their present logits keep their weight.
     """
     units, is_single = Shards(is_shared=True), scorer.rationales == 1
-    for batch in _enough(batches, lambda batch: batch.valid & batch.has_gold[:, None]):
+    for batch in enough(batches, lambda batch: batch.valid & batch.has_gold[:, None]):
         marked = batch.has_gold[:, None].expand_as(batch.valid)[batch.valid].cpu().numpy()
         logits = explainer(batch)[0].unflatten(0, (len(batch), -1)).transpose(1, 2)
         blocks = scorer.design(batch) + ([logits] if is_single else [])
         counts = torch.ones_like(logits) if is_single else batch.targets[:, None].expand_as(logits)
         targets = torch.stack([batch.gold[..., None].expand_as(logits), counts], dim=-1)[batch.valid].float()
-        rows = Rows([_unit_rows(block, batch.valid) for block in blocks], targets.cpu(), logits[batch.valid].cpu())
+        rows = Rows([unit_rows(block, batch.valid) for block in blocks], targets.cpu(), logits[batch.valid].cpu())
         units.add(rows[marked])
     if not units.count():
         return
@@ -71,13 +71,13 @@ def centre_logits(scorer: LinearExplainer, score: Callable[[Batch], UnitScores],
         shares = scores.sparsity[:, None].expand_as(scores.logits)
         return torch.stack([scores.logits, shares])[:, scores.valid].cpu().double().numpy()
 
-    logits, shares = np.hstack(gather_items(map(logits_and_shares, _enough(batches, lambda batch: batch.valid))))
+    logits, shares = np.hstack(gather_items(map(logits_and_shares, enough(batches, lambda batch: batch.valid))))
     share = min(shares.mean(), 0.99)
     shift = optimize.brentq(lambda shift: special.expit(logits + shift).mean() - share, -_LOGIT_RANGE, _LOGIT_RANGE)
     scorer.shift(shift)
 
 
-def _enough(batches: Iterable[Batch], wanted: Callable[[Batch], Tensor]) -> Iterator[Batch]:
+def enough(batches: Iterable[Batch], wanted: Callable[[Batch], Tensor]) -> Iterator[Batch]:
     """The first batches that have any units that are `wanted`, until there are enough of those."""
     units = 0
     for batch in batches:
@@ -88,7 +88,7 @@ def _enough(batches: Iterable[Batch], wanted: Callable[[Batch], Tensor]) -> Iter
             return
 
 
-def _unit_rows(block: Tensor, valid: Tensor) -> Matrix:
+def unit_rows(block: Tensor, valid: Tensor) -> Matrix:
     """`[batch, units, size]`, sparse or not, as one row for each real unit."""
     if not block.is_sparse:
         return matrix(block[valid])
