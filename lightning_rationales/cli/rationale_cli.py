@@ -47,6 +47,7 @@ class RationaleCLI(LightningCLI):
         run: bool = True,
         **options: Any,
     ) -> None:
+        self.run_dir: Path | None = None
         torch.set_flush_denormal(True)  # nearly closed gates give denormal numbers, which are slow on a CPU
         options = {"seed_everything_default": 1, "save_config_callback": None} | options
         options["parser_kwargs"] = {"exit_on_error": False} | (options.get("parser_kwargs") or {})

@@ -246,5 +246,7 @@ def _class_paths(value: Any) -> Iterator[str]:
 
 
 def _is_importable(name: str) -> bool:
-    package = name.partition(".")[0]
+    package, *_, attribute = name.split(".")
+    if attribute.isdigit():  # a number such as 1.0, even beside a folder called 1
+        return False
     return package in sys.modules or importlib.util.find_spec(package) is not None

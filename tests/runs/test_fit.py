@@ -17,6 +17,7 @@ from tests.support import plain_trainer
 TEXT = "we sat . the film was superb ."
 # A list of backbones, bases, and what the model makes itself: none is saved by its name.
 INTERNAL = {"Joined", "Taught", "TextEncoder", "Player", "ClassHead", "Classification", "MultiLabel", "Regression"}
+INTERNAL |= {"PostHoc"}
 BRIEFLY = {"max_epochs": 1, "enable_progress_bar": False}
 
 

@@ -73,7 +73,7 @@ def test_a_checkpoint_made_in_python_keeps_its_parts(reviews, encoder):
     [
         ("max_steps", 1, 1),
         ("check_val_every_n_epoch", 2, 1),
-        ("check_val_every_n_epoch", 3, 0),
+        ("check_val_every_n_epoch", 3, 1),
         ("limit_val_batches", 0, 0),
     ],
 )
