@@ -127,11 +127,6 @@ def write_cache(folder: Path, corpus: Corpus, vocabulary: Vocabulary, reading: R
                 summaries[split], blocks[split] = SplitSummary(), []
             encoded = encode(example, vocabulary, reading)
             summaries[split].add(encoded)
-            summaries[split].counts.update(
-                text_pieces=len(encoded.pieces), unknown=vocabulary.count_unknown(encoded.pieces)
-            )
-            if isinstance(example.label, int | float):
-                numbers.append((split, example.id, example.label))
             blocks[split].append(_row(encoded))
             if len(blocks[split]) == _ROWS_A_BLOCK:
                 flush(split)

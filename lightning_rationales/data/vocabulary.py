@@ -55,9 +55,6 @@ class Vocabulary:
             self._known[word] = self.tokenizer.encode(encodable(word), add_special_tokens=False).ids or [self._unknown]
         return [self._known[word] for word in words]
 
-    def count_unknown(self, pieces: np.ndarray) -> int:
-        return int((pieces == self._unknown).sum()) if self._has_encoder else 0
-
     def illegible_share(self, texts: Iterable[str]) -> float:
         return illegible_share(self.tokenizer, texts) if self._has_encoder else 0.0
 
