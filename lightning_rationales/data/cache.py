@@ -127,6 +127,8 @@ def write_cache(folder: Path, corpus: Corpus, vocabulary: Vocabulary, reading: R
                 summaries[split], blocks[split] = SplitSummary(), []
             encoded = encode(example, vocabulary, reading)
             summaries[split].add(encoded)
+            if isinstance(example.label, int | float):
+                numbers.append((split, example.id, example.label))
             blocks[split].append(_row(encoded))
             if len(blocks[split]) == _ROWS_A_BLOCK:
                 flush(split)
