@@ -1,10 +1,11 @@
 """Saving the attributes of parts that a `state_dict` leaves out, such as an annealed temperature."""
 
 import copy
+import io
 import json
 import pickle
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import numpy as np
@@ -13,7 +14,7 @@ from torch import Tensor, nn
 
 from lightning_rationales import parts
 from lightning_rationales.backbones.base import Backbone
-from lightning_rationales.errors import InputError
+from lightning_rationales.errors import InputError, require
 from lightning_rationales.progress import Part
 
 State = dict[str, dict[str, Any]]  # plain data, by each part's place in the model
@@ -111,6 +112,37 @@ def require_resumable(part: nn.Module) -> None:
             f"{type(part).__name__} cannot be saved: on_progress changes `{name}`, which would start again on "
             "resuming. Keep a number in an attribute of the part itself, or work it out from `step` and `epoch`."
         )
+
+
+@contextmanager
+def refusing_unsaved_changes(model: nn.Module) -> Iterator[None]:
+    """Around a training step: refuse a user's part in which it changes an object that is not saved."""
+    own = [part for _, part in _parts_in(model) if not parts.is_ours(part)]
+    snapshots = list(map(_unsaved_objects, own))
+    yield
+    for part, before in zip(own, snapshots, strict=True):
+        for name, after in _unsaved_objects(part).items():
+            require(
+                before.get(name, after) == after,
+                f"{type(part).__name__} cannot be saved: training changes `self.{name}`, which would start again on "
+                "resuming or loading. Keep it as plain data or in a buffer. If it is only a cache, begin its name "
+                "with an underscore.",
+            )
+
+
+class _PicklerWithoutWeights(pickle.Pickler):
+    def persistent_id(self, value: Any) -> int | None:
+        return id(value) if isinstance(value, nn.Module | nn.Parameter) else None
+
+
+def _unsaved_objects(part: nn.Module) -> dict[str, bytes]:
+    pickles = {}
+    for name in vars(part).keys() - _NOT_STATE - _attributes(part).keys():
+        if not name.startswith("_"):
+            with suppress(TypeError, AttributeError, pickle.PicklingError):
+                _PicklerWithoutWeights(stream := io.BytesIO()).dump(vars(part)[name])
+                pickles[name] = stream.getvalue()
+    return pickles
 
 
 def _parts_in(model: nn.Module) -> Iterator[tuple[str, Part]]:

@@ -1,7 +1,7 @@
 """A training batch: for each phase of the method, its losses (phases.py) and then its update (updates.py)."""
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from typing import Any
 
 import torch
@@ -12,7 +12,7 @@ from lightning_rationales.backbones.base import Compilable
 from lightning_rationales.errors import require
 from lightning_rationales.host import fetch, may_read, without_waiting
 from lightning_rationales.methods.base import Phase
-from lightning_rationales.network.attributes import announce_progress
+from lightning_rationales.network.attributes import announce_progress, refusing_unsaved_changes
 from lightning_rationales.network.network import Network
 from lightning_rationales.progress import Logbook, beside
 from lightning_rationales.records import Batch
@@ -40,7 +40,9 @@ class TrainingStep:
         logbook = Logbook()
         with logbook.opened():
             announce_progress(model, trainer.global_step, trainer.current_epoch)
-            values = self._run_phases(model, trainer, batch, index)
+            is_first = trainer.global_step == index == 0
+            with refusing_unsaved_changes(model) if is_first else nullcontext():
+                values = self._run_phases(model, trainer, batch, index)
         if is_logged or may_read(values["loss"]):
             model.finite.check()
             _show_on_progress_bar(trainer, values)

@@ -2,6 +2,7 @@
 
 import random
 import shutil
+from collections import deque
 from dataclasses import replace
 from pathlib import Path
 
@@ -50,6 +51,17 @@ def test_the_default_fingerprint_follows_what_is_read():
     assert len({Notes(encoder=None, **change).fingerprint() for change in changes}) == len(changes)
     assert Notes(encoder=None).fingerprint() == Notes(encoder=None).fingerprint()
     assert [next(Notes(text, encoder=None).examples("val")).text for text in ("Bad.", "Sad.")] == ["Bad.", "Sad."]
+
+
+def test_the_cache_follows_a_subclasss_read_over_a_fingerprint_of_files():
+    class Filtered(lr.DemoDataModule):
+        def read(self):
+            corpus = super().read()
+            return replace(corpus, examples=[pair for pair in corpus.examples if pair[1].label == self.kept])
+
+    for Filtered.kept in ("positive", "negative"):  # as if its code were edited
+        data = Filtered(encoder=None, train_size=8, eval_size=4)
+        assert {example.label for example in data.examples("train")} == {Filtered.kept}
 
 
 def test_a_data_modules_arguments_are_described_or_the_lost_one_is_named():
@@ -178,6 +190,33 @@ def test_what_cannot_be_saved_is_named_before_training_and_by_the_checks(sampler
         check_sampler(sampler)
     with pytest.raises(lr.InputError, match=named):
         check_export(model_of(data, sampler))
+
+
+class Remembering(lr.GumbelBernoulli):
+    """It keeps an object under this name, which `sample` changes."""
+
+    def __init__(self, name: str = "recent"):
+        super().__init__()
+        self.name = name
+
+    def setup(self, feature_size):
+        setattr(self, self.name, deque(maxlen=5))
+        self.bias = nn.Parameter(torch.zeros(()))
+        self.unchanging = [self.bias, self.sample, torch.ones(2000), Path("notes")]
+
+    def sample(self, scores):
+        getattr(self, self.name).append(len(scores.logits))
+        self.latest = replace(scores, logits=scores.logits.detach())
+        return super().sample(replace(scores, logits=scores.logits + self.bias))
+
+
+def test_an_object_that_a_step_changes_is_named_at_once_unless_it_is_a_cache(data):
+    with pytest.raises(lr.InputError, match=r"`self\.recent`"):
+        lr.fit(model_of(data, Remembering()), data, "refused", max_epochs=1)
+    assert not Path("refused").exists()
+    model = model_of(data, Remembering("_recent"), method=lr.MCD())
+    plain_trainer(max_steps=2, limit_val_batches=0).fit(model, data)
+    assert model.global_step == 2
 
 
 def test_an_objective_is_checked_for_saving_too():

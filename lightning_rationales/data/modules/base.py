@@ -26,6 +26,7 @@ from lightning_rationales.data.text import has_words
 from lightning_rationales.data.vocabulary import Vocabulary
 from lightning_rationales.errors import InputError, require
 from lightning_rationales.files import cache_root
+from lightning_rationales.parts import PACKAGE
 from lightning_rationales.pretrained import DEFAULT_ENCODER
 from lightning_rationales.records import Example, Reading, Task, Unit, WindowKind
 
@@ -156,6 +157,8 @@ class RationaleDataModule(LightningDataModule):
     def _folder(self) -> Path:
         settings = {item.name: getattr(self, item.name) for item in fields(self) if item.name not in _NOT_IN_KEY}
         key = _key(CACHE_VERSION, type(self).__name__, settings, self.data_hash, self.vocabulary.tokenizer.to_str())
+        if self._has_own_read():
+            key = _key(key, RationaleDataModule.fingerprint(self))
         if self._earlier_split and self._earlier_split.get("cache_key") == key:
             self._earlier_split = None  # these data and settings made it
         if self._earlier_split:
@@ -163,6 +166,13 @@ class RationaleDataModule(LightningDataModule):
         if self._earlier_task:
             key = _key(key, asdict(self._earlier_task))
         return cached_folder((self.encoded_folder or cache_root() / "encoded") / key, self._encode)
+
+    def _has_own_read(self) -> bool:
+        """Whether a subclass has changed `read`, and kept a `fingerprint` of the files, which cannot know of that."""
+        latest = next(kind for kind in type(self).__mro__ if {"read", "fingerprint"} & vars(kind).keys())
+        hashes_files = type(self).fingerprint is not RationaleDataModule.fingerprint
+        is_ours = latest.__module__.startswith(f"{PACKAGE}.")
+        return hashes_files and "fingerprint" not in vars(latest) and not is_ours
 
     def _encode(self, folder: Path) -> None:
         corpus = self.read()
