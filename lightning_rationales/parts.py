@@ -63,7 +63,8 @@ def arguments_of(part: object, skip: Collection[str] = ()) -> dict[str, Any]:
         except (AttributeError, TypeError):
             raise InputError(
                 f"{type(part).__name__} cannot be saved: it must store its constructor's argument "
-                f"`{name}` as `self.{name}`, and as plain data (numbers, strings, lists)."
+                f"`{name}` as `self.{name}`, and as plain data (numbers, strings, lists). "
+                "Give a parameter that starts from it another name."
             ) from None
     return arguments
 

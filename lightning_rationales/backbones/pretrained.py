@@ -70,10 +70,11 @@ def load_encoder(name: str | None, config: PretrainedConfig, kind: Any = AutoMod
             )
         unusable = {*report["missing_keys"], *(key for key, *_ in report["mismatched_keys"])}
         missing = sorted(key for key in unusable if not key.startswith("pooler."))
+        shown = missing if len(missing) <= _MISSING_SHOWN else [*missing[:_MISSING_SHOWN], "..."]
         require(
             not missing,
             f"The encoder {name} lacks {len(missing)} of its weights, or has them in another shape, so they would "
-            f"be random: {', '.join(missing[:_MISSING_SHOWN])}{', ...' * (len(missing) > _MISSING_SHOWN)}",
+            f"be random: {', '.join(shown)}",
         )
     if hasattr(model, "pooler") and kind is AutoModel:
         model.pooler = None  # never used, and DDP objects to unused parameters

@@ -206,7 +206,7 @@ def _of_file(path: Path, name: str, options: argparse.Namespace, trained: Layout
         is_table = not options.lines and (options.columns or _has_header(path, name, encoding, [chosen, trained]))
     if is_table:
         table = Table(path, encoding, options.sheet, options.columns, quote=options.quote)
-        prefix = f"{name}:" * (len(options.files) > 1 or bool(options.text))
+        prefix = f"{name}:" if len(options.files) > 1 or options.text else ""
         yield from documents_of(table, trained.fitted_to(table, chosen), prefix)
     elif options.lines:
         for number, line in enumerate(read_lines(path, encoding), start=1):

@@ -17,7 +17,7 @@ from lightning_rationales.errors import require
 from lightning_rationales.inference.explaining import Explaining, query_for
 from lightning_rationales.metrics.counts import Counts, total
 from lightning_rationales.metrics.scoring import count, run_scores
-from lightning_rationales.records import Example, Task
+from lightning_rationales.records import Example, Task, classes_in
 from lightning_rationales.stages import tracked
 
 log = logging.getLogger(__name__)
@@ -64,7 +64,7 @@ def _check_labels(labels: Counter[Any], task: Task, table: Table) -> None:
         return
     names: Counter[str] = Counter()
     for label, rows in labels.items():
-        names.update(dict.fromkeys(label if isinstance(label, tuple) else [label], rows))
+        names.update(dict.fromkeys(classes_in(label), rows))
     unknown = sorted(names.keys() - set(task.labels))
     require(
         not unknown or len(unknown) < len(names),

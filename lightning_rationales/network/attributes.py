@@ -3,6 +3,7 @@
 import copy
 import io
 import json
+import os
 import pickle
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -85,9 +86,8 @@ def require_rebuildable(part: nn.Module) -> None:
         raise InputError(
             f"{kind.__name__} cannot be saved: it cannot be made again from {arguments} ({error})."
         ) from None
-    ours, theirs = _attributes(part), _attributes(twin)
     for name in sorted(vars(part).keys() - _NOT_STATE):
-        if name not in vars(twin) or not _same(ours.get(name), theirs.get(name)):
+        if name not in vars(twin) or not _same(_comparable(part, name), _comparable(twin, name)):
             raise InputError(
                 f"{kind.__name__} cannot be saved: made again from {arguments}, it has another `{name}`. Let the "
                 "constructor take it as an argument, and store each argument unchanged under its own name."
@@ -183,6 +183,22 @@ def _attributes(part: nn.Module) -> dict[str, Any]:
             with suppress(TypeError):
                 packed[name] = _packed(vars(part)[name])
     return packed
+
+
+def _comparable(part: nn.Module, name: str) -> Any:
+    """None for what is no plain data."""
+    with suppress(TypeError):
+        return _packed(_as_loaded(vars(part)[name])) if _is_saved(part, name) else None
+    return None
+
+
+def _as_loaded(value: Any) -> Any:
+    """A stored tuple comes back as a list, and a path as text."""
+    if type(value) in (list, tuple):
+        return list(map(_as_loaded, value))
+    if type(value) is dict:
+        return {key: _as_loaded(item) for key, item in value.items()}
+    return os.fspath(value) if isinstance(value, os.PathLike) else value
 
 
 def _changed(part: nn.Module) -> dict[str, Any]:

@@ -96,7 +96,7 @@ class Earlier:
             take_weights(model, given.state_dict(), given.task.labels, "The model")
         lacking = take_weights(model, self.weights, self.task.labels, self.name)
         has_its_rows = self._share_of_rows_in(data) >= _NEARLY_ALL
-        log.info("Going on from %s%s.", self.name, ", whose training rows are in the data" * has_its_rows)
+        log.info("Going on from %s%s.", self.name, ", whose training rows are in the data" if has_its_rows else "")
         if lacking:
             log.warning("%s has no %s, so that starts afresh.", self.name, ".".join(lacking[0].split(".")[:-1]))
         for part in (module for module in model.modules() if isinstance(module, Part)):

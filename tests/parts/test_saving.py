@@ -219,6 +219,19 @@ def test_an_object_that_a_step_changes_is_named_at_once_unless_it_is_a_cache(dat
     assert model.global_step == 2
 
 
+class Bounded(lr.GumbelBernoulli):
+    def __init__(self, bounds=(0.1, 2.0), notes=Path("notes"), rates=None):
+        super().__init__()
+        self.bounds, self.notes, self.rates = bounds, notes, rates
+
+
+def test_tuples_and_paths_are_arguments_but_keys_that_would_become_text_are_not(data):
+    check_sampler(Bounded(rates={"first": (1, 2)}))
+    check_export(model_of(data, Bounded()))
+    with pytest.raises(lr.InputError, match="`rates`"):
+        model_of(data, Bounded(rates={0: 0.1}))
+
+
 def test_an_objective_is_checked_for_saving_too():
     objective = type("Own", (lr.L0,), {})()
     objective.floor = 0.1

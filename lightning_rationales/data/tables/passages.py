@@ -215,7 +215,8 @@ def _against_text(copy: str, marked: MarkedText) -> list[Span] | None:
     for character in copy.translate(_PLAIN_MARKS):
         is_text = letter is not None and character == letter[0]
         if letter is not None and is_text:
-            inside += [letter.span()] * (depth > 0)
+            if depth > 0:
+                inside.append(letter.span())
             letter = next(letters, None)
         elif character in (_OPEN, _CLOSE):
             depth += 1 if character == _OPEN else -1

@@ -222,7 +222,7 @@ def _check_conflicts(entries: Sequence[Entry], warnings: list[str]) -> None:
 def _check_classes(entries: Sequence[Entry], labels: Sequence[str], must_train: bool, warnings: list[str]) -> None:
     members = defaultdict(list)
     for entry in entries:
-        for label in entry.label if isinstance(entry.label, tuple) else [entry.label]:
+        for label in classes_in(entry.label):
             members[label].append(entry)
     all_splits = {entry.split for entry in entries}
     for label in filter(members.__contains__, labels):  # an earlier model's class may have no rows
