@@ -103,8 +103,8 @@ def read_problem(
             raise InputError(
                 f"scores must be finite (within ±{LARGEST_SCORE:g}), got {values[fault]} at unit {unit} of row {row}"
             )
-        for row in np.flatnonzero(sizes):
-            values[row, : sizes[row]] = _drawn_in(problem.row(int(row)))
+        for row in np.flatnonzero(sizes).tolist():
+            values[row, : sizes[row]] = _drawn_in(problem.row(row))
     return problem
 
 
