@@ -86,6 +86,7 @@ from .samplers import GumbelBernoulli as GumbelBernoulli
 from .samplers import GumbelSparseMAP as GumbelSparseMAP
 from .samplers import HardKuma as HardKuma
 from .samplers import LastUnits as LastUnits
+from .samplers import LongestUnits as LongestUnits
 from .samplers import MaskSampler as MaskSampler
 from .samplers import OverlapUnits as OverlapUnits
 from .samplers import Pipeline as Pipeline

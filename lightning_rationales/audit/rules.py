@@ -11,15 +11,15 @@ from lightning_rationales.metrics.counts import Counts, total
 from lightning_rationales.metrics.selections import Choice
 from lightning_rationales.metrics.spans import iou_macro, micro, span_counts
 from lightning_rationales.records import Example, Span, Task, UnitScores
-from lightning_rationales.samplers import FirstUnits, LastUnits, MaskSampler, OverlapUnits, RandomUnits
+from lightning_rationales.samplers import FirstUnits, LastUnits, LongestUnits, MaskSampler, OverlapUnits, RandomUnits
 
 
 def rule_scores(task: Task, examples: Sequence[Example], choices: Sequence[Choice]) -> dict[str, float]:
     pairs = zip(examples, choices, strict=True)
     annotated = [(example, choice) for example, choice in pairs if example.gold is not None]
-    offered = [_scores(example, choice, seed) for seed, (example, choice) in enumerate(annotated)]
     scores = {}
     for name, rule in _rules(task).items():
+        offered = (_scores(rule, example, choice, seed) for seed, (example, choice) in enumerate(annotated))
         masks = (rule.decode(of_units).mask[0].bool().numpy() for of_units in offered)
         totals = total(
             _agreement(example, _spans(task, example, choice.units[mask]))
@@ -34,14 +34,21 @@ def _rules(task: Task) -> dict[str, MaskSampler]:
     with torch.random.fork_rng([]):  # the same draw in every run
         torch.default_generator.manual_seed(0)
         rules: dict[str, MaskSampler] = {"first": FirstUnits(), "last": LastUnits(), "random": RandomUnits()}
-    return (rules | {"overlap": OverlapUnits()}) if task.has_queries else rules
+    if task.reading.unit == "sentence":
+        rules["longest"] = LongestUnits()
+    if task.has_queries:
+        rules["overlap"] = OverlapUnits()
+    return rules
 
 
-def _scores(example: Example, choice: Choice, seed: int) -> UnitScores:
+def _scores(rule: MaskSampler, example: Example, choice: Choice, seed: int) -> UnitScores:
     """What a rule is given of one document, with the model's own length as its budget."""
-    overlap = torch.from_numpy(query_overlap(example.query, unit_texts(example, choice.units)))[None]
-    valid, budget = torch.ones_like(overlap, dtype=torch.bool), torch.tensor([choice.selected.sum()])
-    return UnitScores(overlap, valid, overlap[..., None], budget / len(choice), budget, torch.tensor([seed]))
+    prior = np.log(choice.units[:, 1] - choice.units[:, 0])
+    if rule.reads_prior == "overlap":
+        prior = query_overlap(example.query, unit_texts(example, choice.units))
+    logits = torch.from_numpy(prior)[None]
+    valid, budget = torch.ones_like(logits, dtype=torch.bool), torch.tensor([choice.selected.sum()])
+    return UnitScores(logits, valid, logits[..., None], budget / len(choice), budget, torch.tensor([seed]))
 
 
 def _spans(task: Task, example: Example, units: np.ndarray) -> list[Span]:

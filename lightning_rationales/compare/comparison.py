@@ -15,7 +15,7 @@ from lightning_rationales.files import read_text
 from lightning_rationales.metrics.scoring import SCORE_NAMES
 from lightning_rationales.runs.parser import shortened
 
-RULES = {"random": "RandomUnits", "first": "FirstUnits", "last": "LastUnits", "overlap": "OverlapUnits"}
+RULES = {rule: f"{rule.title()}Units" for rule in ("random", "first", "last", "longest", "overlap")}
 Grid = dict[str, list[Any]]
 
 

@@ -17,6 +17,7 @@ from lightning_rationales.config.files import Config
 from lightning_rationales.config.flags import Flags
 from lightning_rationales.errors import InputError, require
 from lightning_rationales.methods.base import Method
+from lightning_rationales.records import Task
 from lightning_rationales.runs.folder import RunFolder
 from lightning_rationales.runs.origins import origins_of
 from lightning_rationales.runs.run import monitor_for
@@ -93,7 +94,7 @@ def plan(
     rows: list[Row] = []
     for name, variant, command, its_flags in variants:
         is_asked_for = name in comparison.variants or name == comparison.baseline
-        if name == "overlap" and not is_asked_for and not rows[0].jobs[0].setup.data().task.queries_vary:
+        if not is_asked_for and _says_nothing(name, rows[0].jobs[0].setup.data().task):
             continue
         for point in _points(comparison.grid | variant.grid if name in comparison.variants else variant.grid):
             try:
@@ -102,6 +103,10 @@ def plan(
                 raise InputError(f"{Row(name, point).name}: {error}") from None
     require(len({row.name for row in rows}) == len(rows), "Two rows have the same name: does a grid repeat a value?")
     return rows
+
+
+def _says_nothing(rule: str, task: Task) -> bool:
+    return (rule == "overlap" and not task.queries_vary) or (rule == "longest" and task.reading.unit == "word")
 
 
 def _rules(comparison: Comparison, base: Sequence[Config], flags: Flags) -> list[tuple[str, Variant, str, Flags]]:

@@ -12,12 +12,13 @@ from lightning_rationales.records import Annotation, Label, Prediction, Rational
 RUN_IOU_THRESHOLDS = (0.1, 0.5)
 AOPC_THRESHOLDS = (0.01, 0.05, 0.1, 0.2, 0.5)
 _AGREEMENT = ("iou_f1", "iou_f1_0.1", "token_f1", "token_f1_macro", "token_f1_annotated", "auprc")
+_RULES = ("first", "last", "random", "longest", "overlap")
 SCORE_NAMES = (
     *("task_f1", "task_f1_macro", "task_f1_micro", "accuracy", "mse", "constant_score", "linear_score", "ece"),
     *("loss", "contested", "accuracy_contested", "accuracy_uncontested"),
     *(*_AGREEMENT, "token_precision", "token_recall", "gold_in_window"),
     *("comprehensiveness", "sufficiency", "selected", "sampled_sparsity", "sampled_sparsity_var"),
-    *(f"rule_{rule}_{name}" for rule in ("first", "last", "random", "overlap") for name in ("token_f1", "iou_f1_0.1")),
+    *(f"rule_{rule}_{name}" for rule in _RULES for name in ("token_f1", "iou_f1_0.1")),
 )
 
 

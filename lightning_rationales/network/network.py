@@ -26,7 +26,7 @@ from lightning_rationales.network.settings import Settings, takes_settings
 from lightning_rationales.objectives import LossTerm, SparsityObjective
 from lightning_rationales.players.explainer import Explainer
 from lightning_rationales.players.predictor import Predictor
-from lightning_rationales.players.priors import overlap
+from lightning_rationales.players.priors import PRIORS_OF_RULES
 from lightning_rationales.players.targets import target_for
 from lightning_rationales.pretrained import DEFAULT_ENCODER
 from lightning_rationales.ranks import gather_objects
@@ -127,8 +127,8 @@ class Network(nn.Module):
             scores = replace(scores, gold=batch.gold, has_gold=batch.has_gold)
         explainer = self.explainer if explainer is None else explainer
         if explainer is None:
-            if self.sampler.reads_overlap:
-                scores = replace(scores, logits=overlap(batch, letters=None))
+            if self.sampler.reads_prior:
+                scores = replace(scores, logits=PRIORS_OF_RULES[self.sampler.reads_prior](batch))
             return scores.repeat(self.target.rationales)
         logits, features = explainer(batch)
         self.finite.require({"the explainer's scores": logits})

@@ -1,6 +1,7 @@
 """What is known of a unit without a backbone: where it stands, its length, and its overlap with the query."""
 
 from collections.abc import Callable, Mapping
+from functools import partial
 
 import numpy as np
 import torch
@@ -45,6 +46,7 @@ PRIORS: dict[str, Callable[[Batch], Tensor]] = {
     "opening": _opening,
     "length": _length,
 }
+PRIORS_OF_RULES = PRIORS | {"overlap": partial(overlap, letters=None)}  # of whole words
 
 
 class Priors(nn.Module):

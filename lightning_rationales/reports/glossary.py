@@ -53,6 +53,7 @@ RULES = {
     "first": "the first {unit}s",
     "last": "the last {unit}s",
     "random": "{unit}s at random",
+    "longest": "the longest {unit}s",
     "overlap": "the {unit}s most like the query",
 }
 _INSERTS = {

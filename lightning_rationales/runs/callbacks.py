@@ -117,4 +117,4 @@ class KeepPredictions(Callback):
             module.evaluation.keep(module.task, batch, outputs)
 
     def on_predict_end(self, trainer: Trainer, module: Any) -> None:
-        module.evaluation.finish(module)
+        module.evaluation.finish()

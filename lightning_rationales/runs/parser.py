@@ -23,8 +23,8 @@ from lightning_rationales.runs.folder import RunFolder
 from lightning_rationales.runs.tracking import WandbSettings
 from lightning_rationales.runs.trainers import is_first_process
 from lightning_rationales.storage.migrations import ROLES
-from lightning_rationales.training.preparation import OTHER_LIGHTNING
 from lightning_rationales.training.rationalizer import Rationalizer
+from lightning_rationales.training.refusals import OTHER_LIGHTNING
 
 NO_DATA = "No kind of data is named. Give a recipe, such as --config movies_sib or --config table."
 DESCRIPTION = (

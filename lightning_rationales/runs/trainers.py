@@ -19,7 +19,7 @@ from pytorch_lightning.utilities.exceptions import MisconfigurationException
 
 from lightning_rationales.errors import InputError, require
 from lightning_rationales.runs.callbacks import WholeCheckpoints
-from lightning_rationales.training.preparation import OTHER_LIGHTNING, check_hardware
+from lightning_rationales.training.refusals import OTHER_LIGHTNING, check_hardware
 
 _LIGHTNING = ("pytorch_lightning", "lightning_fabric")
 _LOG_LEVELS = {f"{name}{child}": logging.WARNING for name in _LIGHTNING for child in ("", ".utilities")}

@@ -23,8 +23,8 @@ class MaskSampler(Part):
     #: Whether a gate of exactly 0 passes a gradient to the explainer, as under straight-through.
     #: False lets the predictor drop those units in training, which is faster.
     needs_gradient_at_zero: bool = True
-    #: For a rule: whether `scores.logits` hold each unit's overlap with the query, in place of zeros.
-    reads_overlap: bool = False
+    #: For a rule: what `scores.logits` hold in place of zeros. Each unit's overlap with the query, or its log length.
+    reads_prior: Literal["overlap", "length"] | None = None
     #: When `scores.gold` and `scores.has_gold` are filled in.
     reads_gold: Literal["never", "training", "always"] = "never"
 

@@ -51,7 +51,13 @@ class LastUnits(_Rule):
 class OverlapUnits(_Rule):
     """The `budget` units that have the highest TF-IDF cosine with the query."""
 
-    reads_overlap = True
+    reads_prior = "overlap"
+
+
+class LongestUnits(_Rule):
+    """The `budget` units that have the most words."""
+
+    reads_prior = "length"
 
 
 class RandomUnits(_Rule):

@@ -72,11 +72,10 @@ class Evaluation:
         self._metric.update(batch.examples, predictions, losses=losses, places=batch.indices)
         self._kept += zip(batch.indices, (example.whole for example in batch.examples), predictions, strict=True)
 
-    def finish(self, model: Network) -> Evaluated:
+    def finish(self) -> Evaluated:
         """Score what was kept. Every process must call it."""
         in_order = sorted(gather_items(self._kept), key=lambda entry: entry[0])
         answered = [(example, prediction) for _, example, prediction in in_order]
-        self._metric.constant = model.task.constant
         scores = {name: value.item() for name, value in self._metric.compute().items()}
         evaluated = Evaluated(answered, self._metric.totals(), beside(scores, self._logbook.means_over_ranks()))
         self.forget()

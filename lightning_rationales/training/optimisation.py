@@ -43,7 +43,7 @@ class Optimisation:
             "lr_scheduler_interval needs an lr_scheduler, other than ReduceLROnPlateau, which follows each validation.",
         )
         self.interval = interval
-        self.stored_group_sizes: list[int] | None = None
+        self.expect({})
 
     def described(self) -> dict[str, Any]:
         """What was chosen, as a config gives it."""
@@ -53,13 +53,19 @@ class Optimisation:
         }
         return {name: _described(kind, arguments) for name, (kind, arguments) in chosen.items() if kind is not None}
 
-    def expect(self, optimizer_states: Sequence[dict[str, Any]]) -> None:
-        """Note the groups of a checkpoint that training may resume from."""
-        for state in optimizer_states:
-            self.stored_group_sizes = [len(group["params"]) for group in state["param_groups"]]
+    def expect(self, checkpoint: dict[str, Any]) -> None:
+        """Note what a checkpoint was trained with, since training may resume from it."""
+        states = checkpoint.get("optimizer_states")
+        self._stored_sizes = [len(group["params"]) for group in states[0]["param_groups"]] if states else None
+        self._stored_classes = _classes_in(checkpoint.get("hyper_parameters", {})) if states else None
 
     def configure(self, model: Network, trainer: Any) -> Any:
         """What `configure_optimizers` returns."""
+        require(
+            self._stored_classes in (None, _classes_in(self.described())),
+            f"The checkpoint holds the state of {self._stored_classes}, so it cannot resume with another optimizer or "
+            "lr_scheduler. To go on from its weights alone, use --init_from.",
+        )
         optimizer = self._optimizer(model)
         if self.scheduler is None and model.settings.lr_schedule == "constant":
             return optimizer
@@ -76,7 +82,7 @@ class Optimisation:
 
     def groups(self, model: Network) -> list[Group]:
         groups = parameter_groups(model, parts_apart=True)
-        if self.stored_group_sizes not in (None, [len(group["params"]) for group in groups]):
+        if self._stored_sizes not in (None, [len(group["params"]) for group in groups]):
             groups = parameter_groups(model, parts_apart=False)  # as in the checkpoints of formats 1 and 2
         if "lr" in self.optimizer_arguments:
             rates = _in_proportion(groups, self.optimizer_arguments["lr"], model.settings.explainer_lr)
@@ -122,6 +128,11 @@ def _described(kind: type, arguments: dict[str, Any]) -> dict[str, Any]:
     is_torchs = getattr(torch.optim, kind.__name__, None) is kind  # whose own modules are private
     class_path = f"torch.optim.{kind.__name__}" if is_torchs else parts.class_path_of(kind)
     return {"class_path": class_path, "init_args": {name: plain(value) for name, value in arguments.items()}}
+
+
+def _classes_in(described: dict[str, Any]) -> str:
+    names = [described[role]["class_path"] for role in ("optimizer", "lr_scheduler") if role in described]
+    return " and ".join(names) or "the default optimiser"
 
 
 def _built(kind: type, first: Any, arguments: dict[str, Any]) -> Any:

@@ -21,7 +21,7 @@ from lightning_rationales.records import Batch, Prediction
 from lightning_rationales.storage import checkpoints
 from lightning_rationales.storage.description import describe, describe_parts
 from lightning_rationales.storage.export import describe_with_data, predicting_copy, write_export
-from lightning_rationales.training import preparation
+from lightning_rationales.training import preparation, refusals
 from lightning_rationales.training.collapse import CollapseWatch
 from lightning_rationales.training.evaluation import Evaluation
 from lightning_rationales.training.optimisation import Interval, Maker, Optimisation
@@ -76,7 +76,7 @@ class Rationalizer(Network, LightningModule):
     def __class__(self) -> type:
         """`lightning.Trainer` calls no hook of ours: it asks `isinstance`, and says that this is no LightningModule."""
         if sys._getframe(1).f_globals.get("__name__") == "lightning.pytorch.utilities.compile":
-            raise TypeError(f"{preparation.OTHER_LIGHTNING} Use `from pytorch_lightning import Trainer`.")
+            raise TypeError(f"{refusals.OTHER_LIGHTNING} Use `from pytorch_lightning import Trainer`.")
         return type(self)
 
     @property
@@ -103,10 +103,10 @@ class Rationalizer(Network, LightningModule):
         return []
 
     def setup(self, stage: str) -> None:
-        preparation.check(self, self._trainer, stage)
+        refusals.check(self, self._trainer, stage)
         describe(self)  # a subclass that a checkpoint could not hold fails now
         self.evaluation.forget()
-        self.optimization.stored_group_sizes = None
+        self.optimization.expect({})
         if not self.method.is_one_update:
             self.automatic_optimization = False
 
@@ -157,7 +157,7 @@ class Rationalizer(Network, LightningModule):
         return {"predictions": self.evaluation.step(self, self.featurise(batch), "val", is_final)}
 
     def on_validation_epoch_end(self) -> None:
-        evaluated = self.evaluation.finish(self)
+        evaluated = self.evaluation.finish()
         values = self._log_scores("val", evaluated.scores)
         faults = self._collapse.faults(self.task, evaluated.answered, self.sampler.needs_explainer)
         if self._is_fitting and not self.in_preliminary_stage:
@@ -169,7 +169,7 @@ class Rationalizer(Network, LightningModule):
         return {"predictions": self.evaluation.step(self, self.featurise(batch), "test", is_final=True)}
 
     def on_test_epoch_end(self) -> None:
-        self._log_scores("test", self.evaluation.finish(self).scores)
+        self._log_scores("test", self.evaluation.finish().scores)
 
     def predict_step(self, batch: Batch, batch_index: int) -> list[Prediction]:
         return [] if batch.is_filler else self.predict(self.featurise(batch))
@@ -204,7 +204,7 @@ class Rationalizer(Network, LightningModule):
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         checkpoints.restore(self, checkpoint)
-        self.optimization.expect(checkpoint.get("optimizer_states", []))
+        self.optimization.expect(checkpoint)
 
     @classmethod
     def load_from_checkpoint(  # type: ignore[override]

@@ -88,6 +88,11 @@ def test_a_rules_scores_are_those_of_a_model_that_follows_it(name, index, clean)
     assert "test/rule_overlap_token_f1" not in scores
 
 
+def test_the_longest_rules_scores_are_those_of_a_model_that_follows_it(clean):
+    scores = evidence(clean, selecting(lambda d: [int((d.sentences[:, 1] - d.sentences[:, 0]).argmax())])).scores
+    assert 0 < scores["test/rule_longest_token_f1"] == scores["test/token_f1"]
+
+
 def test_the_overlap_rule_and_the_linear_model_read_the_query(clean):
     def asked(document):
         return replace(document, query=document.text[slice(*document.characters(document.gold[0]))])

@@ -161,3 +161,11 @@ def test_a_checkpoint_whose_parts_share_the_heads_group_resumes(data, monkeypatc
         unbroken = train(3)
     train(2, "1.ckpt")
     torch.testing.assert_close(train(3, "2.ckpt"), unbroken, atol=0, rtol=0)
+
+
+def test_a_checkpoint_resumes_only_with_its_own_optimiser(data):
+    model = model_of(data)
+    rates_seen(model, data, max_epochs=1)
+    model.trainer.save_checkpoint("last.ckpt")
+    with pytest.raises(lr.InputError, match="cannot resume with another optimizer"):
+        rates_seen(model_of(data, optimizer=SGD), data, "last.ckpt")

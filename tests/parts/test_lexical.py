@@ -42,3 +42,13 @@ def test_each_prior_has_its_value():
     }
     for name, values in expected.items():
         assert Priors({name: 2})(batch)[0].tolist() == pytest.approx(2 * np.array(values))
+
+
+def test_the_longest_rule_takes_the_units_with_the_most_words_and_the_earlier_of_a_tie():
+    example = lr.Example(0, *lr.segment("Antidisestablishmentarians protest. Dogs bark at it. Fish swim. We go on up."))
+    batch = collate([encode(example, Vocabulary.of_encoder(None), Reading())], ["a", "b"], [0])
+    for budget, expected in ((1, [0, 1, 0, 0]), (3, [1, 1, 0, 1])):
+        model = lr.Rationalizer(
+            lr.Task(("a", "b")), None, lr.LongestUnits(), backbone=lr.NGrams(size=10), budget=budget
+        )
+        assert model.sampler.decode(model.score_units(batch)).mask[0].tolist() == expected

@@ -41,7 +41,9 @@ def test_the_table_has_every_row_with_its_spread_and_interval(compare, cli):
     variants = {"IB": {"seeds": [1, 2]}}
     cli(*compare(variants=variants, grid={"model.budget": [1, 2]}, rules="untrained", baseline="first"))
     rows = {(row["variant"], row["settings"]): row for row in table()}
-    assert list(rows) == [(name, f"budget={n}") for name in ("IB", "random", "first", "last") for n in (1, 2)]
+    assert list(rows) == [
+        (name, f"budget={n}") for name in ("IB", "random", "first", "last", "longest") for n in (1, 2)
+    ]
     values = [read_json(path)["test/token_f1"] for path in Path("out/runs").glob("IB_budget=2*/*/metrics.json")]
     ours, rule = rows["IB", "budget=2"], rows["first", "budget=2"]
     found = [float(ours[f"test/token_f1 {name}"]) for name in ("mean", "std", "min", "max", "diff")]
@@ -135,7 +137,7 @@ def test_a_rules_row_is_always_that_rule(compare, cli, monkeypatch):
     models = {path.parts[2]: yaml.safe_load(path.read_text())["model"] for path in Path("out").rglob("seed-1.yaml")}
     samplers = {name: model["sampler"]["class_path"].rpartition(".")[2] for name, model in models.items()}
     assert samplers.pop(next(name for name in samplers if name.startswith("a_"))) == "SparseMAP"
-    assert samplers == {"random": "RandomUnits", "first": "FirstUnits", "last": "LastUnits"}
+    assert samplers == {rule: f"{rule.title()}Units" for rule in ("random", "first", "last", "longest")}
 
 
 @pytest.mark.parametrize("names", [("a", "on", "yes"), ("Mine", "mine"), ("a", "Random"), ("1", "'1'")])

@@ -143,6 +143,8 @@ def test_every_shipped_comparison_plans_its_runs(name, encoder, reviews, tmp_pat
         flags = ["--data.source", str(write_reviews(tmp_path, (6, 3, 3), dict.fromkeys(labels, "superb")))]
     rows = plan(comparison, SHIPPED[name], [], [*flags, "--model.encoder", encoder], tmp_path / "out")
     rules = [] if comparison.rules == "none" else ["random", "first", "last"]
+    if rules and rows[0].jobs[0].setup.data().unit == "sentence":
+        rules.append("longest")
     assert {row.variant for row in rows} == {*comparison.variants, *rules}
 
 

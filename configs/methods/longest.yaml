@@ -1,0 +1,4 @@
+# The rule that selects the units with the most words.
+model:
+  sampler: LongestUnits
+  objective: null
