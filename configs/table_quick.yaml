@@ -8,7 +8,7 @@ data:
 model:
   encoder: sentence-transformers/all-MiniLM-L6-v2
   backbone:
-    - NGrams
+    - {class_path: NGrams, init_args: {by_query: true}}
     - {class_path: NGrams, init_args: {analyzer: char}}
     - Unitwise
   shared_encoder: true

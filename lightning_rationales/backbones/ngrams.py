@@ -45,6 +45,8 @@ class NGrams(Backbone):
         analyzer: N-grams of words, or of the characters inside a word.
         lengths: The shortest and the longest n-gram. None means 1 to 2 words, or 2 to 5 characters.
         size: The most n-grams in the vocabulary.
+        by_query: Where queries vary, count the shortest n-grams a second time, as this query's own. A query that
+            recurs, such as one claim put to many contracts, can then have weights of its own.
     """
 
     known: Tensor  # [size]: the vocabulary's hashes
@@ -53,7 +55,11 @@ class NGrams(Backbone):
     reads_pieces = False
 
     def __init__(
-        self, analyzer: Literal["word", "char"] = "word", lengths: list[int] | None = None, size: int = 50_000
+        self,
+        analyzer: Literal["word", "char"] = "word",
+        lengths: list[int] | None = None,
+        size: int = 50_000,
+        by_query: bool = False,
     ) -> None:
         super().__init__()
         require(analyzer in _DEFAULT_LENGTHS, f"NGrams' analyzer must be word or char, got {analyzer!r}.")
@@ -65,6 +71,7 @@ class NGrams(Backbone):
         self.analyzer = analyzer
         self.lengths = lengths
         self.size = size
+        self.by_query = by_query
 
     def setup(self, task: Task, settings: BackboneSettings) -> None:
         self.reads_query = task.queries_vary
@@ -132,7 +139,7 @@ class NGrams(Backbone):
 
     @property
     def _name(self) -> str:
-        return f"NGrams {self.analyzer} {self.lengths} {self.reads_query} {self._vocabulary().digest}"
+        return f"NGrams {self.analyzer} {self.lengths} {self.reads_query} {self.by_query} {self._vocabulary().digest}"
 
     def featurise(self, batch: Batch, for_units: bool = True) -> Batch:
         return with_features(batch, self._name, self._counts)
@@ -152,7 +159,12 @@ class NGrams(Backbone):
         shortest, longest = self.lengths or _DEFAULT_LENGTHS[self.analyzer]
         hashes_of = _word_hashes if self.analyzer == "word" else _character_hashes
         for texts in documents:
-            of_texts = [hashes_of(encodable(text).lower(), shortest, longest) for text in texts]
+            lowered = [encodable(text).lower() for text in texts]
+            of_texts = [hashes_of(text, shortest, longest) for text in lowered]
+            if self.by_query and self.reads_query:
+                of_query = _murmur()(lowered[-1])
+                for hashes, text in zip(of_texts[:-1], lowered[:-1], strict=True):
+                    hashes += [each ^ of_query for each in hashes_of(text, shortest, shortest)]
             signed = np.fromiter(chain.from_iterable(of_texts), np.int64)
             yield [(np.abs(signed) % _HASHES).astype(np.int32), np.array(list(map(len, of_texts)))]
 

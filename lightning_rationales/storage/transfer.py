@@ -26,7 +26,8 @@ def require_same_backbones(model: Network, earlier: Description, weights: Mappin
 def _names(backbones: Any) -> str:
     names = []
     for part in backbones if isinstance(backbones, list) else [backbones]:
-        given = {key: value for key, value in part["init_args"].items() if value is not None}
+        # Less what is unset, as an argument is that an earlier release did not have.
+        given = {key: value for key, value in part["init_args"].items() if value is not None and value is not False}
         arguments = ", ".join(f"{key}={value}" for key, value in sorted(given.items()))
         names.append(f"{part['class_path'].rpartition('.')[2]}({arguments})")
     return " + ".join(names)

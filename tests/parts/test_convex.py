@@ -127,6 +127,16 @@ def test_a_units_score_does_not_know_the_answer_unless_told_to(backs_answer, tmp
     assert backs_answer or opposed[1] > opposed[0]
 
 
+def test_a_query_that_recurs_learns_its_own_evidence(fit, tmp_path):
+    def claimed(rng):  # no word of the claim is in its evidence
+        claims = rng.sample([("Is it secret?", "Tell nobody ."), ("Does it last?", "Keep forever .")], 2)
+        return [evidence for _, evidence in claims], {"label": rng.choice(["yes", "no"]), "query": claims[0][0]}
+
+    source = table(tmp_path / "rows.csv", claimed, rows=80)
+    flags = [*NO_DOWNLOAD, "--model.backbone.by_query=true", "--model.budget=1", "--model.terms=Supervision"]
+    assert fit(source, *flags)["test/token_f1"] == 1
+
+
 def test_a_table_past_the_limits_is_refused(refusal, tmp_path, monkeypatch):
     command = [
         "fit",

@@ -17,6 +17,7 @@ from lightning_rationales.solvers.rows import Matrix, Rows, Shards, matrix
 
 _SUPPORT_PENALTY = 30.0
 _MOST_UNITS = 100_000  # in each process
+_UNITS_FOR_A_MEAN = 10_000
 _LOGIT_RANGE = 1e4
 
 
@@ -71,20 +72,21 @@ def centre_logits(scorer: LinearExplainer, score: Callable[[Batch], UnitScores],
         shares = scores.sparsity[:, None].expand_as(scores.logits)
         return torch.stack([scores.logits, shares])[:, scores.valid].cpu().double().numpy()
 
-    logits, shares = np.hstack(gather_items(map(logits_and_shares, enough(batches, lambda batch: batch.valid))))
+    sample = enough(batches, lambda batch: batch.valid, _UNITS_FOR_A_MEAN)
+    logits, shares = np.hstack(gather_items(map(logits_and_shares, sample)))
     share = min(shares.mean(), 0.99)
     shift = optimize.brentq(lambda shift: special.expit(logits + shift).mean() - share, -_LOGIT_RANGE, _LOGIT_RANGE)
     scorer.shift(shift)
 
 
-def enough(batches: Iterable[Batch], wanted: Callable[[Batch], Tensor]) -> Iterator[Batch]:
+def enough(batches: Iterable[Batch], wanted: Callable[[Batch], Tensor], most: int = _MOST_UNITS) -> Iterator[Batch]:
     """The first batches that have any units that are `wanted`, until there are enough of those."""
     units = 0
     for batch in batches:
         if found := int(wanted(batch).sum()):
             yield batch
         units += found
-        if units >= _MOST_UNITS:
+        if units >= most:
             return
 
 
