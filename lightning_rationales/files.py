@@ -1,4 +1,4 @@
-"""Reading text files as people save them, and writing files whole or not at all."""
+"""Reading text files as people save them, and writing files and entries of the cache whole or not at all."""
 
 import errno
 import hashlib
@@ -8,13 +8,14 @@ import logging
 import os
 import re
 import tempfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 import chardet
 import platformdirs
+from filelock import FileLock
 from xopen import xopen
 
 from lightning_rationales.errors import InputError, require
@@ -184,3 +185,23 @@ def is_unedited(path: Path) -> bool:
     """Whether a file is just as `signed` gave it, so that replacing it loses nothing."""
     text = path.read_text("utf-8", "replace") if path.is_file() else ""
     return text == signed(text.rpartition("<!--")[0])
+
+
+def cached_folder(target: Path, write: Callable[[Path], None]) -> Path:
+    """`target`, which `write` makes unless it is there with the contents that it was made with."""
+    seal = target.with_name(f"{target.name}.sha256")
+    with writing_cache(target.parent), FileLock(f"{target}.lock"):
+        if target.exists() and seal.exists():
+            if seal.read_bytes() == _checksum(target).encode():
+                return target
+            log.warning("The cache entry %s is damaged, and is made again.", target)
+        if target.is_file():
+            target.unlink()
+        with atomic(target) as scratch:
+            write(scratch)
+        write_text(seal, _checksum(target))
+    return target
+
+
+def _checksum(target: Path) -> str:
+    return digest(sorted(path for path in (target, *target.rglob("*")) if path.is_file() and not is_litter(path)))

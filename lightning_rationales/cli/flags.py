@@ -16,8 +16,9 @@ if TYPE_CHECKING:
 
 # What a model and its run hold.
 _STORED = (
-    *("rationalizer.json", "model.safetensors", "tokenizer.json", "README.md", "model", "checkpoints", "predictions"),
+    *("rationalizer.json", "model.safetensors", "tokenizer.json", "README.md", "model", "checkpoints", "answers"),
     *("config.yaml", "environment.json", "run.json", "split.json", "metrics.json", "findings.json", "report.html"),
+    *("val_results.jsonl", "test_results.jsonl", "metrics.csv", "audit.json", "wandb_id.txt"),
 )
 
 

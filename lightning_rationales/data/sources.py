@@ -8,9 +8,8 @@ import zlib
 from collections.abc import Callable
 from pathlib import Path
 
-from lightning_rationales.data.store import cached_folder
 from lightning_rationales.errors import InputError, require
-from lightning_rationales.files import cache_root, file_sha256
+from lightning_rationales.files import cache_root, cached_folder, file_sha256
 
 log = logging.getLogger(__name__)
 

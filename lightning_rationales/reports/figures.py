@@ -17,10 +17,11 @@ Lines = dict[str, dict[str, list[tuple[float, Spread]]]]  # by score, and then b
 _COLOURS = ("#0b57d0", "#d55e00", "#009e73", "#cc79a7", "#444444", "#e69f00", "#56b4e9")
 _LINES = list(zip(_COLOURS, "os^DvPX", cycle(("-", "--", "-.", ":"))))
 _MOST_POINTS = 200
+_MOST_COLUMNS = 3
 
 
-def _panels(titles: Sequence[str], height: float, most_columns: int = 3) -> tuple[Figure, list[Any]]:
-    columns = min(len(titles), most_columns)
+def _panels(titles: Sequence[str], height: float) -> tuple[Figure, list[Any]]:
+    columns = min(len(titles), _MOST_COLUMNS)
     rows = -(-len(titles) // columns)
     figure = Figure(figsize=(max(3.7 * columns, 5.5), height * rows), layout="constrained")
     panels = [figure.add_subplot(rows, columns, index + 1) for index in range(len(titles))]
@@ -61,7 +62,7 @@ def rows_figure(scores: Mapping[str, Mapping[str, Spread]], rows: Sequence[str])
         spreads = list(by_row.values())
         places = [rows.index(row) for row in by_row]
         panel.errorbar([s[0] for s in spreads], places, xerr=_errors(spreads), fmt="o", color=_COLOURS[0], capsize=3)
-        panel.set_yticks(range(len(rows)), names if index % 3 == 0 else [""] * len(rows), parse_math=False)
+        panel.set_yticks(range(len(rows)), names if index % _MOST_COLUMNS == 0 else [""] * len(rows), parse_math=False)
         panel.set_ylim(len(rows) - 0.5, -0.5)
     return figure
 

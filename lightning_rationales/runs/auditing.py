@@ -4,11 +4,9 @@ import json
 import logging
 from pathlib import Path
 
-from filelock import Timeout
-
 from lightning_rationales.audit.checks import quick_checks, slow_checks
 from lightning_rationales.config import files, stacking
-from lightning_rationales.errors import InputError, require
+from lightning_rationales.errors import require
 from lightning_rationales.files import read_text, write_json
 from lightning_rationales.inference import moved_to
 from lightning_rationales.runs import tracking
@@ -27,11 +25,8 @@ def audit_run(path: Path, device: str, trust_code: bool = False) -> Review:
     require(folder.config.is_file(), f"{path} is not a run's folder: it has no config.yaml.")
     require(folder.metrics.is_file(), f"The run in {path} has not finished.")
     require(folder.model.is_dir(), f"The run in {path} trained no model. Audit the folder that `fit` wrote.")
-    try:
-        with folder.lock.acquire(timeout=0):
-            return _audit(folder, device, trust_code)
-    except Timeout:
-        raise InputError(f"Another process is using the run folder {path}.") from None
+    with folder.held():
+        return _audit(folder, device, trust_code)
 
 
 def _audit(folder: RunFolder, device: str, trust_code: bool) -> Review:

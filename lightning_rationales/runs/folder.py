@@ -3,7 +3,7 @@
 import json
 import shutil
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field
 from datetime import datetime
 from itertools import count
@@ -116,6 +116,15 @@ class RunFolder:
     def lock(self) -> FileLock:
         return FileLock(self.path / ".lock")
 
+    def held(self) -> AbstractContextManager[Any]:
+        """The lock, taken at once."""
+        try:
+            return self.lock.acquire(timeout=0)
+        except Timeout:
+            raise InputError(f"Another process is using the run folder {self.path}.") from None
+        except OSError as error:
+            raise InputError(f"Cannot write in the run folder {self.path}: {error.strerror}.") from None
+
     def results(self, split: str) -> Path:
         return self.path / f"{split}_results.jsonl"
 
@@ -160,12 +169,7 @@ class RunFolder:
         """Hold the folder for one process, and record the run's config and environment in it."""
         is_made_for_the_run = self.is_new or not self.path.exists()
         self.make(exist_ok=True)
-        try:
-            held = self.lock.acquire(timeout=0)
-        except Timeout:
-            raise InputError(f"Another process is using the run folder {self.path}.") from None
-        except OSError as error:
-            raise InputError(f"Cannot write in the run folder {self.path}: {error.strerror}.") from None
+        held = self.held()
         with ExitStack() as stack:
             if is_made_for_the_run:
                 stack.callback(self.remove_if_empty)

@@ -9,7 +9,6 @@ from typing import Any
 
 import numpy as np
 import torch
-from filelock import Timeout
 
 from lightning_rationales import __version__
 from lightning_rationales.backbones.base import Backbone
@@ -20,7 +19,7 @@ from lightning_rationales.data.encoding import Encoded
 from lightning_rationales.data.legibility import MOST_ILLEGIBLE
 from lightning_rationales.data.tables.layout import Layout
 from lightning_rationales.data.vocabulary import Vocabulary
-from lightning_rationales.errors import InputError, require
+from lightning_rationales.errors import require
 from lightning_rationales.files import write_json
 from lightning_rationales.inference import TrainedModel
 from lightning_rationales.inference.explaining import Explaining
@@ -137,11 +136,7 @@ def _claimed(folder: RunFolder | None, rows: Sequence[Encoded]) -> Iterator[Path
         yield None
         return
     folder.make(exist_ok=True)
-    try:
-        held = folder.lock.acquire(timeout=0)
-    except Timeout:
-        raise InputError(f"Another process is using the run folder {folder.path}.") from None
-    with held:
+    with folder.held():
         data_hash = hashlib.sha256(str([row.seed for row in rows]).encode()).hexdigest()
         write_json(folder.environment, {"lightning_rationales": __version__, "data_sha256": data_hash})
         yield folder.path / "answers"

@@ -13,8 +13,7 @@ from lightning_rationales.data.batching import collate
 from lightning_rationales.data.encoding import encode
 from lightning_rationales.data.text import segment
 from lightning_rationales.records import Batch, Example
-from lightning_rationales.testing.bench import Bench, bench
-from lightning_rationales.testing.rules import expect, rule, same
+from lightning_rationales.testing.bench import Bench, bench, expect, rule, same
 from lightning_rationales.training.phases import phase_losses
 from lightning_rationales.training.rationalizer import Rationalizer
 

@@ -1,11 +1,14 @@
-"""A small synthetic task with a tiny random encoder, on which whole models are checked."""
+"""What the checks share: the naming of a broken rule, made-up scores, and a small task with a tiny encoder."""
 
+import copy
+import io
+import json
 import logging
 import string
 import sys
 import tempfile
 import warnings
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -15,20 +18,107 @@ from unittest.mock import patch
 import torch
 from pytorch_lightning import Trainer
 from tokenizers import Tokenizer, models, normalizers, pre_tokenizers, processors
+from torch import Tensor, nn
 
+from lightning_rationales import parts
 from lightning_rationales.data import synthetic
 from lightning_rationales.data.corpus import Corpus
 from lightning_rationales.data.modules.built_in import DemoDataModule
+from lightning_rationales.errors import InputError
+from lightning_rationales.masks import budget_for
+from lightning_rationales.network.attributes import (
+    note_as_built,
+    require_rebuildable,
+    require_resumable,
+    restore_state,
+    state_of,
+)
 from lightning_rationales.objectives import KLPrior
 from lightning_rationales.pretrained import fetching
 from lightning_rationales.progress import Part
-from lightning_rationales.records import Batch
+from lightning_rationales.records import Batch, UnitScores
 from lightning_rationales.storage.description import describe
 from lightning_rationales.storage.export import check_export, read_export, write_export
-from lightning_rationales.testing.rules import expect, same
 from lightning_rationales.training.rationalizer import Rationalizer
 
 _SPECIAL = ("[PAD]", "[CLS]", "[SEP]", "[UNK]")
+LENGTHS = (12, 7, 1, 9, 2)
+FEATURE_SIZE = 6
+_SPARSITY = 0.3
+HALF_TYPES = (torch.float16, torch.bfloat16)
+
+
+class _BrokenRuleError(AssertionError):
+    pass
+
+
+@contextmanager
+def rule(part: nn.Module, name: str) -> Iterator[None]:
+    with torch.random.fork_rng(devices=[]), torch.enable_grad():
+        torch.manual_seed(0)
+        try:
+            yield
+        except Exception as error:
+            is_worded = isinstance(error, _BrokenRuleError | InputError)
+            cause = error if is_worded else f"it raised {type(error).__name__}: {error}"
+            raise AssertionError(f"{type(part).__name__} breaks the rule '{name}': {cause}") from error
+
+
+def expect(condition: Any, complaint: str) -> None:
+    if not condition:
+        raise _BrokenRuleError(complaint)
+
+
+def same(one: Tensor, other: Tensor) -> bool:
+    return one.shape == other.shape and torch.allclose(one.float(), other.float(), atol=1e-5)
+
+
+def seeded(call: Callable[[], Any], seed: int = 0) -> Any:
+    torch.manual_seed(seed)
+    return call()
+
+
+def unit_scores(
+    seed: int = 0, *, gold: bool = False, padding: float = 0.0, scale: float = 1.0, dtype: torch.dtype = torch.float32
+) -> UnitScores:
+    generator, lengths = torch.Generator().manual_seed(seed), torch.tensor(LENGTHS)
+    valid = torch.arange(max(LENGTHS)) < lengths[:, None]
+    logits = (scale * torch.randn(valid.shape, generator=generator)).masked_fill(~valid, padding)
+    features = torch.randn(*valid.shape, FEATURE_SIZE, generator=generator).masked_fill(~valid[..., None], padding)
+    marked = (torch.rand(valid.shape, generator=generator) < 0.5) & valid
+    return UnitScores(
+        logits.to(dtype).requires_grad_(),
+        valid,
+        features.to(dtype).requires_grad_(),
+        torch.full(lengths.shape, _SPARSITY),
+        budget_for(_SPARSITY, lengths),
+        torch.arange(len(lengths)) + 100 * seed,
+        *((marked, marked.any(-1)) if gold else ()),
+    )
+
+
+def restored(part: nn.Module, prepare: Callable[[Any], None]) -> Any:
+    """The part after the trip that a checkpoint takes it on."""
+    twin = type(part)(**parts.arguments_of(part))
+    prepare(twin)
+    note_as_built(twin)
+    restore_state(twin, json.loads(json.dumps(state_of(part))))
+    torch.save(part.state_dict(), stored := io.BytesIO())
+    twin.load_state_dict(torch.load(io.BytesIO(stored.getvalue()), weights_only=True))
+    return twin.train(part.training)
+
+
+def set_up_copy(part: nn.Module, prepare: Callable[[Any], None]) -> Any:
+    """A copy as a model would hold it, once it is known that it can be saved."""
+    part = copy.deepcopy(part)
+    with rule(part, "saving"):
+        require_rebuildable(part)
+    with rule(part, "setup"):
+        prepare(part)
+        note_as_built(part)
+    with rule(part, "saving"):
+        require_resumable(part)
+    return part
 
 
 class _ReviewsWithQueries(DemoDataModule):

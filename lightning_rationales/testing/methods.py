@@ -7,8 +7,7 @@ import torch
 
 from lightning_rationales.methods.base import Method
 from lightning_rationales.network.attributes import announce_progress
-from lightning_rationales.testing.bench import Bench, bench
-from lightning_rationales.testing.rules import expect, rule
+from lightning_rationales.testing.bench import Bench, bench, expect, rule
 from lightning_rationales.training.phases import learning_weights, phase_losses
 from lightning_rationales.training.rationalizer import Rationalizer
 

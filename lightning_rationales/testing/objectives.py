@@ -8,7 +8,7 @@ from torch import Tensor
 from lightning_rationales.network.attributes import announce_progress
 from lightning_rationales.objectives import SparsityObjective
 from lightning_rationales.records import Selection, UnitScores
-from lightning_rationales.testing.rules import (
+from lightning_rationales.testing.bench import (
     HALF_TYPES,
     LENGTHS,
     expect,

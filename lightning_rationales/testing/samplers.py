@@ -10,7 +10,7 @@ from torch import Tensor
 from lightning_rationales.network.attributes import announce_progress
 from lightning_rationales.records import Selection, UnitScores
 from lightning_rationales.samplers import MaskSampler
-from lightning_rationales.testing.rules import (
+from lightning_rationales.testing.bench import (
     FEATURE_SIZE,
     HALF_TYPES,
     LENGTHS,

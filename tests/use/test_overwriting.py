@@ -14,7 +14,7 @@ def test_an_output_is_no_file_of_the_input_folder_or_of_the_run(command, table_r
     Path("data").mkdir()
     table = write_csv(Path("data/train.csv"), table_rows(4))
     choice = ["--format", "jsonl"] if command == "explain" else []
-    for output in (table, table_run / "metrics.json", table_run / "model" / "rationalizer.json"):
+    for output in (table, *filter(Path.is_file, table_run.rglob("[!.]*"))):
         before = output.read_bytes()
         assert "would overwrite" in refusal(command, table_run, "data", "--output", output, *choice)
         assert output.read_bytes() == before

@@ -20,12 +20,11 @@ from lightning_rationales.data.batching import Batches, BatchPlanner, RepeatingP
 from lightning_rationales.data.cache import CACHE_VERSION, CachedSplit, Summary, read_split_record, write_cache
 from lightning_rationales.data.corpus import Corpus
 from lightning_rationales.data.split_record import SplitKeeper, kept_to
-from lightning_rationales.data.store import cached_folder
 from lightning_rationales.data.target_scale import TargetScale
 from lightning_rationales.data.text import has_words
 from lightning_rationales.data.vocabulary import Vocabulary
 from lightning_rationales.errors import InputError, require
-from lightning_rationales.files import cache_root
+from lightning_rationales.files import cache_root, cached_folder
 from lightning_rationales.parts import PACKAGE
 from lightning_rationales.pretrained import DEFAULT_ENCODER
 from lightning_rationales.records import Example, Reading, Task, Unit, WindowKind
