@@ -164,7 +164,7 @@ class Freezable(Protocol):
         """Stop training the word vectors and the lowest `layers` layers."""
 
 
-def freeze(backbone: Backbone, layers: int) -> None:
+def freeze(backbone: object, layers: int) -> None:
     """With no `freeze` of its own, only its word vectors can be frozen."""
     if isinstance(backbone, Freezable):
         backbone.freeze(layers)

@@ -132,7 +132,7 @@ class NGrams(Backbone):
     def _vocabulary(self) -> _Vocabulary:
         if self._on_host is None:
             known = fetch(self.known)
-            self._on_host = _Vocabulary(hashlib.sha256(known).hexdigest(), np.sort(known), np.argsort(known))
+            self._on_host = _Vocabulary(hashlib.sha256(known.tobytes()).hexdigest(), np.sort(known), np.argsort(known))
         return self._on_host
 
     # From the text to its counts

@@ -4,6 +4,7 @@ Importing that library takes seconds, so a model that only takes the mean is run
 """
 
 import json
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -75,7 +76,7 @@ def load_sentence_model(encoder: str) -> tuple[Any, nn.Sequential]:
     return model, nn.Sequential(*(later[:-1] if kinds[-1:] == ["Normalize"] else later))
 
 
-def describe_modules(modules: nn.Sequential) -> Described:
+def describe_modules(modules: Iterable[Any]) -> Described:
     return json.loads(json.dumps([(type(module).__name__, module.get_config_dict()) for module in modules]))
 
 

@@ -75,7 +75,7 @@ class Unitwise(TextEncoder):
         tokenizer = model.tokenizer.backend_tokenizer
         tokenizer.no_padding()
         self.load(settings, AutoModel, tokenizer)
-        self.later_modules: nn.Sequential | None = modules
+        self.later_modules = modules
         self.stored.update(
             modules=sentence_modules.describe_modules(modules),
             prompt=model.prompts.get(model.default_prompt_name) or "",
