@@ -21,7 +21,7 @@ class Offer:
 
     scores: UnitScores
     sampler: MaskSampler
-    words: np.ndarray  # [rows, units]: in each unit; 0 on padding
+    words: np.ndarray  # [rows, units]: in each unit; 0 on padding and, in `fit`, for a label that does not hold
     predict: Callable[[Tensor], Tensor]  # from a mask: `[rows, classes]` of logits, or `[rows]` in 0..1
     temperature: float = 1.0  # divides those logits, in the confidence that is reported
     max_words: int | None = None
@@ -35,8 +35,7 @@ class Offer:
 
     def strongest(self, count: int) -> Tensor:
         """The mask of the sampler's best `count` units in each row, or of as many as `max_words` allows."""
-        sizes = (self.words > 0).sum(-1)
-        budget = upload(np.minimum(sizes, count), self.scores.budget.device)
+        budget = self.scores.valid.sum(-1).clamp(max=count)
         return self.capped(self.sampler.decode(replace(self.scores, budget=budget)).mask)
 
     def words_in(self, mask: Tensor) -> np.ndarray:

@@ -172,7 +172,8 @@ class Network(nn.Module):
         offer.gold = gold.repeat(self.target.rationales, axis=0)
         if not self.task.is_regression:
             offer.classes = fetch(batch.targets).ravel()
-        if self.task.multilabel:  # gold is evidence for the labels that hold
+        if self.task.multilabel:  # only the labels that hold are shown, and have gold
+            offer.words[offer.classes == 0] = 0
             offer.gold[offer.classes == 0] = np.nan
         return offer
 

@@ -4,6 +4,7 @@ import itertools
 import random
 
 import numpy as np
+import pandas
 import pytest
 import torch
 
@@ -157,6 +158,16 @@ def test_a_model_that_learns_by_steps_takes_a_length(length, verdicts):
     model = lr.Rationalizer(data.task, None, lr.SparseMAP(), backbone=backbone, length=length, head_lr=0.1)
     results = lr.fit(model, data, **QUIET).explain([example.text for example in data.examples("train")])
     assert len({len(item.spans) for item in results}) > 1
+
+
+def test_with_several_labels_only_those_that_hold_count_towards_the_share():
+    rng, words = random.Random(0), ["awful", "plain", "superb", "quaint"]
+    labels = rng.choices(words, k=80)
+    texts = ["\n\n".join([f"It was {label} .", *(sentence(rng).capitalize() for _ in range(7))]) for label in labels]
+    data = lr.TableDataModule(pandas.DataFrame({"text": texts, "label": labels}), encoder=None, task_type="multilabel")
+    parts = {"method": lr.Convex(), "backbone": lr.NGrams(size=100), "length": lr.Threshold(0.3)}
+    scores = lr.fit(lr.Rationalizer(data.task, None, **parts), data, **QUIET).scores
+    assert scores["val/selected"] == pytest.approx(0.3, abs=0.05)
 
 
 def test_what_a_length_cannot_serve_is_refused():
