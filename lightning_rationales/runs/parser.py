@@ -32,7 +32,10 @@ DESCRIPTION = (
     "The data's settings are --data.source, --data.unit, --data.window and more: list them with, for "
     "example, --data.help TableDataModule."
 )
-_NOISE = re.compile("Does not validate|Subtypes:|Errors:|Given value|Expected a <class 'NoneType'>|Problem with given")
+_NOISE = re.compile(
+    "Does not validate|Subtypes:|Errors:|Given value|Expected a <class 'NoneType'>|Problem with given"
+    "|subclass of ReduceLROnPlateau"
+)
 _LISTS_OF_PARTS = (*BACKBONE_KEYS, "model.terms")
 
 

@@ -11,7 +11,7 @@ from typing import Any
 
 import torch
 from pytorch_lightning import Callback, Trainer
-from pytorch_lightning.callbacks import StochasticWeightAveraging
+from pytorch_lightning.callbacks import EarlyStopping, ProgressBar, StochasticWeightAveraging
 from pytorch_lightning.loggers import Logger
 from pytorch_lightning.plugins import CheckpointIO
 from pytorch_lightning.utilities import rank_zero_only
@@ -69,6 +69,7 @@ def build_trainer(
     except (MisconfigurationException, ValueError, ImportError, RuntimeError, TypeError) as error:
         raise _refusal(error) from None
     _require_supported(trainer)
+    vars(trainer).setdefault("val_check_interval", None)  # unset if it is a time, though Lightning's callbacks read it
     return trainer
 
 
@@ -78,7 +79,8 @@ def on_this_machine(settings: Mapping[str, Any]) -> dict[str, Any]:
     if decided.get("accelerator", "auto") == "auto":
         decided["accelerator"] = "cuda" if torch.cuda.is_available() else "cpu"
     if decided.get("enable_progress_bar") is None:
-        decided["enable_progress_bar"] = sys.stdout.isatty() or "ipykernel" in sys.modules
+        has_own_bar = any(isinstance(callback, ProgressBar) for callback in _as_list(decided.get("callbacks")))
+        decided["enable_progress_bar"] = has_own_bar or sys.stdout.isatty() or "ipykernel" in sys.modules
     return decided
 
 
@@ -96,9 +98,10 @@ def refusing_rejected_settings() -> Iterator[None]:
     """Lightning can judge some settings only once it has the data, such as a `val_check_interval` past the epoch."""
     try:
         yield
-    except (MisconfigurationException, ValueError) as error:
+    except (MisconfigurationException, ValueError, RuntimeError) as error:
         *_, (origin, _) = traceback.walk_tb(error.__traceback__)
-        if not origin.f_globals.get("__name__", "").startswith(_LIGHTNING):
+        judges = EarlyStopping.__module__ if isinstance(error, RuntimeError) else _LIGHTNING
+        if not origin.f_globals.get("__name__", "").startswith(judges):
             raise
         raise _refusal(error) from None
 

@@ -132,6 +132,7 @@ def test_best_and_last_name_a_runs_checkpoints(finished_run, tiny, cli, refusal)
         ("fit --trainer.callbacks+ StochasticWeightAveraging --trainer.callbacks.swa_lrs 0.1", "WeightAveraging, "),
         ("fit --trainer.callbacks+ ModelCheckpoint --trainer.callbacks.filename best", "another filename"),
         ("fit --trainer.logger lightning.pytorch.loggers.CSVLogger", "built on `pytorch_lightning`"),
+        ("fit --trainer.callbacks+ EarlyStopping --trainer.callbacks.monitor val/los", "`val/los` which is not"),
         ("fit --optimizer.lr 0.1", "settings but no class"),
         ("test", "scores a trained model"),
         ("predict", "scores a trained model"),
@@ -140,6 +141,12 @@ def test_best_and_last_name_a_runs_checkpoints(finished_run, tiny, cli, refusal)
 def test_what_cannot_work_is_refused_and_leaves_no_run(flags, cause, tiny, refusal):
     assert cause in refusal(*flags.split(), *tiny)
     assert not list(Path().glob("runs/*/*"))
+
+
+def test_validation_by_the_clock_and_a_progress_bar_of_ones_own(tiny, cli):
+    flags = ["--trainer.val_check_interval", "00:01:00:00", "--trainer.callbacks+", "TQDMProgressBar"]
+    cli("fit", *tiny, *BRIEFLY, *flags, "--trainer.enable_progress_bar", "null", "--run_dir", "run")
+    assert read_json("run/run.json")["checkpoint"].endswith("best.ckpt")
 
 
 def test_a_fault_in_a_users_code_keeps_its_traceback(encoder, reviews):
