@@ -23,7 +23,7 @@ def find_objections(
     output: Tensor,
     predictor: Predictor,
     target: Target,
-    read: Callable[[Tensor], Tensor],
+    read: Callable[..., Tensor],
 ) -> tuple[Tensor, Tensor, Tensor]:
     """Each example's strongest passage for another answer as a mask, the output under it, and the case's strength.
 
@@ -53,7 +53,8 @@ def find_objections(
         return passages, readings, best
 
     together = selection.mask + passages
-    weakening = target.lean(output, readings, read(together)) - target.lean(output, readings, output)
+    of_both = read(together, ranking=selection.probs + passages)  # if they do not all fit, the passage does
+    weakening = target.lean(output, readings, of_both) - target.lean(output, readings, output)
     share = (passages * batch.unit_sizes).sum(1) / (together * batch.unit_sizes).sum(1).clamp(min=1)
     passages[weakening <= _LEAST_EFFECT * answers_lead * share] = 0
     rest = read((left_out & passages.any(1, keepdim=True)).float())

@@ -83,6 +83,8 @@ def checked(parser: LightningArgumentParser, stacked: Config) -> Namespace:
             parsed[key] = str(path.resolve())  # so that the config works from any folder
     if parsed.seed_everything is True:
         parsed.seed_everything = _drawn_seed(parsed.run_dir)
+    seed = parsed.seed_everything or 0
+    require(0 <= seed < 2**32, f"A seed must be from 0 to 2**32 - 1, got {seed}.")
     return parsed
 
 

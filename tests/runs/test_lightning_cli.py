@@ -133,6 +133,7 @@ def test_best_and_last_name_a_runs_checkpoints(finished_run, tiny, cli, refusal)
         ("fit --trainer.callbacks+ ModelCheckpoint --trainer.callbacks.filename best", "another filename"),
         ("fit --trainer.logger lightning.pytorch.loggers.CSVLogger", "built on `pytorch_lightning`"),
         ("fit --trainer.callbacks+ EarlyStopping --trainer.callbacks.monitor val/los", "`val/los` which is not"),
+        ("fit --seed_everything -1", "A seed must be from 0"),
         ("fit --optimizer.lr 0.1", "settings but no class"),
         ("test", "scores a trained model"),
         ("predict", "scores a trained model"),

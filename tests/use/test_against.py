@@ -13,6 +13,7 @@ import torch
 
 import lightning_rationales as lr
 from lightning_rationales.cli.main import main
+from lightning_rationales.masks import top_units
 from lightning_rationales.metrics.calibration import fit_contest_level
 from tests.corpora import read_lines
 from tests.support import read_json
@@ -92,6 +93,16 @@ def test_a_default_answer_for_neutral_text_is_no_case_against(run, monkeypatch, 
     plain, mixed = model.explain([" ".join([*FILLER[:4], CUES["loan"][0]]), MIXED])
     assert (plain.label, plain.against, plain.contested) == ("loan", None, False)
     assert {mixed.spans[0].text, mixed.against.text} == {CUES["loan"][0], CUES["debt"][0]}
+
+
+def test_a_rationale_that_fills_the_predictor_leaves_room_for_the_case(run, monkeypatch):
+    def one_unit(batch, mask, ranking):
+        return top_units(ranking + 10 * mask, batch.valid, torch.ones(len(mask))).bool()
+
+    model = lr.load(run)
+    monkeypatch.setattr(model._model.predictor.encoder, "readable", one_unit)
+    (item,) = model.explain(MIXED)
+    assert {item.label, item.against.label} == {"loan", "debt"}
 
 
 def test_the_case_is_the_same_models_reading_of_its_passage_and_leaves_the_answer_alone(run):
