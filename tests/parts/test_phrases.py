@@ -7,9 +7,14 @@ import pytest
 import torch
 
 import lightning_rationales as lr
-from lightning_rationales.methods.convex.phrases import _loss_of_texts
+from lightning_rationales.data.batching import collate
+from lightning_rationales.data.encoding import encode
+from lightning_rationales.data.text import segment
+from lightning_rationales.data.vocabulary import Vocabulary
+from lightning_rationales.methods.convex.phrases import _in_phrases, _loss_of_texts
 from lightning_rationales.network.settings import Settings
 from lightning_rationales.players.targets import target_for
+from lightning_rationales.records import Reading
 from tests.corpora import write_lines
 from tests.support import read_json
 
@@ -86,6 +91,13 @@ def test_a_texts_logit_is_the_soft_maximum_over_its_own_words():
     torch.testing.assert_close(
         _loss_of_texts(target)(evidence, torch.tensor(targets).double()), expected, atol=1e-4, rtol=0
     )
+
+
+def test_a_word_lifts_the_next_in_its_sentence_and_punctuation_never_leads():
+    example = lr.Example(0, *segment("It was not good. We left! Sad"))
+    batch = collate([encode(example, Vocabulary.of_encoder(None), Reading("word"))], ["label"], [0])
+    logits = torch.tensor([[0.0, 0, 10, 0, 20, 0, 10, 10, 0]])
+    torch.testing.assert_close(_in_phrases(logits, batch), torch.tensor([[0.0, 0, 7, 3, 0, 0, 7, 7, 0]]))
 
 
 @pytest.mark.parametrize("flag", ["--model.objective=KLPrior", "--model.terms=Continuity"])

@@ -4,11 +4,15 @@ import copy
 from collections.abc import Iterable
 
 import numpy as np
+import regex
 import torch
 from torch import Tensor, nn
+from torch.nn.functional import pad
 
 from lightning_rationales.backbones.base import Backbone
 from lightning_rationales.errors import require
+from lightning_rationales.host import upload
+from lightning_rationales.lexical import unit_texts
 from lightning_rationales.masks import as_rows, weigh
 from lightning_rationales.methods.base import Splits
 from lightning_rationales.methods.convex.method import Convex
@@ -30,6 +34,8 @@ _CLEAR_LOSS = 0.01  # of the loss with no evidence. Past it, weaker penalties ar
 _TOLERANCE = 0.1
 _UNITS_FOR_THE_MEAN = 10_000
 _LEAST_DEVIATION = 1e-3
+_SHARE_OF_THE_WORD_BEFORE = 0.3
+_PUNCTUATION = regex.compile(r"\p{P}+")
 
 
 class EvidenceExplainer(Explainer):
@@ -39,6 +45,7 @@ class EvidenceExplainer(Explainer):
 
     def setup(self, scorer: LinearExplainer, predictor: Predictor, target: Target) -> None:
         self.scorer = scorer
+        self.forms_phrases = True
         self.feature_size = scorer.feature_size
         self.weight = nn.Parameter(torch.tensor(1.0))
         size = scorer.encoder.unit_size
@@ -52,12 +59,26 @@ class EvidenceExplainer(Explainer):
             evidence = weigh(blocks, self.evidence.weight) + self.evidence.bias
         if self.scorer.rationales == 1:
             evidence = evidence.logsumexp(-1, keepdim=True)
-        return logits + self.weight * as_rows(evidence * batch.valid[..., None]), features
+        logits = logits + self.weight * as_rows(evidence * batch.valid[..., None])
+        return _in_phrases(logits, batch.repeat(self.scorer.rationales)) if self.forms_phrases else logits, features
 
     @torch.no_grad()
     def scale(self, factor: float) -> None:
         self.scorer.scale(factor)
         self.weight.mul_(factor)
+
+
+def _in_phrases(logits: Tensor, batch: Batch) -> Tensor:
+    """Each word takes a share of the one before it, so "not" brings what it negates. Punctuation never leads."""
+    last_words = np.zeros(logits.shape, np.int64)
+    for row, example, spans in zip(last_words, batch.examples, batch.unit_spans, strict=True):
+        is_word = [not _PUNCTUATION.fullmatch(text) for text in unit_texts(example, spans)]
+        row[: len(spans)] = np.maximum.accumulate(np.arange(len(spans)) * is_word)
+    last_word = upload(last_words, logits.device)
+    logits = logits.minimum(logits.gather(1, last_word))
+    follows_in_sentence = pad(batch.sentence.diff() == 0, (1, 0))
+    logits = logits.lerp(logits.roll(1, dims=1), _SHARE_OF_THE_WORD_BEFORE * follows_in_sentence)
+    return logits.minimum(logits.gather(1, last_word)) * batch.valid
 
 
 class Phrases(Convex):
@@ -93,7 +114,9 @@ class Phrases(Convex):
             _solve_evidence(explainer, model.target, splits)
             if self.gold_penalty and self._solves_gold:
                 marked = splits("train", "Learning from the rationales")
+                explainer.forms_phrases = False  # the regression is of each word's own logit
                 fit_to_gold(explainer, explainer.scorer, marked, self.gold_penalty)
+                explainer.forms_phrases = True
             _standardise(explainer, splits("train", "Scoring the words"))
             centre_logits(explainer.scorer, model.score_units, splits("train", "Scoring the words"))
         self._solve_predictor(model, splits)
