@@ -13,6 +13,8 @@ from lightning_rationales.records import Example, Original
 
 _STAND_IN = "Something"  # while sentences are found, so that they end alike whichever phrase it was
 _NOTHING_LEFT = "."
+_HYPHEN = regex.compile(r"(?<=\w)\p{Pd}(?=\w)")
+_SPELLINGS = {"'": "['’]", "’": "['’]", "&": "&(?:amp;)?"}
 
 
 def segment_around(
@@ -56,16 +58,16 @@ def without(phrases: tuple[str, ...], example: Example) -> Example:
 
 @lru_cache(maxsize=8)
 def _pattern(phrases: tuple[str, ...]) -> regex.Pattern[str]:
-    """Whole words in any letter case, with any spacing, either apostrophe, and accents composed or not."""
+    """Whole words in any letter case, with any spacing or hyphen, either apostrophe, and accents composed or not."""
     spellings = {unicodedata.normalize(form, phrase) for phrase in phrases for form in ("NFC", "NFD")}
     alternatives = []
     for phrase in sorted(spellings, key=lambda phrase: (-len(phrase), phrase)):
         tokens = []
-        for token in regex.findall(rf"{LETTER}+|\S", phrase, regex.V1):
+        for token in regex.findall(rf"{LETTER}+|\S", _HYPHEN.sub(" ", phrase), regex.V1):
             is_word = regex.match(LETTER, token, regex.V1)
-            spelt = "['’]" if token in "'’" else regex.escape(token)
+            spelt = _SPELLINGS.get(token, regex.escape(token))
             tokens.append(rf"(?<!{LETTER}){spelt}(?!{LETTER})" if is_word else spelt)
-        alternatives.append(r"\s*".join(tokens))
+        alternatives.append(rf"(?:{_HYPHEN.pattern}|\s*)".join(tokens))
     return regex.compile("|".join(alternatives), regex.V1 | regex.IGNORECASE)
 
 

@@ -31,6 +31,7 @@ def example_of(text, phrases=PHRASES, **fields):
         ("Acmes and Pacme stay.", "Acmes and Pacme stay."),
         ("The Friday\n  night train left j.doe&co here.", "The left here."),
         ("On friday night we saw MU\u0308LLER’S shop.", "On friday night we saw shop."),
+        ("The friday-night train left J. Doe &amp; Co here.", "The left here."),
         ("我去第一银行了。", "我去了。"),
     ],
 )
