@@ -13,14 +13,8 @@ from lightning_rationales.errors import require
 from lightning_rationales.files import read_text, write_json
 from lightning_rationales.reports import terminal
 
-_NOT_SETTINGS = (
-    "model",
-    "file",
-    "output",
-    "device",
-    "trust_code",
-    "classifier",
-)  # the rest are arguments of `evaluate`
+# The other flags are arguments of `evaluate`.
+_NOT_SETTINGS = ("model", "file", "output", "device", "trust_code", "classifier")
 
 
 def run(command: str, arguments: Sequence[str]) -> int:
@@ -34,7 +28,7 @@ def _evaluate(arguments: Sequence[str]) -> None:
     )
     flags.add_model(parser)
     parser.add_argument("file", metavar="FILE", type=Path, help="anything that fit takes as a table's --data.source")
-    parser.add_argument("--seen_rows", action="store_true", help="score also the rows that the model was trained on")
+    parser.add_argument("--seen_rows", action="store_true", help="score every row, also any that it was trained on")
     parser.add_argument("--output", type=Path, help="also write the scores to this file")
     flags.add_table(parser, "label", "query", "rationale")
     options = parser.parse_args(arguments)

@@ -52,6 +52,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--text", action="append", default=[], help="a text to explain; may be repeated")
     add("--query", help="the query for every text that has none of its own")
     add("--lines", action="store_true", help="take each line of a text file or of standard input as a text")
+    add("--whole", action="store_true", help="take a text file as one text, though it looks like a table")
     add("--min_confidence", type=float, metavar="P", help="give no label where the confidence is below this")
     add("--sort", choices=("input", "uncertain"), default="input", help="uncertain: the contested, then the unsure")
     add("--limit", type=int, metavar="N", help="give only the first N, after sorting")
@@ -203,7 +204,8 @@ def _of_file(path: Path, name: str, options: argparse.Namespace, trained: Layout
     is_table = path.is_dir() or is_table_name(path)
     if not is_table:
         encoding = encoding or detect_encoding(path)
-        is_table = not options.lines and (options.columns or _has_header(path, name, encoding, [chosen, trained]))
+        is_plain = options.lines or options.whole
+        is_table = not is_plain and (options.columns or _has_header(path, name, encoding, [chosen, trained]))
     if is_table:
         table = Table(path, encoding, options.sheet, options.columns, quote=options.quote)
         prefix = f"{name}:" if len(options.files) > 1 or options.text else ""
@@ -226,6 +228,8 @@ def _has_header(path: Path, name: str, encoding: str, layouts: list[Layout]) -> 
         if wanted.intersection(map(column_key, cells)):
             return True
     tabs = {line.count("\t") for line in opening}
-    if len(tabs) == 1 and 0 not in tabs:
-        log.warning("%s looks like a table, but is read as one text. Name its --text_column, or its --columns.", name)
+    require(
+        len(tabs) > 1 or 0 in tabs,
+        f"{name} looks like a table. Name its --text_column or its --columns; or, if it is one text, pass --whole.",
+    )
     return False

@@ -15,7 +15,7 @@ _COMMANDS = {
     "predict": ("rationale_cli", "write a checkpoint's test predictions, without the faithfulness passes"),
     "explain": ("explain", "predict and highlight the rationale for new text"),
     "audit": ("commands", "run the slower checks on a finished run, and add them to its findings"),
-    "evaluate": ("commands", "score a model on every row of a labelled table"),
+    "evaluate": ("commands", "score a model on the new rows of a labelled table"),
     "inspect": ("inspect", "show the data as the model will see it"),
     "compare": ("compare", "run methods by settings by seeds, and tabulate them"),
     "score": ("score", "score a results file, as ERASER's scorer does"),

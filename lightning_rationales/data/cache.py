@@ -22,7 +22,7 @@ from lightning_rationales.lexical import encodable
 from lightning_rationales.records import Example, Reading
 from lightning_rationales.stages import tracked
 
-CACHE_VERSION = 8  # raise it whenever reading or encoding changes what is stored
+CACHE_VERSION = 9  # raise it whenever reading or encoding changes what is stored
 _ROWS_A_BLOCK = 256
 _EXAMPLE_FIELDS = ("id", "query", "label", "gold", "documents")
 _SCALARS = ("second_segment", "seed", "query_was_cut")

@@ -1,5 +1,6 @@
 """Which rows were in which split, by content, so that later versions of the data keep to it."""
 
+import base64
 import hashlib
 import json
 from collections import Counter, defaultdict
@@ -9,7 +10,10 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from lightning_rationales.data.corpus import SPLITS, Corpus
+from lightning_rationales.data.near_copies import families
 from lightning_rationales.data.text import tidy, untyped
 from lightning_rationales.errors import InputError, check_format
 from lightning_rationales.files import cache_root, file_sha256, write_json, writing_cache
@@ -44,7 +48,7 @@ def _hash(kind: str, value: str) -> str:
     return hashlib.blake2b(f"{kind} {value}".encode(errors="replace"), digest_size=8).hexdigest()
 
 
-def _first(splits: Iterable[str]) -> str | None:
+def strongest(splits: Iterable[str | None]) -> str | None:
     """The split that has the strongest claim: train, then val, then test."""
     return next(filter(set(splits).__contains__, SPLITS), None)
 
@@ -54,11 +58,13 @@ class SplitKeeper:
 
     def __init__(self, earlier: Mapping[str, Any] | None = None) -> None:
         self.has_earlier = earlier is not None
-        self._earlier = set() if earlier is None else _parsed(earlier)
+        self._earlier, self._sketches = (set(), {}) if earlier is None else _parsed(earlier)
         self._homes: dict[str, set[str]] = defaultdict(set)  # the splits that each hash was in
         for split, content in self._earlier:
             for key in filter(None, content):
                 self._homes[key].add(split)
+        self._families: dict[str, int] = {}
+        self._family_homes: dict[int | None, set[str]] = defaultdict(set)
         self._placed: set[tuple[str, Content]] = set()
         self._changes: Counter[str] = Counter()
 
@@ -70,8 +76,20 @@ class SplitKeeper:
         return Content.of(text, query, group)
 
     def use_of(self, content: Content) -> str | None:
-        """The split in which the record has this row, or else its text."""
-        return _first(self._homes.get(content.row) or self._homes.get(content.text, ()))
+        """The split in which the record has this row, or else its text, or else a near copy that `meet` found."""
+        homes = self._homes.get(content.row) or self._homes.get(content.text)
+        return strongest(homes or self._family_homes.get(self.family_of(content), ()))
+
+    def meet(self, sketches: Mapping[str, np.ndarray]) -> None:
+        """Find the near copies among these texts, which are named by their hashes, and those of the record."""
+        self._sketches |= sketches
+        texts = sorted(self._sketches)  # so that the order of the rows does not matter
+        self._families = dict(zip(texts, families([self._sketches[text] for text in texts]).tolist(), strict=True))
+        for text, family in self._families.items():
+            self._family_homes[family].update(self._homes.get(text, ()))
+
+    def family_of(self, content: Content) -> int | None:
+        return self._families.get(content.text)
 
     def links(self, content: Content) -> list[str | None]:
         """The hashes that tie a row to others. One that was on both sides of the split ties nothing."""
@@ -84,13 +102,13 @@ class SplitKeeper:
         if related == "train":
             return related
         if before:
-            return given if given in before else _first(before)
+            return given if given in before else strongest(before)
         return "train" if any("train" in self._homes.get(key, ()) for key in content) else related
 
     def home(self, contents: Iterable[Content]) -> str | None:
         """The split that the record ties these rows to."""
         keys = (key for content in contents for key in self.links(content) if key)
-        return _first(split for key in keys for split in self._homes.get(key, ()))
+        return strongest(split for key in keys for split in self._homes.get(key, ()))
 
     def add(self, content: Content, split: str, given: str | None) -> None:
         self._placed.add((split, content))
@@ -106,7 +124,8 @@ class SplitKeeper:
         splits = defaultdict(list)
         for split, content in sorted(self._placed | trained | still_unseen):
             splits[split].append(" ".join(content).strip())
-        return {"format_version": FORMAT_VERSION, "splits": dict(splits)}
+        sketches = {text: base64.b64encode(pairs.astype("<u4")).decode() for text, pairs in self._sketches.items()}
+        return {"format_version": FORMAT_VERSION, "splits": dict(splits), "sketches": sketches}
 
     def report(self, notes: list[str], warnings: list[str]) -> None:
         if not self.has_earlier:
@@ -123,11 +142,13 @@ class SplitKeeper:
             warnings.append(f"The run's split overrules the source's for {changes['overruled']:,} rows.")
 
 
-def _parsed(record: Mapping[str, Any]) -> set[tuple[str, Content]]:
+def _parsed(record: Mapping[str, Any]) -> tuple[set[tuple[str, Content]], dict[str, np.ndarray]]:
+    check_format(record.get("format_version"), FORMAT_VERSION, "The record of the run's split")
     try:
-        check_format(record.get("format_version"), FORMAT_VERSION, "The record of the run's split")
-        return {(split, Content(*row.split())) for split, rows in record["splits"].items() for row in rows}
-    except (KeyError, TypeError, AttributeError):
+        placed = {(split, Content(*row.split())) for split, rows in record["splits"].items() for row in rows}
+        sketches = record.get("sketches", {})
+        return placed, {text: np.frombuffer(base64.b64decode(pairs), "<u4") for text, pairs in sketches.items()}
+    except (KeyError, TypeError, AttributeError, ValueError):
         raise InputError("The record of the run's split is damaged.") from None
 
 

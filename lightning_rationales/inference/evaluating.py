@@ -45,7 +45,7 @@ def score_table(
         "Give rows that are new, or pass --seen_rows (seen_rows=True).",
     )
     if seen:
-        log.warning("Left out, as the model was trained or validated on them: %s rows.", f"{seen:,}")
+        log.warning("Left out, as the model was trained or validated on them or on near copies: %s rows.", f"{seen:,}")
     _check_labels(labels, task, table)
 
     def examples() -> Iterator[Example]:

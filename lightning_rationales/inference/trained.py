@@ -142,7 +142,7 @@ class TrainedModel:
             table: A path, a DataFrame, a `datasets.Dataset` or a dict of columns. A `split` column is ignored.
             sparsity: The share of the units to select, in place of the one used in training.
             columns: This and the next four are as `TableDataModule`'s.
-            seen_rows: Score also the rows that the model was trained or validated on, which inflates the scores.
+            seen_rows: Score every row, also any that the model was trained or validated on, which inflate the scores.
             layout: `text_column`, `label_column`, `query_column`, `rationale_column`, `label_separator`,
                 `rationale_unit` or `skip_bad_rationales`, where it is neither as in training nor the usual.
         """
@@ -150,6 +150,11 @@ class TrainedModel:
         source = as_table(Path(table) if isinstance(table, str) else table, name_classes=bool(self.labels), **reading)
         if source is None:
             raise InputError(f"evaluate takes a table with labels, or its path, not a {type(table).__name__}.")
+        require(
+            seen_rows or self._split_record or "classifier" in self._description,  # an explainer learns from no label
+            "This model has no record of the rows that it was trained on, so they cannot be left out of the scores. "
+            "Evaluate its run's folder; or, to score every row, pass --seen_rows (seen_rows=True).",
+        )
         explaining = Explaining(self._model, self._vocabulary, sparsity, batch_size=batch_size)
         fitted = self._layout.fitted_to(source, Layout(**layout))
         return score_table(explaining, source, fitted, decimal, None if seen_rows else self._split_record, progress)

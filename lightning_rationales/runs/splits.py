@@ -25,13 +25,13 @@ def keep_split_of(run: RunFolder, data: RationaleDataModule) -> None:
     require(
         run.data_hash is not None,
         "The checkpoint is not in a run's folder, so the table's test rows may be ones that it trained on. Put it "
-        "in its run's checkpoints/, or score rows that are new with: lr-cli evaluate CHECKPOINT FILE",
+        "in its run's checkpoints/, or score rows that are new with: lr-cli evaluate CHECKPOINT FILE --seen_rows",
     )
     require(
         run.data_hash == data.data_hash,
         f"The run in {run.path} did not store its split, and the table is no longer the one that it was trained on. "
         "Split afresh, its training rows would be among the test rows. Put the table back as it was, or score "
-        f"rows that are new with: lr-cli evaluate {run.path} FILE",
+        f"rows that are new with: lr-cli evaluate {run.path} FILE --seen_rows",
     )
 
 
@@ -63,5 +63,5 @@ def say_what_is_scored(checkpoint: Path, data: RationaleDataModule, split: str) 
     sizes = {name: summary.counts["examples"] for name, summary in data.summary.splits.items()}
     message = f"Only the {split} split is scored: {sizes[split]:,} of {sum(sizes.values()):,} rows."
     if isinstance(data, TableDataModule):
-        message += f" To score every row, use: lr-cli evaluate {run.path} {data.source}"
+        message += f" To score every unseen row, use: lr-cli evaluate {run.path} {data.source}"
     log.warning("This is not the data that the run was trained on. %s", message)

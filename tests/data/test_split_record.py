@@ -144,6 +144,17 @@ def test_near_copies_share_a_split_in_any_order(table):
     assert max(map(len, homes(table(rows + copies, allow_overlap=True)).values())) > 1
     first = table(rows)
     assert homes(table(rows + copies, first)) == homes(first)
+    assert homes(table(copies, table(rows[:30], first))) == homes(first)  # the originals are only in the record
+
+
+def test_given_splits_with_many_near_copies_are_refused(table):
+    rows = [row | {"split": "train" if n < 40 else "test", "query": "Why?"} for n, row in enumerate(distinct_rows(80))]
+    copies = [row | {"text": EDITS[0](row["text"], 0), "split": "test"} for row in rows[:10]]
+    with pytest.raises(lr.InputError, match=r"10 of the 50 rows in test are near copies.*allow_overlap"):
+        table(rows + copies).prepare_data()
+    assert len(table(rows + copies, allow_overlap=True).split("test")) == 50
+    assert len(table(rows + copies[:1]).split("test")) == 41
+    assert len(table(rows + [row | {"query": "When?"} for row in copies]).split("test")) == 50
 
 
 def test_near_copies_do_not_chain_a_few_groups_into_one(table):

@@ -119,7 +119,7 @@ def test_a_released_run_has_its_columns_in_its_config(cli):
     assert json.loads(cli("explain", run, "new.csv", "--format", "jsonl").out)["spans"]
 
 
-def test_a_text_file_is_a_table_if_it_has_the_header(table_run, cli, monkeypatch):
+def test_a_text_file_is_a_table_if_it_has_the_header(table_run, cli, refusal, monkeypatch):
     def ids(*arguments):
         shown = cli("explain", table_run, *arguments, "--format", "jsonl")
         return [json.loads(line)["id"] for line in shown.out.splitlines()], shown.err
@@ -130,7 +130,8 @@ def test_a_text_file_is_a_table_if_it_has_the_header(table_run, cli, monkeypatch
     Path("prose.txt").write_text("The text, as we read it, was superb.\nWe sat in town.\n")
     assert ids("prose.txt") == (["prose.txt"], "")
     Path("bare.txt").write_text("".join(f"r{n}\t{TEXTS[n]}\n" for n in range(2)))
-    assert "looks like a table" in ids("bare.txt")[1]
+    assert "looks like a table" in refusal("explain", table_run, "bare.txt")
+    assert ids("bare.txt", "--whole") == (["bare.txt"], "")
     assert ids("bare.txt", "--data.columns", "[id, review]") == (["r0", "r1"], "")
 
 
@@ -148,7 +149,7 @@ def test_a_bad_row_leaves_the_results_before_it(bad, table_run, refusal):
 
 
 def test_evaluate_scores_every_row_as_scikit_learn_does(table_run, model, cli):
-    texts = [f"{row['text']} We sat on seat {n}." for n, row in enumerate(table_rows(30))]
+    texts = [f"Seat {n}. {row['text'].split('. ')[0]}. Row {n}, aisle {n}." for n, row in enumerate(table_rows(30))]
     labels = ["NEG", "POS", "POS"] * 9 + ["POS", "NEG", "other"]
     rows = [
         {"review": text, "verdict": label.lower(), "split": "train"} for text, label in zip(texts, labels, strict=True)
@@ -167,18 +168,21 @@ def test_evaluate_scores_every_row_as_scikit_learn_does(table_run, model, cli):
 
 def test_evaluate_takes_one_class_and_scores_rationales(model):
     (item,) = model.explain(f"{TEXTS[0]} We sat.")
-    scores = model.evaluate([{"text": item.text, "label": item.label, "rationale": item.spans[0].text}])
+    scores = model.evaluate([{"text": item.text, "label": item.label, "rationale": item.spans[0].text}], seen_rows=True)
     assert (scores["rows"], scores["accuracy"], scores["token_f1"]) == (1, 1, 1)
 
 
 def test_evaluate_scores_numbers():
     regressor = lr.load(ROOT / "tests/released/format_1/regressor")
     errors = np.array([item.label for item in regressor.explain(TEXTS)]) - range(6)
-    assert regressor.evaluate({"text": TEXTS, "label": range(6)})["mse"] == pytest.approx((errors**2).mean())
+    table = {"text": TEXTS, "label": range(6)}
+    with pytest.raises(lr.InputError, match=r"no record of the rows.*seen_rows"):
+        regressor.evaluate(table)
+    assert regressor.evaluate(table, seen_rows=True)["mse"] == pytest.approx((errors**2).mean())
 
 
 def test_evaluate_refuses_what_it_cannot_score(table_run, refusal):
-    write_csv(Path("numbers.csv"), [{"text": f"{text} We sat.", "label": n % 2} for n, text in enumerate(TEXTS)])
+    write_csv(Path("numbers.csv"), [{"text": f"We sat in row {n}.", "label": n % 2} for n in range(4)])
     assert "among the model's ['NEG', 'POS']" in refusal("evaluate", table_run, "numbers.csv")
     assert "no column 'verdict'" in refusal("evaluate", table_run, write_csv(Path("t.csv"), [{"text": "Seat."}]))
     assert "no such file" in refusal("evaluate", table_run, "absent.csv")
@@ -191,10 +195,10 @@ def test_evaluate_leaves_out_the_rows_that_the_model_has_seen(table_run, cli, re
         shown = cli("evaluate", folder, source)
         assert json.loads(shown.out)["rows"] == 8
         assert json.loads(shown.out)["accuracy"] == read_json(table_run / "metrics.json")["test/accuracy"]
-        assert "validated on them: 72 rows" in shown.err
+        assert "near copies: 72 rows" in shown.err
     assert json.loads(cli("evaluate", table_run, source, "--seen_rows").out)["rows"] == 80
     trained = read_json(table_run / "split.json")["splits"]["train"]
     seen = pd.read_csv(source).loc[lambda rows: [" ".join(Content.of(t)).strip() in trained for t in rows["review"]]]
-    seen.to_csv("seen.csv", index=False)
+    seen.assign(review=seen["review"] + " Regards, Ann.").to_csv("seen.csv", index=False)
     assert "--seen_rows" in refusal("evaluate", table_run, "seen.csv")
     assert not any(trained[0].split()[0].encode() in path.read_bytes() for path in Path("saved").iterdir())

@@ -17,7 +17,7 @@ from lightning_rationales.data.tables.formats import Table
 from lightning_rationales.data.tables.labels import LabelCells, TaskType, as_known, interpret
 from lightning_rationales.data.tables.rationales import RationaleColumn
 from lightning_rationales.data.tables.splits import Entry, SplitPlan, corrected
-from lightning_rationales.data.text import has_words, tidy
+from lightning_rationales.data.text import has_words, tidy, untyped
 from lightning_rationales.errors import InputError, require
 from lightning_rationales.records import Example, Label, Reading, classes_in
 
@@ -68,6 +68,7 @@ class TableReader:
     def survey(self, keeper: SplitKeeper) -> tuple[Counter[Label], int]:
         """In place of `corpus`, for scoring: how many unseen rows have each label, and how many rows a run has seen."""
         entries, _ = self._labelled(self._scan(0, keeper))
+        keeper.meet({entry.content.text: entry.sketch for entry in entries})
         self._entries = [entry for entry in entries if keeper.use_of(entry.content) not in ("train", "val")]
         return Counter(entry.label for entry in self._entries), len(entries) - len(self._entries)
 
@@ -125,7 +126,8 @@ class TableReader:
         seeded_text = f"{seed} {tidy(row.text).casefold()}".encode(errors="replace")
         order = hashlib.blake2b(seeded_text, digest_size=12).digest()
         given = _split(row, has_label=bool(label))
-        return Entry(number, row.place, identifier, label, content, order, given, sketch(row.text), row.record.corrects)
+        query, pairs = untyped(row.get("query")), sketch(row.text)
+        return Entry(number, row.place, identifier, label, content, query, order, given, pairs, row.record.corrects)
 
     def _describe_columns(self, roles: set[str], annotated: set[str], names: set[object]) -> None:
         used = []

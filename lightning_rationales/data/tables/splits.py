@@ -10,9 +10,9 @@ import numpy as np
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
-from lightning_rationales.data.corpus import SPLITS, listed
-from lightning_rationales.data.near_copies import families, is_oversized
-from lightning_rationales.data.split_record import Content, SplitKeeper
+from lightning_rationales.data.corpus import listed
+from lightning_rationales.data.near_copies import is_oversized
+from lightning_rationales.data.split_record import Content, SplitKeeper, strongest
 from lightning_rationales.errors import InputError, require
 from lightning_rationales.records import Label
 
@@ -20,6 +20,7 @@ _FEW_GROUPS = 10  # or fewer: then a split of a tenth holds a single one
 _UNEVEN = 0.1  # how far the training share may be from what was asked
 _IGNORE_GROUPS = "If the column does not tie related rows together, pass --data.group_column ''."
 _REGRESSION_STRATA = 5
+_MANY_COPIES = 0.05  # of the held-out rows. Fewer lift a score by a point or two, and most collected data has a few
 
 
 @dataclass(slots=True)
@@ -31,6 +32,7 @@ class Entry:
     id: str
     label: Any  # as its cell has it, and then as a Label
     content: Content
+    query: str
     order: bytes  # a seeded hash of the text
     given: str | None  # the split that the source names
     sketch: np.ndarray  # by which near copies are found
@@ -58,12 +60,19 @@ def corrected(entries: Sequence[Entry], notes: list[str]) -> list[Entry]:
     return sorted(chain.from_iterable(by_row.values()), key=lambda entry: entry.number)
 
 
-def _find_families(entries: Sequence[Entry]) -> None:
-    """In the order of their hashes, so that the order of the rows does not matter."""
-    sketches = {entry.content.text: entry.sketch for entry in sorted(entries, key=lambda entry: entry.content.text)}
-    of_text = dict(zip(sketches, families(list(sketches.values())).tolist(), strict=True))
-    for entry in entries:
-        entry.family = of_text[entry.content.text]
+def _require_few_copies(entries: Sequence[Entry]) -> None:
+    """Refuse given splits in which many held-out rows are near copies of training rows with the same query."""
+    trained = {(entry.family, entry.query): entry for entry in entries if entry.given == "train"}
+    split = "test" if any(entry.given == "test" for entry in entries) else "val"
+    held_out = [entry for entry in entries if entry.given == split]
+    copies = [entry for entry in held_out if (entry.family, entry.query) in trained]
+    if len(copies) > max(_MANY_COPIES * len(held_out), 1):
+        original = trained[copies[0].family, copies[0].query]
+        raise InputError(
+            f"{len(copies):,} of the {len(held_out):,} rows in {split} are near copies of training rows, which "
+            f"inflates the scores: see {listed([original.place, copies[0].place])}. Remove them, give the rows "
+            "as one table with no split column, or pass --data.allow_overlap true."
+        )
 
 
 def _check_overlap(entries: Sequence[Entry], allow_overlap: bool, warnings: list[str]) -> None:
@@ -94,8 +103,9 @@ class SplitPlan:
 
     def apply(self, entries: Sequence[Entry], source: str, notes: list[str], warnings: list[str]) -> None:
         given = {entry.given for entry in entries}
-        if not self.allow_overlap:
-            _find_families(entries)
+        self.keeper.meet({entry.content.text: entry.sketch for entry in entries})
+        for entry in entries:
+            entry.family = None if self.allow_overlap else self.keeper.family_of(entry.content)
         if self.keeper.has_earlier:
             self._as_before(entries)
         elif None in given and len(given) > 1:
@@ -103,6 +113,8 @@ class SplitPlan:
             raise InputError(f"{places}: no split, though other rows have one.")
         free = [entry for entry in entries if entry.split is None]
         _check_overlap(free, self.allow_overlap, warnings)
+        if not self.allow_overlap:
+            _require_few_copies(free)
         for entry in free:
             entry.split = entry.given or "train"
         # Each split that is not given is taken from the training rows.
@@ -131,9 +143,9 @@ class SplitPlan:
         placed = defaultdict(set)
         kin = clusters([entry.family for entry in entries], [group for _, _, group in links])
         for cluster, entry in zip(kin, entries, strict=True):
-            placed[cluster].add(entry.split)
+            placed[cluster].add(entry.split or (None if self.allow_overlap else self.keeper.use_of(entry.content)))
         for cluster, entry in zip(kin, entries, strict=True):
-            entry.split = entry.split or next((split for split in SPLITS if split in placed[cluster]), None)
+            entry.split = entry.split or strongest(placed[cluster])
 
 
 def _divide(pool: Sequence[Entry], shares: Mapping[str, float]) -> None:
