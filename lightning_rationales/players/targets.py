@@ -1,7 +1,7 @@
 """What is predicted, with which loss and which answer: one class, several labels, or a number."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from itertools import compress
 from typing import Any, Literal
@@ -16,10 +16,13 @@ from lightning_rationales.metrics.answers import as_matrix
 from lightning_rationales.metrics.calibration import fit_contest_level, fit_temperature
 from lightning_rationales.metrics.label_sets import Thresholds
 from lightning_rationales.players.base import ClassChange, Player, Weights
+from lightning_rationales.ranks import gather_items
 from lightning_rationales.records import Example, Label, Prediction, Task
 
 ClassWeights = Literal["auto", "balanced", "equal"] | dict[str, float]
 Answer = tuple[Label, dict[str, float] | None]
+_RARE = 20  # times the weight of the commonest class
+_FALSE_ALARMS = 0.005  # of the rows
 _FIXED_LEVEL = -1.0  # in calibrated log-odds
 _LEAST_PROBABILITY = 1e-15
 
@@ -105,6 +108,14 @@ class Target(Player):
     def contests(self, strength: float) -> bool:
         return strength > (self.contest_level or 0.0)
 
+    @property
+    def has_rare_class(self) -> bool:
+        return False
+
+    def leeway(self, seen: Iterable[tuple[Tensor, Tensor]]) -> Tensor:
+        """What rare classes add to a solved head's bias, given its outputs and targets. Every process must call it."""
+        raise NotImplementedError
+
     def forget_calibration(self) -> None:
         self.temperature = 1.0
         self.contest_level = None
@@ -134,6 +145,27 @@ class Classification(Target):
     def answers(self, output: Tensor) -> list[Answer]:
         rows = (output.cpu().double() / self.temperature).softmax(-1).tolist()
         return [(self.labels[row.index(max(row))], dict(zip(self.labels, row, strict=True))) for row in rows]
+
+    def _is_rare(self) -> Tensor:
+        return self.weights >= _RARE * self.weights.min()
+
+    @property
+    def has_rare_class(self) -> bool:
+        return bool(self._is_rare().any())
+
+    def leeway(self, seen: Iterable[tuple[Tensor, Tensor]]) -> Tensor:
+        """A head that fits a rare class's few rows by heart gives that class to little else.
+
+        So such a class is favoured until a few rows of the other classes would get it.
+        """
+        gaps = []
+        for logits, targets in seen:
+            behind = logits.max(1, keepdim=True).values - logits
+            gaps.append(behind.scatter(1, targets.view(-1, 1), torch.inf)[:, self._is_rare()])
+        ascending = torch.cat(gather_items(gaps)).sort(0).values
+        leeway = torch.zeros(self.size)
+        leeway[self._is_rare()] = ascending[int(_FALSE_ALARMS * len(ascending))].nan_to_num(posinf=0)
+        return leeway
 
     def contests(self, strength: float) -> bool:
         return strength > (_FIXED_LEVEL * self.temperature if self.contest_level is None else self.contest_level)

@@ -120,7 +120,8 @@ class Convex(Method):
         """
         by_votes = not (self.takes_steps or self._solves_gold or model.task.queries_vary)
         has_classes = not (model.task.multilabel or model.task.is_regression)
-        return by_votes and has_classes and explainer.encoder is model.predictor.encoder
+        is_even = not model.target.has_rare_class  # whose leeway is set on the selections
+        return by_votes and has_classes and is_even and explainer.encoder is model.predictor.encoder
 
     def _solve_voter(self, model: Players, explainer: VotingExplainer, splits: Splits) -> None:
         problem = HeadProblem(explainer.encoder, model.target, _whole_text, self._earlier.get("voter"))

@@ -4,6 +4,7 @@ import copy
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
+from itertools import chain
 
 import numpy as np
 from torch import Tensor
@@ -67,4 +68,7 @@ class HeadProblem:
             shares = solution.shares
             heads.append(solution.head)
         head = Linear.side_by_side(heads)
+        if self.earlier is None and target.has_rare_class:
+            seen = ((head(rows.blocks), rows.targets) for rows in chain(self.training[0], self.validation[0]))
+            head = Linear(head.weight, head.bias + target.leeway(seen))
         return replace(solution, head=head if self.earlier is None else self.earlier + head)

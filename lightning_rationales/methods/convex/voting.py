@@ -72,6 +72,8 @@ class VotingExplainer(Explainer):
         if self.is_number:
             votes = (votes - self.usual.float().logit(_LEAST_SHARE)).abs()
         elif self.voter.out_features > self.scorer.rationales:  # classes that exclude each other
+            # From the usual answer, or a dull unit would speak more strongly against a rare class than its cue for it.
+            votes = votes - self.usual.float().clamp(min=_LEAST_SHARE).log()
             votes = votes.amax(-1, keepdim=True) - votes.mean(-1, keepdim=True)
         return votes * batch.valid[..., None]
 
