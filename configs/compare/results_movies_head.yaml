@@ -1,4 +1,4 @@
-# For docs/results.md: the paper's Tables 1 and 2 on Movies, with the tiny encoder.
+# For docs/results-papers.md: the paper's Tables 1 and 2 on Movies, with the tiny encoder.
 base: [movies_sib, cpu]
 seeds: [1]
 baseline: random

@@ -1,4 +1,4 @@
-# For docs/results.md: whole reviews on Movies, with no gold and with a quarter of it.
+# For docs/results-papers.md: whole reviews on Movies, with no gold and with a quarter of it.
 base: [movies_best, cpu]
 seeds: [1]
 baseline: last
