@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 _STORED = (
     *("rationalizer.json", "model.safetensors", "tokenizer.json", "README.md", "model", "checkpoints", "answers"),
     *("config.yaml", "environment.json", "run.json", "split.json", "metrics.json", "findings.json", "report.html"),
+    *("metrics.csv", "val_results.jsonl", "test_results.jsonl", "audit.json"),
     *("val_results.jsonl", "test_results.jsonl", "metrics.csv", "audit.json", "wandb_id.txt"),
 )
 
@@ -48,12 +49,13 @@ def add_model(parser: argparse.ArgumentParser) -> None:
 
 def load_model(options: argparse.Namespace) -> "TrainedModel":
     folder = Path(options.model).expanduser()
-    for name in _STORED:
-        require_other_than(options.output, folder / name)
-        if folder.name == "model":
-            require_other_than(options.output, folder.parent / name)
     if folder.is_file():
         require_other_than(options.output, folder)
+        folder = folder.resolve().parent
+    for name in _STORED:
+        require_other_than(options.output, folder / name)
+        if folder.name in ("model", "checkpoints"):
+            require_other_than(options.output, folder.parent / name)
     if options.trust_code:
         sys.path.append(str(Path.cwd()))
     with _never_collected():

@@ -58,7 +58,7 @@ class Finished:
 
 
 def trained_model(model: Rationalizer, data: RationaleDataModule) -> TrainedModel:
-    return TrainedModel(predicting_copy(model), data.vocabulary, describe(model))
+    return TrainedModel(predicting_copy(model), data.vocabulary, describe(model), data.split_record())
 
 
 def finish(run: Finished, tracker: tracking.Tracker | None) -> TrainedModel:

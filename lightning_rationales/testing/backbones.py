@@ -13,6 +13,7 @@ from lightning_rationales.data.batching import collate
 from lightning_rationales.data.encoding import encode
 from lightning_rationales.data.text import segment
 from lightning_rationales.records import Batch, Example
+from lightning_rationales.samplers.reinforce import Reinforce
 from lightning_rationales.testing.bench import Bench, bench, expect, rule, same
 from lightning_rationales.training.phases import phase_losses
 from lightning_rationales.training.rationalizer import Rationalizer
@@ -33,7 +34,7 @@ def check_backbone(backbone: Backbone | Sequence[Backbone], encoder: str | None 
     own_encoder = getattr(part, "encoder", None)
     with bench(encoder or (own_encoder if isinstance(own_encoder, str) else None)) as on:
         with rule(part, "setup"):
-            model = on.model(backbone=part)
+            model = on.model(backbone=part, sampler=None if part.has_mask_gradient else Reinforce())
         with rule(part, "training"):
             on.train(model, epochs=1)
         rules = {

@@ -136,7 +136,7 @@ class Bench:
     def model(self, **arguments: Any) -> Rationalizer:
         torch.manual_seed(0)
         rates: dict[str, Any] = dict.fromkeys(("explainer_lr", "predictor_lr", "head_lr"), 0.003)
-        return Rationalizer(self.data.task, self.data.encoder, None, KLPrior(), sparsity=0.4, **rates, **arguments)
+        return Rationalizer(self.data.task, self.data.encoder, objective=KLPrior(), sparsity=0.4, **rates, **arguments)
 
     def train(self, model: Rationalizer, epochs: int, checkpoint: Path | None = None, **settings: Any) -> Trainer:
         quiet: dict[str, Any] = dict.fromkeys(

@@ -1,6 +1,5 @@
 """Showing the data to the parts that look at it outside the steps."""
 
-import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
 from itertools import islice
@@ -15,15 +14,10 @@ from lightning_rationales.errors import require
 from lightning_rationales.methods.base import Splits, evaluating
 from lightning_rationales.network.network import Network
 from lightning_rationales.records import Batch
-from lightning_rationales.samplers import MaskSampler
 from lightning_rationales.stages import tracked
-
-log = logging.getLogger(__name__)
 
 
 def before_training(model: Network, trainer: Trainer) -> None:
-    if model.method.takes_steps:
-        _warn_if_unteachable(model.sampler, model.predictor.encoder)
     with _looking_at_data(model, trainer) as splits:
         for backbone in (module for module in model.modules() if isinstance(module, Backbone)):
             backbone.prepare(splits("train", "Preparing"))
@@ -47,17 +41,6 @@ def before_evaluation(model: Network, trainer: Any) -> None:
     batches = (batch for batch in trainer.datamodule.val_dataloader() if not batch.is_filler)
     with evaluating(model), torch.no_grad():
         model.fit_length(model.featurise(batch.to(trainer.strategy.root_device)) for batch in batches)
-
-
-def _warn_if_unteachable(sampler: MaskSampler, reader: Backbone) -> None:
-    has_own_signal = sampler.reads_gold != "never" or type(sampler).surrogate_loss is not MaskSampler.surrogate_loss
-    if sampler.needs_explainer and not (reader.has_mask_gradient or has_own_signal):
-        log.warning(
-            "%s passes no gradient to the mask, so under %s the explainer does not learn from the task. "
-            "Under Reinforce it does.",
-            type(reader).__name__,
-            type(sampler).__name__,
-        )
 
 
 def _featurised(model: Network, splits: Splits) -> Splits:

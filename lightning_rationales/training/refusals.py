@@ -13,6 +13,7 @@ from lightning_rationales.errors import require
 from lightning_rationales.network import requirements
 from lightning_rationales.network.network import Network
 from lightning_rationales.pretrained import have_one_vocabulary
+from lightning_rationales.samplers import MaskSampler
 
 OTHER_LIGHTNING = "This package is built on `pytorch_lightning`, whose classes do not mix with those of `lightning`."
 _PRECISIONS = ("32-true", "bf16-mixed", "16-mixed")
@@ -35,6 +36,7 @@ def check(model: Network, trainer: Any, stage: str) -> None:
         _require_legible(model, trainer.datamodule)
     if stage == "fit":
         _require_within_limits(model, trainer.datamodule)
+        _require_teachable(model)
     preliminary = model.method.preliminary_epochs
     require(
         stage != "fit" or not 0 < (trainer.max_epochs or 0) <= preliminary or trainer.fast_dev_run,
@@ -74,6 +76,20 @@ def _require_legible(model: Network, data: RationaleDataModule) -> None:
             f"script in which it knows no words. Use {advice}. "
             "Or use none: --model.encoder null --model.backbone NGrams",
         )
+
+
+def _require_teachable(model: Network) -> None:
+    """Refuse an explainer that is to learn through the mask, if no gradient comes that way."""
+    sampler, reader = model.sampler, model.predictor.encoder
+    if reader.has_mask_gradient or not sampler.needs_explainer:
+        return
+    has_gold = sampler.reads_gold != "never" or any(term.needs_gold for term in model.terms)
+    has_surrogate = type(sampler).surrogate_loss is not MaskSampler.surrogate_loss
+    require(
+        has_gold or has_surrogate or all(phase.mask != "sampled" for phase in model.method.phases(model)),
+        f"{type(reader).__name__} passes no gradient to the mask, so under {type(sampler).__name__} the explainer "
+        "would learn nothing from the task. Use --model.sampler Reinforce, or another backbone.",
+    )
 
 
 def _require_within_limits(model: Network, data: object) -> None:

@@ -67,6 +67,7 @@ def trained(encoder, backbone, unit, seed, **settings):
     rows |= {"query": [filled("Was {} superb", names) for _ in texts], "split": ["train"] * 20 + ["val"] * 4}
     data = lr.TableDataModule(pd.DataFrame(rows), encoder=encoder, unit=unit, ignore=list(PHRASES), test_share=0)
     torch.manual_seed(0)
+    settings["sampler"] = None if backbone.has_mask_gradient else lr.Reinforce()
     model = lr.Rationalizer(data.task, encoder, backbone=backbone, position_bias=True, faithfulness=False, **settings)
     return lr.fit(model, data, max_epochs=1, enable_progress_bar=False)
 

@@ -10,6 +10,7 @@ import pytest
 
 import lightning_rationales as lr
 from lightning_rationales.data.modules import base
+from lightning_rationales.data.near_copies import families, sketch
 from lightning_rationales.data.split_record import Content, _as_typed
 from tests.corpora import table_rows, write_csv, write_reviews
 
@@ -145,6 +146,13 @@ def test_near_copies_share_a_split_in_any_order(table):
     first = table(rows)
     assert homes(table(rows + copies, first)) == homes(first)
     assert homes(table(copies, table(rows[:30], first))) == homes(first)  # the originals are only in the record
+
+
+def test_copies_are_found_among_texts_of_stock_sentences():
+    texts = [example.text for example in lr.DemoDataModule(encoder=None, train_size=300).examples("train")]
+    family = families([sketch(text) for text in (*texts, *(f"<p>{text}</p> Sent from my phone" for text in texts))])
+    assert (family[:300] == family[300:]).mean() > 0.97
+    assert len(set(family[:300])) > 290
 
 
 def test_given_splits_with_many_near_copies_are_refused(table):

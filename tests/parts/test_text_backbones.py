@@ -306,3 +306,9 @@ def test_a_backbone_that_cannot_work_is_refused(data):
         lr.Rationalizer(replace(data.task, has_queries=False), data.encoder, backbone=lr.CrossEncoder())
     with pytest.raises(lr.InputError, match="would be random: classifier"):
         lr.Rationalizer(data.task, data.encoder, backbone=lr.CrossEncoder())
+
+
+def test_an_explainer_that_no_gradient_would_reach_is_refused(encoder):
+    data = lr.DemoDataModule(encoder=encoder, unit="word", train_size=8, eval_size=4)
+    with pytest.raises(lr.InputError, match=r"WordStates passes no gradient to the mask.*Reinforce"):
+        lr.fit(lr.Rationalizer(data.task, encoder, lr.GumbelBernoulli(), backbone=lr.WordStates()), data, max_steps=1)

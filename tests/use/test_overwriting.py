@@ -18,6 +18,8 @@ def test_an_output_is_no_file_of_the_input_folder_or_of_the_run(command, table_r
         before = output.read_bytes()
         assert "would overwrite" in refusal(command, table_run, "data", "--output", output, *choice)
         assert output.read_bytes() == before
+    checkpoint, output = table_run / "checkpoints/best.ckpt", table_run / "metrics.json"
+    assert "would overwrite" in refusal(command, checkpoint, "data", "--output", output, *choice)
 
 
 def test_an_output_is_not_the_standard_input(table_run, refusal, monkeypatch):
