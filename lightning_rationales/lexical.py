@@ -12,10 +12,10 @@ from lightning_rationales.records import Example
 
 STEM_LETTERS = 5  # a word's first letters stand for it, so that "elected" overlaps with "election"
 
-_UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}"
+UNSPACED = r"[\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}]"
 # A run of letters, or one sign of a script that is written without spaces.
-_WORD = regex.compile(rf"[\w--[{_UNSPACED}]]{{2,}}|[{_UNSPACED}]", regex.V1)
-_TOKEN = regex.compile(rf"[\w--[{_UNSPACED}]]+|\S", regex.V1)
+_WORD = regex.compile(rf"[\w--{UNSPACED}]{{2,}}|{UNSPACED}", regex.V1)
+_TOKEN = regex.compile(rf"[\w--{UNSPACED}]+|\S", regex.V1)
 _SURROGATE = regex.compile(r"\p{Cs}")
 
 

@@ -11,15 +11,14 @@ import regex
 
 from lightning_rationales.data.sentences import sentence_starts
 from lightning_rationales.errors import require
-from lightning_rationales.lexical import encodable
+from lightning_rationales.lexical import UNSPACED, encodable
 from lightning_rationales.records import Span
 
 MAX_WORDS = 1_000_000
 MAX_SENTENCE_WORDS = 128  # a punctuation mark counts as a word
 _LEAST_CUT_WORDS = 16
 
-_UNSPACED = r"[\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}]"
-LETTER = rf"[\w--{_UNSPACED}]"
+LETTER = rf"[\w--{UNSPACED}]"
 # A run of letters, or else one visible character: punctuation, an emoji, or a sign of a script
 # that is written without spaces.
 _WORD = regex.compile(rf"{LETTER}{{1,100}}(?:['’]{LETTER}{{1,20}})?\p{{M}}*|(?![\s\p{{Cc}}\p{{Cf}}])\X", regex.V1)
@@ -28,7 +27,7 @@ _PLAIN_WORD = regex.compile(rf"{LETTER}+|[\w\p{{So}}]", regex.V1)
 _TYPOGRAPHY = regex.compile(
     r"[\s\p{Cf}\p{Quotation_Mark}`ʼ′]+|(?<=\w)\p{Pd}|\p{Pd}(?!\d)|(?<!\d)[.,]|[.,](?!\d)|[;:!?。、]"
 )
-_PHRASE = regex.compile(rf"\s|{_UNSPACED}(?:\p{{Sentence_Terminal}}|{_UNSPACED}{{7}})")
+_PHRASE = regex.compile(rf"\s|{UNSPACED}(?:\p{{Sentence_Terminal}}|{UNSPACED}{{7}})")
 # What may stand before a word, from the weakest boundary to the strongest.
 _INNER_BOUNDARIES = [
     regex.compile(pattern)

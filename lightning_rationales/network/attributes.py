@@ -86,7 +86,7 @@ def require_rebuildable(part: nn.Module) -> None:
         raise InputError(
             f"{kind.__name__} cannot be saved: it cannot be made again from {arguments} ({error})."
         ) from None
-    for name in sorted(vars(part).keys() - _NOT_STATE):
+    for name in sorted(name for name in vars(part) if _is_saved(part, name)):
         if name not in vars(twin) or not _same(_comparable(part, name), _comparable(twin, name)):
             raise InputError(
                 f"{kind.__name__} cannot be saved: made again from {arguments}, it has another `{name}`. Let the "
@@ -188,7 +188,7 @@ def _attributes(part: nn.Module) -> dict[str, Any]:
 def _comparable(part: nn.Module, name: str) -> Any:
     """None for what is no plain data."""
     with suppress(TypeError):
-        return _packed(_as_loaded(vars(part)[name])) if _is_saved(part, name) else None
+        return _packed(_as_loaded(vars(part)[name]))
     return None
 
 

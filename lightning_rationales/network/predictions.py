@@ -3,6 +3,7 @@
 import numpy as np
 from torch import Tensor
 
+from lightning_rationales.data.text import runs_in
 from lightning_rationales.metrics.calibration import confidence_of
 from lightning_rationales.players.targets import Answer, Target
 from lightning_rationales.records import Batch, Example, Objection, Prediction, Rationale, Selection, Span, Unit
@@ -82,15 +83,7 @@ def _rationales(
 
 
 def spans_of(example: Example, units: np.ndarray, chosen: np.ndarray, unit: Unit) -> list[Span]:
-    selected = units[chosen[: len(units)]]
-    spans = _runs(selected) if unit == "word" else [(start, end) for start, end in selected.tolist()]
+    spans = [(start, end) for start, end in units[chosen[: len(units)]].tolist()]
+    if unit == "word":
+        spans = runs_in(example.word_mask(spans))
     return spans if example.original is None else example.original.spans(spans)
-
-
-def _runs(words: np.ndarray) -> list[Span]:
-    """Adjacent spans merged."""
-    if not len(words):
-        return []
-    breaks = words[1:, 0] != words[:-1, 1]
-    starts, ends = words[np.append(True, breaks), 0], words[np.append(breaks, True), 1]
-    return list(zip(starts.tolist(), ends.tolist(), strict=True))

@@ -11,7 +11,7 @@ from tokenizers import Tokenizer
 from lightning_rationales.data.vocabulary import Vocabulary
 from lightning_rationales.errors import InputError, require
 from lightning_rationales.masks import Amount
-from lightning_rationales.network.attributes import restore_state
+from lightning_rationales.network.attributes import note_as_built, restore_state
 from lightning_rationales.network.network import Network
 from lightning_rationales.players.targets import target_for
 from lightning_rationales.records import Task
@@ -96,6 +96,7 @@ def restore(model: Network, checkpoint: Checkpoint) -> None:
     _keep_another_length(model, checkpoint, description)
     model.task = task_as_trained(model, checkpoint)
     model.target = target_for(model.task, model.settings).to(model.predictor.head.weight.device)
+    note_as_built(model.target)
     calibrate_as_stored(model.target, description)
     restore_state(model, description["state"])
 

@@ -15,7 +15,7 @@ from lightning_rationales import parts
 from lightning_rationales.storage.export import check_export
 from lightning_rationales.testing import check_objective, check_sampler
 from tests.corpora import read_lines
-from tests.support import plain_trainer
+from tests.support import plain_trainer, read_json
 
 
 class Passing(lr.SparseMAP):
@@ -230,6 +230,17 @@ def test_tuples_and_paths_are_arguments_but_keys_that_would_become_text_are_not(
     check_export(model_of(data, Bounded()))
     with pytest.raises(lr.InputError, match="`rates`"):
         model_of(data, Bounded(rates={0: 0.1}))
+
+
+class Sentences(lr.Unitwise):
+    pass
+
+
+def test_a_backbones_caches_and_the_models_settings_are_no_state(encoder):
+    data = lr.DemoDataModule(encoder=encoder, train_size=8, eval_size=4)
+    model = lr.Rationalizer(data.task, encoder, backbone=Sentences(), faithfulness=False)
+    lr.fit(model, data, "run", max_epochs=1, enable_progress_bar=False)
+    assert read_json("run/model/rationalizer.json")["state"] == {}
 
 
 def test_an_objective_is_checked_for_saving_too():
