@@ -35,7 +35,7 @@ def fit(rows: pd.DataFrame, earlier: lr.TrainedModel | None = None, alone: bool 
         None,
         objective=lr.KLPrior(beta=1.0),
         terms=[lr.Supervision()] if "train" in data.task.gold_splits else [],
-        method=lr.Convex(vote_weight=1.0, gold_penalty=0.3),
+        method=lr.Convex(vote_weight=1.0, gold_penalty=0.3, backs_answer=True),
         backbone=lr.NGrams(),
         shared_encoder=True,
         sparsity=0.4,

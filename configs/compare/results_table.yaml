@@ -1,12 +1,11 @@
 # For docs/results.md: table_quick beside models of the whole text. Give the table as --data.source.
 base: [table_quick]
 seeds: [1]
-rules: none  # a table has no gold to score them on
+rules: none  # where a table has gold, each run scores them at its own lengths
 baseline: MiniLM on the whole text
-scores: [test/task_f1_macro, test/linear_score, test/selected]
+scores: [test/task_f1_macro, test/task_f1, test/linear_score, test/selected, test/contested]
 variants:
   Quick:
-    seeds: [1, 2, 3]
   MiniLM on the whole text:
     configs: full
     settings: {model.backbone: Unitwise}

@@ -77,7 +77,8 @@ class Convex(Method):
         self._solves_gold = bool(self.gold_penalty) and any(isinstance(term, Supervision) for term in model.terms)
         unsolved = [term for term in model.terms if not (self._solves_gold and isinstance(term, Supervision))]
         has_lesson = model.objective is not None or bool(unsolved) or type(model.sampler) is not GumbelBernoulli
-        self.takes_steps = model.explainer is not None and (has_lesson or self.backs_answer)
+        needs_scorer = self.backs_answer or self.vote_weight == 0
+        self.takes_steps = model.explainer is not None and (has_lesson or needs_scorer)
 
     def phases(self, model: Players) -> list[Phase]:
         return [Phase([model.explainer]) if model.explainer and self.takes_steps else Phase([], mask="decoded")]
