@@ -91,7 +91,7 @@ class Phrases(Convex):
         gold_penalty: The L2 penalty with which, under `Supervision`, the scores then learn from the marked words.
     """
 
-    def __init__(self, gold_penalty: float = 0.5) -> None:
+    def __init__(self, gold_penalty: float = 2.0) -> None:
         super().__init__(gold_penalty=gold_penalty)
 
     def new_explainer(self, task: Task, backbone: Backbone) -> EvidenceExplainer:  # type: ignore[override]
