@@ -60,7 +60,8 @@ def test_the_words_that_decide_are_selected_whatever_the_answer(fit):
 
 
 def test_with_supervision_the_marked_words_are_selected(fit):
-    _, scores = fit(table(lambda cues: cues[0], marked="friday"), "--model.terms", "Supervision")
+    flags = ["--model.terms=Supervision", "--model.method.gold_penalty=0.1"]  # the random encoder's states are faint
+    _, scores = fit(table(lambda cues: cues[0], marked="friday"), *flags)
     assert scores["test/token_f1"] > 0.95
 
 
