@@ -18,7 +18,7 @@ _COMMANDS = {
     "evaluate": ("commands", "score a model on the new rows of a labelled table"),
     "inspect": ("inspect", "show the data as the model will see it"),
     "compare": ("compare", "run methods by settings by seeds, and tabulate them"),
-    "score": ("score", "score a results file, as ERASER's scorer does"),
+    "score": ("commands", "score a results file, as ERASER's scorer does"),
     "configs": ("commands", "list the shipped configs, or print one"),
 }
 _EXAMPLES = """examples:

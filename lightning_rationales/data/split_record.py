@@ -124,7 +124,7 @@ class SplitKeeper:
         splits = defaultdict(list)
         for split, content in sorted(self._placed | trained | still_unseen):
             splits[split].append(" ".join(content).strip())
-        sketches = {text: base64.b64encode(pairs.astype("<u4")).decode() for text, pairs in self._sketches.items()}
+        sketches = {text: base64.b64encode(pairs.astype("<u4").data).decode() for text, pairs in self._sketches.items()}
         return {"format_version": FORMAT_VERSION, "splits": dict(splits), "sketches": sketches}
 
     def report(self, notes: list[str], warnings: list[str]) -> None:

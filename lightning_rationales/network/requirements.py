@@ -11,14 +11,13 @@ from lightning_rationales.host import fetch
 from lightning_rationales.masks import Amount
 from lightning_rationales.methods.base import Method
 from lightning_rationales.network.attributes import require_rebuildable
-from lightning_rationales.objectives import LossTerm
 from lightning_rationales.records import Task
 from lightning_rationales.samplers import MaskSampler
 
 _SPLITS_OF_STAGE = {"fit": ("train", "val"), "validate": ("val",), "test": ("test",), "predict": ("test",)}
 
 
-def check_gold(sampler: MaskSampler, terms: Iterable[LossTerm], task: Task, stage: str) -> None:
+def check_gold(sampler: MaskSampler, terms: Iterable[nn.Module], task: Task, stage: str) -> None:
     """Refuse a method that needs rationales on data that has none."""
     for split in _SPLITS_OF_STAGE[stage]:
         readers: list[object] = [term for term in terms if term.needs_gold and split == "train"]

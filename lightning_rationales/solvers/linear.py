@@ -71,7 +71,7 @@ class Scaling:
     def of(cls, rows: Rows, scales: Sequence[float]) -> "Scaling":
         """Centred on these rows, with a scale for each block."""
         means = [np.asarray(block.mean(0), np.float32).ravel() for block in rows.blocks]
-        of_columns = np.repeat(np.float32(scales), list(map(len, means)))
+        of_columns = np.repeat(np.array(scales, np.float32), list(map(len, means)))
         return cls(torch.from_numpy(np.concatenate(means)), torch.from_numpy(of_columns))
 
     def undone(self, head: Linear) -> Linear:
@@ -117,7 +117,7 @@ def solve(
 
 
 def _descent(objective: Callable[[Tensor], tuple[float, Tensor]], point: Tensor) -> Iterator[tuple[Tensor, Tensor]]:
-    """The points of L-BFGS, with their gradients. Torch's cannot be stopped by a rule of ours, and scipy's is float64."""
+    """The points of L-BFGS, with their gradients. Torch's cannot stop by a rule of ours, and scipy's is float64."""
     value, gradient = objective(point)
     history: deque[tuple[Tensor, Tensor, float]] = deque(maxlen=_HISTORY)
     while True:

@@ -83,7 +83,7 @@ class Convex(Method):
     def phases(self, model: Players) -> list[Phase]:
         return [Phase([model.explainer]) if model.explainer and self.takes_steps else Phase([], mask="decoded")]
 
-    def on_init_from(self, model: Players, may_start_afresh: bool) -> None:
+    def on_init_from(self, model: Players, may_start_afresh: bool) -> None:  # type: ignore[override]
         heads = {"predictor": model.predictor.head}
         if isinstance(model.explainer, VotingExplainer):
             heads["voter"] = model.explainer.voter
