@@ -122,8 +122,9 @@ def test_labels_in_doubt_ask_for_a_setting(labels, setting, table):
 
 
 def test_a_total_under_the_table_is_pointed_out(table):
-    (warning,) = table([*with_labels(["0.5", "1", "2"]), {"text": "Total", "label": "35"}]).summary.warnings
-    assert warning.startswith("t.csv, line 32: 'Total'")
+    total, wild = table([*with_labels(["0.5", "1", "2"]), {"text": "Total", "label": "35"}]).summary.warnings
+    assert total.startswith("t.csv, line 32: 'Total'")
+    assert "not learned from: t.csv, line 32" in wild
 
 
 def test_tables_are_read_whole_with_weighted_classes_and_macro_f1(encoder, cli):

@@ -41,8 +41,7 @@ def table(label_of, counts=(1,), marked=None):
 def fit(cli, encoder):
     def call(source, *flags):
         arguments = ["-c", "phrases_quick", "--data.source", source, "--model.encoder", encoder, "--run_dir", "run"]
-        shown = cli("fit", *arguments, *flags)
-        assert "does not learn" not in shown.err
+        cli("fit", *arguments, *flags)
         return lr.load("run"), read_json("run/metrics.json")
 
     return call
