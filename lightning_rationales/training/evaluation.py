@@ -47,6 +47,7 @@ class Evaluation:
     def step(self, model: Network, batch: Batch, split: str, is_final: bool) -> list[Prediction]:
         """Predict. An evaluation that is final, and so outside training, also probes."""
         if batch.is_filler:
+            self._metric.constant = model.task.constant  # every process must log the same scores
             return []
         with self._logbook.opened(weight=len(batch)):
             scores, selection, output = model(batch)
