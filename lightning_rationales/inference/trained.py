@@ -1,6 +1,7 @@
 """`TrainedModel`: the one object that explains, scores, saves and goes to the Hub."""
 
 import copy
+import logging
 import tempfile
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
@@ -23,6 +24,8 @@ from lightning_rationales.network.network import Network
 from lightning_rationales.stages import tracked
 from lightning_rationales.storage.description import Description, describe
 from lightning_rationales.storage.export import CARD, DESCRIPTION, TOKENIZER, WEIGHTS, read_export, write_export
+
+log = logging.getLogger(__name__)
 
 Texts = Any  # a text; an iterable of them; or a table: a DataFrame, a data set, a dict of columns or a Path
 Queries = str | Iterable[str | None] | None
@@ -150,11 +153,8 @@ class TrainedModel:
         source = as_table(Path(table) if isinstance(table, str) else table, name_classes=bool(self.labels), **reading)
         if source is None:
             raise InputError(f"evaluate takes a table with labels, or its path, not a {type(table).__name__}.")
-        require(
-            seen_rows or self._split_record or "classifier" in self._description,  # an explainer learns from no label
-            "This model has no record of the rows that it was trained on, so they cannot be left out of the scores. "
-            "Evaluate its run's folder; or, to score every row, pass --seen_rows (seen_rows=True).",
-        )
+        if not (seen_rows or self._split_record or "classifier" in self._description):  # an explainer saw no label
+            log.warning("This model has no record of its training rows, so every row is scored. Give only new ones.")
         explaining = Explaining(self._model, self._vocabulary, sparsity, batch_size=batch_size)
         fitted = self._layout.fitted_to(source, Layout(**layout))
         return score_table(explaining, source, fitted, decimal, None if seen_rows else self._split_record, progress)

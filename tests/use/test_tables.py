@@ -168,7 +168,7 @@ def test_evaluate_scores_every_row_as_scikit_learn_does(table_run, model, cli):
 
 def test_evaluate_takes_one_class_and_scores_rationales(model):
     (item,) = model.explain(f"{TEXTS[0]} We sat.")
-    scores = model.evaluate([{"text": item.text, "label": item.label, "rationale": item.spans[0].text}], seen_rows=True)
+    scores = model.evaluate([{"text": item.text, "label": item.label, "rationale": item.spans[0].text}])
     assert (scores["rows"], scores["accuracy"], scores["token_f1"]) == (1, 1, 1)
 
 
@@ -176,9 +176,7 @@ def test_evaluate_scores_numbers():
     regressor = lr.load(ROOT / "tests/released/format_1/regressor")
     errors = np.array([item.label for item in regressor.explain(TEXTS)]) - range(6)
     table = {"text": TEXTS, "label": range(6)}
-    with pytest.raises(lr.InputError, match=r"no record of the rows.*seen_rows"):
-        regressor.evaluate(table)
-    assert regressor.evaluate(table, seen_rows=True)["mse"] == pytest.approx((errors**2).mean())
+    assert regressor.evaluate(table)["mse"] == pytest.approx((errors**2).mean())
 
 
 def test_evaluate_refuses_what_it_cannot_score(table_run, refusal):
