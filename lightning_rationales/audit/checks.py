@@ -24,8 +24,8 @@ def quick_checks(evidence: Evidence) -> list[Finding]:
     if not evidence.answered:
         return [Finding("small_test", "No row was scored, so nothing is known about this model.")]
     findings = [finding for module in _GRAVEST_FIRST for finding in module.check(evidence)]
-    if doubt := _too_little_tested(evidence):
-        findings.append(Finding("small_test", doubt))
+    if doubts := [doubt for doubt in (_too_little_tested(evidence), weak_class.unmeasured(evidence)) if doubt]:
+        findings.append(Finding("small_test", " ".join(doubts)))
     return findings
 
 

@@ -13,8 +13,7 @@ _MOST_NAMED = 5
 
 def check(evidence: Evidence) -> Iterator[Finding]:
     scores = by_class(evidence.totals[evidence.split])
-    rows = {name: int(scores[name]["support"]) if name in scores else 0 for name in evidence.task.labels}
-    measured = [name for name in rows if rows[name] >= _FEWEST_ROWS]
+    measured = [name for name, rows in _rows_by_class(evidence).items() if rows >= _FEWEST_ROWS]
     weak = []
     for name in sorted(measured, key=lambda name: scores[name]["f1-score"]):
         precision, recall = scores[name]["precision"], scores[name]["recall"]
@@ -24,10 +23,19 @@ def check(evidence: Evidence) -> Iterator[Finding]:
             weak.append(f"the answer {name!r} is right only {precision:.0%} of the time")
     if weak:
         yield Finding("weak_class", f"On the {evidence.rows_name}, {_listed(weak)}.")
-    if few := [f"{name!r} has {rows[name]}" for name in sorted(rows, key=rows.__getitem__) if name not in measured]:
-        yield Finding(
-            "small_test", f"A class with under {_FEWEST_ROWS} {evidence.rows_name} is unmeasured: {_listed(few)}."
-        )
+
+
+def unmeasured(evidence: Evidence) -> str | None:
+    rows = _rows_by_class(evidence)
+    few = [f"{name!r} has {rows[name]}" for name in sorted(rows, key=rows.__getitem__) if rows[name] < _FEWEST_ROWS]
+    if not few:
+        return None
+    return f"A class with under {_FEWEST_ROWS} {evidence.rows_name} is unmeasured: {_listed(few)}."
+
+
+def _rows_by_class(evidence: Evidence) -> dict[str, int]:
+    scores = by_class(evidence.totals[evidence.split])
+    return {name: int(scores[name]["support"]) if name in scores else 0 for name in evidence.task.labels}
 
 
 def _listed(items: Sequence[str]) -> str:

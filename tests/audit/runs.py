@@ -13,7 +13,8 @@ CUES = {label: [f"{label}{letter}" for letter in "abc"] for label in ("bad", "go
 
 
 def sentence(rng, *words):
-    return " ".join(rng.sample([*rng.choices(FILLER, k=6), *words], 6 + len(words))).capitalize() + "."
+    """Of one length with any words, so that the longest sentence is no clue."""
+    return " ".join(rng.sample([*rng.choices(FILLER, k=7 - len(words)), *words], 7)).capitalize() + "."
 
 
 def example(name, sentences, label, gold=None, query=""):
