@@ -28,7 +28,7 @@ def long_reviews(tmp_path_factory):
 def family(request, encoder_of, long_reviews):
     """A model, and a padded batch of inputs longer than ModernBERT's local window."""
     name = encoder_of(request.param) if request.param in FAMILIES else request.param
-    data = lr.MoviesDataModule(long_reviews, encoder=name)
+    data = lr.MoviesDataModule(long_reviews, encoder=name, window="head")
     batch = next(iter(data.test_dataloader()))
     assert 128 < (batch.unit != PADDING).sum(1).min() < batch.pieces.shape[1]
     torch.manual_seed(0)
@@ -80,7 +80,7 @@ def test_unselected_units_get_a_gradient_under_straight_through(family):
 @pytest.mark.parametrize("name", FAMILIES)
 @pytest.mark.parametrize("pooling", ["cls", "mean"])
 def test_the_gradient_at_every_gate_is_the_true_one(name, pooling, encoder_of, long_reviews):
-    data = lr.MoviesDataModule(long_reviews, encoder=encoder_of(name))
+    data = lr.MoviesDataModule(long_reviews, encoder=encoder_of(name), window="head")
     sampler = lr.GumbelBernoulli(straight_through=True)
     model = lr.Rationalizer(data.task, data.encoder, sampler, predictor_pooling=pooling).double().eval()
     batch = next(iter(data.test_dataloader()))
@@ -103,7 +103,7 @@ def test_attention_is_proportional_to_the_gate(has_zero_gates):
 
 @pytest.mark.parametrize("name", FAMILIES)
 def test_closed_gaps_leave_only_the_selected_words(name, encoder_of, long_reviews):
-    data = lr.MoviesDataModule(long_reviews, encoder=encoder_of(name))
+    data = lr.MoviesDataModule(long_reviews, encoder=encoder_of(name), window="head")
     batch = collate([data.split("train")[0], data.split("test")[0]], data.task.labels, [0, 1])
     assert batch.gold[0].nonzero() != batch.gold[1].nonzero()  # the same sentence, at another place
     for close_gaps in (True, False):

@@ -47,7 +47,7 @@ def assert_rates(seen, factors):
 @pytest.mark.parametrize("method", METHODS)
 def test_every_method_takes_an_optimiser_and_a_scheduler(method, data):
     halving = partial(lr_scheduler.StepLR, step_size=1, gamma=0.5)
-    model = model_of(data, method, optimizer=partial(SGD, momentum=0.9), lr_scheduler=halving)
+    model = model_of(data, method, objective=lr.KLPrior(), optimizer=partial(SGD, momentum=0.9), lr_scheduler=halving)
     seen = rates_seen(model, data, limit_train_batches=1)
     assert model.trainer.optimizers[0].defaults["momentum"] == 0.9
     assert set(seen[0].tolist()) <= set(RATES.values())

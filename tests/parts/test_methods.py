@@ -58,11 +58,11 @@ class Forgetful(lr.ThreePlayer):
 
 class Counting(lr.Method):
     def setup(self, model):
-        self.seen = collections.deque()
+        self._seen = collections.deque()  # named as a cache, so only resuming shows that it is state
 
     def phases(self, model):
-        self.seen.append(None)
-        batches = len(self.seen)
+        self._seen.append(None)
+        batches = len(self._seen)
         return [lr.Phase([model.explainer, model.predictor], lambda s: {"task": s.task_loss(s.output) / batches})]
 
 

@@ -5,6 +5,7 @@ import torch
 from torch.distributions import Bernoulli, kl_divergence
 
 import lightning_rationales as lr
+from lightning_rationales.players.targets import Regression
 from tests.support import unit_scores
 
 PROBS = torch.tensor([[0.9, 0.5, 0.4], [0.1, 0.3, 0.99]])
@@ -63,6 +64,7 @@ def test_agreement_pulls_only_the_rationale_towards_the_full_text():
 def test_agreement_on_regression_is_the_squared_difference_and_does_not_move_the_full_text():
     output, full = torch.tensor([0.2, 0.9], requires_grad=True), torch.tensor([0.5, 0.5], requires_grad=True)
     given = step(output=output, predict=lambda mask: full, task_loss=lambda value: (value - 1) ** 2)
+    given.divergence = Regression(lr.Task(labels=())).divergence
     loss = lr.Agreement(weight=2.0, full_text_weight=3.0)(given)
     assert loss.tolist() == pytest.approx([2 * 0.09 + 3 * 0.25, 2 * 0.16 + 3 * 0.25])
     of_output, of_full = torch.autograd.grad(loss.sum(), [output, full])
