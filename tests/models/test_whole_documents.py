@@ -17,7 +17,7 @@ def test_the_reported_spans_are_exactly_what_the_predictor_read(name, unit, enco
     batch = next(iter(data.test_dataloader()))
     first_losses(model, batch)
     predictions = model.eval().predict(batch)
-    (in_training, _, _), (vectors, _, visibility) = read
+    (in_training, _, _), (vectors, _, visibility), *_ = read  # the rest read what was left out
     assert batch.pieces.shape[1] > 24 >= max(in_training.shape[1], vectors.shape[1])
     table = model.predictor.encoder.model.get_input_embeddings().weight
     pieces = (vectors[..., None, :] == table).all(-1).int().argmax(-1)

@@ -131,7 +131,9 @@ def test_none_is_null_but_in_a_columns_name():
 def test_every_shipped_comparison_plans_its_runs(name, encoder, reviews, tmp_path):
     comparison = read_comparison(SHIPPED[name])
     comparison.grid = {key: values[-1:] for key, values in comparison.grid.items()}
+    comparison.settings["model.encoder"] = encoder
     for variant in comparison.variants.values():
+        variant.settings.setdefault("model.encoder", encoder)
         variant.grid, variant.tune = ({k: v[-1:] for k, v in grid.items()} for grid in (variant.grid, variant.tune))
     task, flags = comparison.base[0].partition("_")[0], ["--data.source", str(reviews)]
     if task == "beer":
@@ -141,7 +143,7 @@ def test_every_shipped_comparison_plans_its_runs(name, encoder, reviews, tmp_pat
     elif task not in ("movies", "hatexplain"):
         labels = getattr(lr, files.read(SHIPPED[comparison.base[0]])["data"]["class_path"]).labels
         flags = ["--data.source", str(write_reviews(tmp_path, (6, 3, 3), dict.fromkeys(labels, "superb")))]
-    rows = plan(comparison, SHIPPED[name], [], [*flags, "--model.encoder", encoder], tmp_path / "out")
+    rows = plan(comparison, SHIPPED[name], [], flags, tmp_path / "out")
     rules = [] if comparison.rules == "none" else ["random", "first", "last"]
     if rules and rows[0].jobs[0].setup.data().unit == "sentence":
         rules.append("longest")

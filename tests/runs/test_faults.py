@@ -204,9 +204,9 @@ def test_changed_data_is_neither_resumed_nor_reused_by_a_comparison(tiny, cli, r
     cli("fit", *flags, "--run_dir", "out/runs/a/seed-1")
     compare = ["compare", "-c", "c.yaml", *flags, "--run_dir", "out", "--check"]
     cli(*compare)
-    assert "other settings" in refusal(*compare, "--model.method", "MCD")
+    assert "the settings changed" in refusal(*compare, "--model.method", "MCD")
     write_reviews(Path("data"), (47, 9, 11))
     before = contents("out")
-    assert "data that has changed" in refusal(*compare)
+    assert "the data changed" in refusal(*compare)
     assert "The data has changed" in refusal(*resume("out/runs/a/seed-1"), "--trainer.max_epochs", 2)
     assert contents("out") == before

@@ -17,6 +17,9 @@ class CountingData(lr.MoviesDataModule):
         (cache_root() / f"read by {os.environ['RANK']}").touch()
         return super().read()
 
+    def fingerprint(self):
+        return super().fingerprint()  # or every rank would hash what `read` returns
+
 
 def train(encoder, reviews, make_parts):
     torch.manual_seed(0)

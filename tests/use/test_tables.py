@@ -168,7 +168,7 @@ def test_evaluate_scores_every_row_as_scikit_learn_does(table_run, model, cli):
 
 def test_evaluate_takes_one_class_and_scores_rationales(model):
     (item,) = model.explain(f"{TEXTS[0]} We sat.")
-    scores = model.evaluate([{"text": item.text, "label": item.label, "rationale": item.spans[0].text}])
+    scores = model.evaluate([{"text": item.text, "label": item.label, "rationale": item.spans[0].text}], seen_rows=True)
     assert (scores["rows"], scores["accuracy"], scores["token_f1"]) == (1, 1, 1)
 
 
