@@ -95,7 +95,7 @@ def test_the_papers_full_row_on_evidence_inference_compares_two_places():
     """Its scripts count gold from the TF-IDF window's start, and then read the document's head."""
     vocabulary = Vocabulary.of_encoder("google/bert_uncased_L-2_H-128_A-2")
     window = Reading(window="tfidf", max_sentences=20)
-    head = Reading(max_sentences=20, max_length=512 - 24)  # their queries are padded to 24 pieces
+    head = Reading(window="head", max_sentences=20, max_length=512 - 24)  # their queries are padded to 24 pieces
     ours, theirs = [], []
     for split, example in lr.EvidenceInferenceDataModule(source("evidence_inference")).read().examples:
         if split == "test":
