@@ -51,7 +51,10 @@ def reading_in_words(task: Task, selected: float | None) -> str:
     reads = f"The model reads {_WINDOWS[task.reading.window]}"
     if selected is None:
         return f"{reads}."
-    return f"{reads}, selects {task.reading.unit}s that hold {selected:.0%} of the words, and answers from those alone."
+    amount = f"{selected:.0%} of the words"
+    if task.reading.unit == "sentence":
+        amount = f"sentences that hold {amount}"
+    return f"{reads}, selects {amount}, and answers from those alone."
 
 
 def checkpoint_in_words(facts: Mapping[str, Any], curves: Sequence[Mapping[str, float]]) -> str:

@@ -25,7 +25,11 @@ def example_of(sentences, query=""):
 def test_the_head_window_cuts_its_last_sentence_at_a_word(vocabulary):
     example = example_of(["we went by train .", "the film was superb .", "we sat ab in town .", "friday ."])
     assert encode(example, vocabulary, Reading(window="head", max_sentences=2)).units.tolist() == [[0, 5], [5, 10]]
-    assert encode(example, vocabulary, Reading(window="head", max_length=15)).units.tolist() == [[0, 5], [5, 10], [10, 12]]
+    assert encode(example, vocabulary, Reading(window="head", max_length=15)).units.tolist() == [
+        [0, 5],
+        [5, 10],
+        [10, 12],
+    ]
 
 
 def test_a_word_is_one_unit_however_many_pieces_it_has(vocabulary):
