@@ -1,5 +1,6 @@
 """The findings and the confidence of real runs, wherever a user meets them."""
 
+import html
 import json
 import shutil
 from pathlib import Path
@@ -38,7 +39,7 @@ def test_five_rows_are_a_small_test_in_the_file_the_terminal_and_the_report(cli,
     (message,) = (finding["message"] for finding in read_json("run/findings.json") if finding["kind"] == "small_test")
     assert "1 test row" in message
     assert message in shown
-    assert message in Path("run/report.html").read_text(encoding="utf-8")
+    assert message in html.unescape(Path("run/report.html").read_text(encoding="utf-8"))
 
 
 def test_terminal_escapes_in_texts_and_labels_are_inert_in_every_output(cli, encoder):
