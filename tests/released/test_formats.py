@@ -1,4 +1,4 @@
-"""What each released format stored still opens. `write_format_1.py` and `write_format_2.py` made the files."""
+"""What each released format stored still opens. The `write_format_N.py` scripts made the files."""
 
 import pickle
 import re
@@ -15,7 +15,7 @@ from tests.corpora import read_lines
 from tests.support import flattened, read_json
 
 HERE = Path(__file__).parent
-RUNS = sorted(path.parent.relative_to(HERE).as_posix() for path in HERE.glob("format_*/*/config.yaml"))
+RUNS = sorted(path.parent.relative_to(HERE).as_posix() for path in HERE.glob("format_*/*/checkpoints"))
 TEXTS = ["We went by train. The film was superb. We sat in town.", "The film was awful. We went on Friday."]
 
 
@@ -47,7 +47,7 @@ def explained(model, query=None):
 
 
 def test_every_format_has_its_runs():
-    assert [name.partition("/")[0] for name in RUNS] == ["format_1"] * 5 + ["format_2"] * 5
+    assert [name.partition("/")[0] for name in RUNS] == ["format_1"] * 5 + ["format_2"] * 5 + ["format_3"] * 3
 
 
 @pytest.mark.parametrize("name", RUNS)
@@ -81,7 +81,8 @@ def test_an_unfinished_run_resumes_to_the_weights_that_it_reached(name, cli):
     assert len(re.findall(r"^Epoch \d: task loss", shown, re.M)) == 1
     assert (run / "metrics.json").exists()
     last = torch.load(run / "checkpoints/last.ckpt")["state_dict"]
-    is_solved = "Convex" in (run / "config.yaml").read_text()  # a solver's last digits depend on the machine
+    # A solver's last digits depend on the machine.
+    is_solved = re.search("Convex|Phrases", (run / "config.yaml").read_text())
     for key, expected in read_json(run / "last_heads.json").items():
         tolerance = 0.01 * last[key].abs().max().item() if is_solved and key.startswith("predictor.") else 1e-3
         torch.testing.assert_close(last[key], torch.tensor(expected), atol=tolerance, rtol=0)
@@ -104,11 +105,19 @@ def test_a_setting_that_is_new_makes_another_run(refusal):
     assert "already holds a run" in refusal(*resume, "--model.method", "MCD")
 
 
-def test_a_pickled_estimator_answers_as_it_did():
-    estimator = pickle.loads((HERE / "format_2/estimator.pickle").read_bytes())
+def test_the_explainer_of_a_classifier_explains_as_it_did():
+    run = restored("format_3/post_hoc")
+    lr.load(run).save("saved again")
+    for explainer in (lr.load(run), lr.load("saved again", classifier="classifier")):
+        assert_holds(explained(explainer), read_json(run / "explained.json"))
+
+
+@pytest.mark.parametrize("name", ["format_2", "format_3"])
+def test_a_pickled_estimator_answers_as_it_did(name):
+    estimator = pickle.loads((HERE / name / "estimator.pickle").read_bytes())
     found = {
         "labels": estimator.predict(TEXTS).tolist(),
         "probabilities": estimator.predict_proba(TEXTS).tolist(),
         "explained": explained(estimator),
     }
-    assert_holds(found, read_json(HERE / "format_2/estimator.json"))
+    assert_holds(found, read_json(HERE / name / "estimator.json"))
