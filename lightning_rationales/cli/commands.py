@@ -29,6 +29,7 @@ def _evaluate(arguments: Sequence[str]) -> None:
     flags.add_model(parser)
     parser.add_argument("file", metavar="FILE", type=Path, help="anything that fit takes as a table's --data.source")
     parser.add_argument("--seen_rows", action="store_true", help="score every row, also any that it was trained on")
+    parser.add_argument("--only_new_rows", **flags.SWITCH, help="for a model with no record of its rows: all are new")
     parser.add_argument("--output", type=Path, help="also write the scores to this file")
     flags.add_table(parser, "label", "query", "rationale")
     options = parser.parse_args(arguments)

@@ -18,9 +18,10 @@ if TYPE_CHECKING:
 _STORED = (
     *("rationalizer.json", "model.safetensors", "tokenizer.json", "README.md", "model", "checkpoints", "answers"),
     *("config.yaml", "environment.json", "run.json", "split.json", "metrics.json", "findings.json", "report.html"),
-    *("metrics.csv", "val_results.jsonl", "test_results.jsonl", "audit.json"),
-    *("val_results.jsonl", "test_results.jsonl", "metrics.csv", "audit.json", "wandb_id.txt"),
+    *("metrics.csv", "val_results.jsonl", "test_results.jsonl", "audit.json", "wandb_id.txt"),
 )
+# A flag that stands alone or, as `fit` takes it, before `true` or `false`.
+SWITCH: dict[str, Any] = {"nargs": "?", "const": True, "type": json.loads, "choices": (True, False), "metavar": "true"}
 
 
 class _Names(argparse.Action):
@@ -106,8 +107,7 @@ def add_table(parser: argparse.ArgumentParser, *roles: str) -> None:
             add(f"{role}_column", metavar="NAME", help=f"the {role}, if there is one; '' ignores it")
     if "rationale" in roles:
         add("rationale_unit", choices=("sentence", "word", "character"), help="what a rationale's numbers count")
-        switch = {"nargs": "?", "const": True, "type": json.loads, "choices": (True, False), "metavar": "true"}
-        add("skip_bad_rationales", **switch, help="go on without the rationales that cannot be read")
+        add("skip_bad_rationales", **SWITCH, help="go on without the rationales that cannot be read")
     add("columns", **several, help="the columns' names, for a table with no header")
     add("encoding", help="default: detected")
     add("quote", choices=("double", "single", "none"), help="what quotes the cells of a CSV file")

@@ -1,7 +1,6 @@
 """`TrainedModel`: the one object that explains, scores, saves and goes to the Hub."""
 
 import copy
-import logging
 import tempfile
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
@@ -24,8 +23,6 @@ from lightning_rationales.network.network import Network
 from lightning_rationales.stages import tracked
 from lightning_rationales.storage.description import Description, describe
 from lightning_rationales.storage.export import CARD, DESCRIPTION, TOKENIZER, WEIGHTS, read_export, write_export
-
-log = logging.getLogger(__name__)
 
 Texts = Any  # a text; an iterable of them; or a table: a DataFrame, a data set, a dict of columns or a Path
 Queries = str | Iterable[str | None] | None
@@ -135,6 +132,7 @@ class TrainedModel:
         decimal: str | None = None,
         quote: Quote | None = None,
         seen_rows: bool = False,
+        only_new_rows: bool = False,
         batch_size: int = 32,
         progress: bool = False,
         **layout: Any,
@@ -146,6 +144,7 @@ class TrainedModel:
             sparsity: The share of the units to select, in place of the one used in training.
             columns: This and the next four are as `TableDataModule`'s.
             seen_rows: Score every row, also any that the model was trained or validated on, which inflate the scores.
+            only_new_rows: Tell a model with no record of its rows, as one from the Hub, that it has seen none of these.
             layout: `text_column`, `label_column`, `query_column`, `rationale_column`, `label_separator`,
                 `rationale_unit` or `skip_bad_rationales`, where it is neither as in training nor the usual.
         """
@@ -153,8 +152,11 @@ class TrainedModel:
         source = as_table(Path(table) if isinstance(table, str) else table, name_classes=bool(self.labels), **reading)
         if source is None:
             raise InputError(f"evaluate takes a table with labels, or its path, not a {type(table).__name__}.")
-        if not (seen_rows or self._split_record or "classifier" in self._description):  # an explainer saw no label
-            log.warning("This model has no record of its training rows, so every row is scored. Give only new ones.")
+        require(
+            self._split_record or only_new_rows or seen_rows or "classifier" in self._description,  # which saw no label
+            "This model has no record of the rows that it was trained on, and any of them would inflate the scores. "
+            "Evaluate its run's folder; or, if it has seen none of these, pass --only_new_rows (only_new_rows=True).",
+        )
         explaining = Explaining(self._model, self._vocabulary, sparsity, batch_size=batch_size)
         fitted = self._layout.fitted_to(source, Layout(**layout))
         return score_table(explaining, source, fitted, decimal, None if seen_rows else self._split_record, progress)

@@ -25,13 +25,13 @@ def keep_split_of(run: RunFolder, data: RationaleDataModule) -> None:
     require(
         run.data_hash is not None,
         "The checkpoint is not in a run's folder, so the table's test rows may be ones that it trained on. Put it "
-        "in its run's checkpoints/, or score rows that are new with: lr-cli evaluate CHECKPOINT FILE",
+        "in its run's checkpoints/, or score rows that are new with: lr-cli evaluate CHECKPOINT FILE --only_new_rows",
     )
     require(
         run.data_hash == data.data_hash,
         f"The run in {run.path} did not store its split, and the table is no longer the one that it was trained on. "
         "Split afresh, its training rows would be among the test rows. Put the table back as it was, or score "
-        f"rows that are new with: lr-cli evaluate {run.path} FILE",
+        f"rows that are new with: lr-cli evaluate {run.path} FILE --only_new_rows",
     )
 
 

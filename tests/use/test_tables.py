@@ -176,7 +176,7 @@ def test_evaluate_scores_numbers():
     regressor = lr.load(ROOT / "tests/released/format_1/regressor")
     errors = np.array([item.label for item in regressor.explain(TEXTS)]) - range(6)
     table = {"text": TEXTS, "label": range(6)}
-    assert regressor.evaluate(table)["mse"] == pytest.approx((errors**2).mean())
+    assert regressor.evaluate(table, only_new_rows=True)["mse"] == pytest.approx((errors**2).mean())
 
 
 def test_evaluate_refuses_what_it_cannot_score(table_run, refusal):
@@ -184,6 +184,16 @@ def test_evaluate_refuses_what_it_cannot_score(table_run, refusal):
     assert "among the model's ['NEG', 'POS']" in refusal("evaluate", table_run, "numbers.csv")
     assert "no column 'verdict'" in refusal("evaluate", table_run, write_csv(Path("t.csv"), [{"text": "Seat."}]))
     assert "no such file" in refusal("evaluate", table_run, "absent.csv")
+
+
+def test_a_model_with_no_record_of_its_rows_is_scored_only_on_the_users_word(table_run, cli, refusal, monkeypatch):
+    source = table_run.parent / "reviews.csv"
+    assert json.loads(cli("evaluate", table_run, source, "--only_new_rows").out)["rows"] == 8  # a record outranks it
+    shutil.copytree(table_run / "model", "copied")
+    monkeypatch.setenv("LIGHTNING_RATIONALES_CACHE", "another user")
+    assert "--only_new_rows" in refusal("evaluate", "copied", source)
+    for flags in (["--only_new_rows", "true"], ["--seen_rows"]):
+        assert json.loads(cli("evaluate", "copied", source, *flags).out)["rows"] == 80
 
 
 def test_evaluate_leaves_out_the_rows_that_the_model_has_seen(table_run, cli, refusal):
