@@ -18,14 +18,13 @@ from rich.console import Console
 from lightning_rationales.cli import flags
 from lightning_rationales.data.documents import Document, Origin, documents_of, with_queries
 from lightning_rationales.data.tables.columns import column_key
-from lightning_rationales.data.tables.folders import read_document
-from lightning_rationales.data.tables.formats import Table, is_table_name
-from lightning_rationales.data.tables.layout import Layout
+from lightning_rationales.data.tables.formats import read_document
+from lightning_rationales.data.tables.table import Layout, Table, is_table_name
 from lightning_rationales.errors import InputError, require
 from lightning_rationales.files import detect_encoding, read_lines, write_text
 from lightning_rationales.lexical import encodable
-from lightning_rationales.reports import html, terminal
-from lightning_rationales.reports.passages import label_text
+from lightning_rationales.reports import terminal
+from lightning_rationales.reports.passages import label_text, plain_page
 
 if TYPE_CHECKING:
     from lightning_rationales.inference import Explanation, TrainedModel
@@ -146,7 +145,7 @@ def _give(items: Iterable["Explanation"], results: _Results, model: "TrainedMode
     lines = {
         "jsonl": (outputs.json_line(item, options.units) for item in items),
         "csv": outputs.csv_lines(items, model.labels),
-        "html": html.plain_page("Explanations", (item._html(item.origin.id) for item in items), after_the_fact),
+        "html": plain_page("Explanations", (item._html(item.origin.id) for item in items), after_the_fact),
         "label-studio": outputs.task_lines(items, form),
     }[options.format]
     if options.output is None:

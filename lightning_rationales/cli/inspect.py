@@ -6,7 +6,6 @@ from collections.abc import Sequence
 from rich.console import Console
 
 from lightning_rationales.reports import terminal
-from lightning_rationales.reports.data import data_in_brief, data_table
 from lightning_rationales.reports.passages import Passage, label_text
 from lightning_rationales.runs.setup import parse
 
@@ -18,9 +17,9 @@ def run(command: str, arguments: Sequence[str]) -> int:
     task, console = data.task, Console()
     kind = "Regression" if task.is_regression else f"Classification into {len(task.labels)} classes"
     print(f"{kind}, with {task.reading.unit} units and the {task.reading.window} window.")
-    for level, line in data_in_brief(data.summary):
+    for level, line in data.summary.in_brief():
         print(terminal.without_controls(("Warning: " if level >= logging.WARNING else "") + line))
-    header, rows = data_table(data.summary)
+    header, rows = data.summary.table()
     terminal.print_table(console, header, rows)
     terminal.print_legend(console, ("gold", "unread"))
     name = next((name for name in header[1:] if name in task.gold_splits), header[1])

@@ -55,7 +55,7 @@ class _Messages(logging.Handler):
 
 
 def _say(message: str) -> None:
-    from lightning_rationales.reports.controls import without_controls
+    from lightning_rationales.reports.markup import without_controls
 
     print(without_controls(message), file=sys.stderr, flush=True)
 

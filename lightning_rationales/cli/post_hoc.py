@@ -7,8 +7,8 @@ from jsonargparse import Namespace
 from pytorch_lightning.cli import LightningArgumentParser
 
 from lightning_rationales.config import files, stacking
-from lightning_rationales.data.tables.formats import Table
-from lightning_rationales.data.tables.grids import Quote
+from lightning_rationales.data.tables.formats import Quote
+from lightning_rationales.data.tables.table import Table
 from lightning_rationales.errors import require
 from lightning_rationales.files import write_text
 from lightning_rationales.inference import TrainedModel

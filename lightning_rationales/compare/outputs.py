@@ -12,10 +12,10 @@ from lightning_rationales.compare.comparison import Comparison
 from lightning_rationales.compare.rows import AMOUNTS, describe
 from lightning_rationales.compare.summary import Result
 from lightning_rationales.files import atomic, write_text
-from lightning_rationales.reports import figures, tables
+from lightning_rationales.reports import figures, markup
 from lightning_rationales.reports.glossary import finding_title, in_words
+from lightning_rationales.reports.markup import Table
 from lightning_rationales.reports.pages import documents, write_page
-from lightning_rationales.reports.tables import Table
 from lightning_rationales.runs import tracking
 from lightning_rationales.runs.naming import data_in_words, encoder_in_words
 
@@ -28,14 +28,14 @@ def write_outputs(folder: Path, comparison: Comparison, results: Sequence[Result
     shown = {"Scores": _score_table(results, scores, with_range=True)}
     if any(result.differences for result in results):
         shown[f"Difference from {comparison.baseline}"] = _difference_table(results, scores)
-    sections = [f"## {tables.markdown_text(title)}\n\n{tables.markdown(*table)}\n" for title, table in shown.items()]
+    sections = [f"## {markup.markdown_text(title)}\n\n{markup.markdown(*table)}\n" for title, table in shown.items()]
     lines = [*notes, *(f"{title}: {message}" for title, message in doubts)]
-    write_text(folder / "table.md", [*sections, *(f"- {tables.markdown_text(line)}\n" for line in lines)])
-    write_text(folder / "table.tex", "\n".join(tables.latex(*table) for table in shown.values()))
+    write_text(folder / "table.md", [*sections, *(f"- {markup.markdown_text(line)}\n" for line in lines)])
+    write_text(folder / "table.tex", "\n".join(markup.latex(*table) for table in shown.values()))
     records = [result.record(scores) for result in results]
-    write_text(folder / "table.csv", map(tables.csv_line, [records[0], *(record.values() for record in records)]))
+    write_text(folder / "table.csv", map(markup.csv_line, [records[0], *(record.values() for record in records)]))
     costs = _cost_table(results)  # in a file of its own, as it differs from one sitting to the next
-    write_text(folder / "costs.md", tables.markdown(*costs))
+    write_text(folder / "costs.md", markup.markdown(*costs))
 
     plots = _plots(results, scores)
     _write_plots(folder / "plots", plots)

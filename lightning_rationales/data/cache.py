@@ -2,9 +2,8 @@
 
 import json
 import logging
-from collections import Counter
 from contextlib import ExitStack
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -15,7 +14,7 @@ import pyarrow as pa
 from lightning_rationales.data.corpus import Corpus
 from lightning_rationales.data.encoding import Encoded, encode
 from lightning_rationales.data.ignoring import without
-from lightning_rationales.data.target_scale import TargetScale, scale_for
+from lightning_rationales.data.summary import SplitSummary, Summary, scale_for
 from lightning_rationales.data.vocabulary import Vocabulary
 from lightning_rationales.files import write_json
 from lightning_rationales.lexical import encodable
@@ -31,80 +30,6 @@ _SCHEMA = pa.schema(
     [("fields", pa.string()), ("text", pa.large_string()), ("length", pa.int32()), ("has_gold", pa.bool_())]
     + [(name, pa.list_(pa.int32())) for name in (*_ARRAYS, "units", "words", "sentences")]
 )
-
-
-@dataclass
-class SplitSummary:
-    counts: Counter[str] = field(default_factory=Counter)
-    labels: Counter[str] = field(default_factory=Counter)
-    target_sum: float = 0.0
-    target_range: tuple[float, float] | None = None
-    longest: int = 0
-    default_query: str | None = None  # the only query, or none if any example has none
-
-    def add(self, encoded: Encoded) -> None:
-        example, (first, last) = encoded.example, encoded.window
-        gold = example.word_mask(example.gold)
-        self.longest = max(self.longest, len(example.words))
-        if not example.query or not self.counts["examples"]:
-            self.default_query = example.query
-        elif self.default_query not in ("", example.query):
-            self.default_query = None
-        self.counts.update(
-            examples=1,
-            words=len(example.words),
-            sentences=len(example.sentences),
-            ignoring=int(encoded.read.original is not None),
-            words_in_one_sentence=len(example.words) if len(example.sentences) == 1 else 0,
-            words_read=last - first,
-            units=len(encoded.units),
-            pieces=len(encoded),
-            cut=int(last - first < len(example.words)),
-            queries=int(bool(example.query.strip())),
-            cut_queries=int(encoded.query_was_cut),
-            with_gold=int(gold.any()),
-            gold_words=int(gold.sum()),
-            gold_words_read=int(gold[first:last].sum()),
-        )
-        if isinstance(example.label, str):
-            self.labels[example.label] += 1
-        elif isinstance(example.label, tuple):
-            self.labels.update(example.label)
-        elif example.label is not None:
-            low, high = self.target_range or (example.label, example.label)
-            self.target_range = (min(low, example.label), max(high, example.label))
-            self.target_sum += example.label
-
-
-@dataclass
-class Summary:
-    labels: list[str]
-    notes: list[str]
-    warnings: list[str]
-    splits: dict[str, SplitSummary]
-    multilabel: bool = False
-    scale: TargetScale | None = None  # of the numbers that are trained on
-
-    @property
-    def constant(self) -> Any:
-        """The best answer that reads nothing: the commonest class, the labels of most rows, or the mean."""
-        train = self.splits.get("train")
-        if train is None:
-            return None
-        if self.multilabel:
-            return tuple(label for label in self.labels if train.labels[label] > train.counts["examples"] / 2)
-        if self.labels:
-            return max(self.labels, key=train.labels.__getitem__)
-        return self.scale and self.scale.mean
-
-    @classmethod
-    def read(cls, folder: Path) -> "Summary":
-        saved = json.loads((folder / "summary.json").read_text(encoding="utf-8"))
-        splits = {
-            name: SplitSummary(**split | {"counts": Counter(split["counts"]), "labels": Counter(split["labels"])})
-            for name, split in saved["splits"].items()
-        }
-        return cls(**saved | {"splits": splits, "scale": saved["scale"] and TargetScale(**saved["scale"])})
 
 
 def write_cache(folder: Path, corpus: Corpus, vocabulary: Vocabulary, reading: Reading) -> None:

@@ -9,8 +9,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from lightning_rationales.data.tables.columns import column_key
-from lightning_rationales.data.tables.formats import Table
-from lightning_rationales.data.tables.layout import Layout
+from lightning_rationales.data.tables.table import Layout, Table
 from lightning_rationales.errors import InputError, require
 
 

@@ -10,8 +10,7 @@ from itertools import chain
 from pathlib import Path
 from typing import Any
 
-from lightning_rationales.data.classes import class_key, class_names
-from lightning_rationales.data.corpus import SPLIT_NAMES, SPLITS, Corpus
+from lightning_rationales.data.corpus import SPLIT_NAMES, SPLITS, Corpus, class_key, class_names
 from lightning_rationales.data.sources import as_folder
 from lightning_rationales.data.text import join_words
 from lightning_rationales.errors import InputError, require

@@ -8,11 +8,10 @@ from itertools import islice
 from typing import Any
 
 from lightning_rationales.data.split_record import SplitKeeper
-from lightning_rationales.data.tables.formats import Table
 from lightning_rationales.data.tables.labels import LabelCells, task_type_of
-from lightning_rationales.data.tables.layout import Layout
 from lightning_rationales.data.tables.rationales import RationaleColumn
 from lightning_rationales.data.tables.reader import TableReader
+from lightning_rationales.data.tables.table import Layout, Table
 from lightning_rationales.errors import require
 from lightning_rationales.inference.explaining import Explaining, query_for
 from lightning_rationales.metrics.counts import Counts, total

@@ -5,8 +5,7 @@ from dataclasses import dataclass, field, replace
 from lightning_rationales.data.documents import Origin
 from lightning_rationales.metrics.calibration import confidence_of
 from lightning_rationales.records import Label
-from lightning_rationales.reports.html import explanation_html
-from lightning_rationales.reports.passages import Passage, objection_text
+from lightning_rationales.reports.passages import Passage, explanation_html, objection_text
 
 AFTER_THE_FACT = {  # by whether the answer holds
     True: "This explains a classifier after the fact. It gives the same answer on the selected text alone.",

@@ -8,7 +8,7 @@ import torch
 import yaml
 
 from lightning_rationales.data.split_record import remembered
-from lightning_rationales.data.tables.layout import Layout
+from lightning_rationales.data.tables.table import Layout
 from lightning_rationales.data.vocabulary import Vocabulary
 from lightning_rationales.errors import InputError, require
 from lightning_rationales.files import read_text

@@ -18,8 +18,7 @@ from lightning_rationales.errors import require
 from lightning_rationales.files import is_unedited, signed, write_text
 from lightning_rationales.inference.explanations import Explanation
 from lightning_rationales.records import classes_in
-from lightning_rationales.reports.controls import controls_replaced
-from lightning_rationales.reports.tables import csv_line
+from lightning_rationales.reports.markup import controls_replaced, csv_line
 
 if TYPE_CHECKING:
     import pandas

@@ -9,12 +9,12 @@ from typing import Any
 from lightning_rationales.backbones.ngrams import NGrams
 from lightning_rationales.data.documents import Document, as_table, documents_in
 from lightning_rationales.data.split_record import remember
-from lightning_rationales.data.tables.grids import Quote
-from lightning_rationales.data.tables.layout import Layout
+from lightning_rationales.data.tables.formats import Quote
+from lightning_rationales.data.tables.table import Layout
 from lightning_rationales.data.vocabulary import Vocabulary
 from lightning_rationales.errors import InputError, require
 from lightning_rationales.files import is_litter, is_unedited
-from lightning_rationales.inference import card, hub
+from lightning_rationales.inference import hub
 from lightning_rationales.inference.evaluating import score_table
 from lightning_rationales.inference.explaining import Explaining
 from lightning_rationales.inference.explanations import Explanation
@@ -208,7 +208,7 @@ class TrainedModel:
 
     def _save(self, folder: Path, name: str, examples: Texts) -> None:
         require_replaceable(folder)
-        text = card.model_card(name, self._description, self.explain(examples))
+        text = hub.model_card(name, self._description, self.explain(examples))
         write_export(self._model, self._vocabulary.tokenizer, self._description, folder.resolve(), text)
 
     def __reduce__(self) -> tuple[Any, ...]:

@@ -9,8 +9,8 @@ from typing import Any
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from lightning_rationales.reports.controls import without_controls
 from lightning_rationales.reports.glossary import curve_title
+from lightning_rationales.reports.markup import without_controls
 
 Spread = tuple[float, float, float]  # the mean, the least and the most
 Lines = dict[str, dict[str, list[tuple[float, Spread]]]]  # by score, and then by the line's name

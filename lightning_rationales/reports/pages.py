@@ -21,11 +21,10 @@ from lightning_rationales.metrics.selections import Choice, share_by_place
 from lightning_rationales.metrics.task import by_class, confusion
 from lightning_rationales.records import Task, classes_in
 from lightning_rationales.reports import glossary
-from lightning_rationales.reports.controls import controls_replaced, without_controls
 from lightning_rationales.reports.figures import as_data_url, curves_figure
 from lightning_rationales.reports.glossary import RULES, in_words
+from lightning_rationales.reports.markup import Table, controls_replaced, score_table, without_controls
 from lightning_rationales.reports.passages import Case, featured, label_text
-from lightning_rationales.reports.tables import Table, score_table
 
 _PHRASES_SHOWN = 8
 _PARTS = 10

@@ -7,10 +7,9 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from lightning_rationales.reports.controls import without_controls
 from lightning_rationales.reports.glossary import DOUBTS, NO_DOUBTS, checks_in_words
+from lightning_rationales.reports.markup import score_table, without_controls
 from lightning_rationales.reports.passages import Passage
-from lightning_rationales.reports.tables import score_table
 
 _STYLES = {
     "selected": "bold black on bright_yellow",

@@ -12,12 +12,12 @@ from lightning_rationales.config.files import Config
 from lightning_rationales.data.modules.base import RationaleDataModule
 from lightning_rationales.data.results import write_results
 from lightning_rationales.data.split_record import remember
-from lightning_rationales.data.tables.layout import Layout
+from lightning_rationales.data.tables.table import Layout
 from lightning_rationales.files import write_json
 from lightning_rationales.inference import TrainedModel
 from lightning_rationales.network.network import Network
 from lightning_rationales.records import Prediction
-from lightning_rationales.reports.controls import without_controls
+from lightning_rationales.reports.markup import without_controls
 from lightning_rationales.runs import tracking
 from lightning_rationales.runs.environment import peak_memory_gb
 from lightning_rationales.runs.folder import RunFolder

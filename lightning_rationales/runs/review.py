@@ -18,7 +18,6 @@ from lightning_rationales.files import read_text, write_json
 from lightning_rationales.inference.explaining import Explaining
 from lightning_rationales.network.network import Network
 from lightning_rationales.records import Example, Prediction
-from lightning_rationales.reports.data import data_in_brief
 from lightning_rationales.reports.glossary import finding_title
 from lightning_rationales.reports.pages import RunPage
 from lightning_rationales.reports.passages import Case
@@ -103,7 +102,7 @@ class Review:
 
     def _page(self, folder: RunFolder, config: Config, data: RationaleDataModule, facts: Mapping[str, Any]) -> RunPage:
         evidence, split = self.evidence, self.evidence.split
-        notes = [line for _, line in data_in_brief(data.summary)]
+        notes = [line for _, line in data.summary.in_brief()]
         curves = read_curves(folder.curves)
         return RunPage(
             data=data_in_words(config),

@@ -22,7 +22,6 @@ from lightning_rationales.files import write_json
 from lightning_rationales.inference import TrainedModel
 from lightning_rationales.metrics.scoring import lower_is_better, monitorable_scores
 from lightning_rationales.records import Task
-from lightning_rationales.reports.data import data_in_brief
 from lightning_rationales.runs import callbacks, progress, tracking, trainers
 from lightning_rationales.runs.curves import CurveLogger
 from lightning_rationales.runs.environment import describe_environment
@@ -196,7 +195,7 @@ class Run:
     def _open(self, stack: ExitStack, model: Rationalizer, trainer: Trainer) -> None:
         """Claim the folder and begin its records."""
         folder, start = self._place, self._start
-        for level, line in data_in_brief(self.data.summary):
+        for level, line in self.data.summary.in_brief():
             log.log(level, "%s", line)
         environment = describe_environment(self.data, model) | {"origins": self._origins}
         stack.enter_context(folder.claim(self.config, environment, start.resumes_in_place))

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from lightning_rationales.data.beer import ASPECTS, BeerFolder, holds_beer
-from lightning_rationales.data.classes import class_key, class_names
+from lightning_rationales.data.corpus import class_key, class_names
 from lightning_rationales.data.eraser import EraserFolder, holds_eraser
 from lightning_rationales.data.results import SizeOf, read_results, sizes_in
 from lightning_rationales.data.sources import as_folder

@@ -12,8 +12,7 @@ from lightning_rationales.data.modules.base import RationaleDataModule
 from lightning_rationales.errors import InputError, require
 from lightning_rationales.files import write_text
 from lightning_rationales.parts import PACKAGE, class_path_of
-from lightning_rationales.reports.html import marked_html
-from lightning_rationales.reports.passages import Case
+from lightning_rationales.reports.passages import Case, marked_html
 from lightning_rationales.runs.review import Review
 
 _STEP = "trainer/global_step"  # WandbLogger logs it with every value

@@ -12,7 +12,7 @@ from tokenizers import Tokenizer
 from torch import Tensor, nn
 
 from lightning_rationales import parts
-from lightning_rationales.data.tables.layout import Layout
+from lightning_rationales.data.tables.table import Layout
 from lightning_rationales.errors import InputError, require
 from lightning_rationales.files import atomic, file_sha256, read_text, write_json, write_text
 from lightning_rationales.network.attributes import require_resumable

@@ -13,7 +13,7 @@ import pytest
 
 import lightning_rationales as lr
 from lightning_rationales.data.tables.columns import Columns
-from lightning_rationales.data.tables.formats import Table
+from lightning_rationales.data.tables.table import Table
 from tests.corpora import table_rows, write_csv, write_lines
 
 ROWS = [

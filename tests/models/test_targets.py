@@ -12,8 +12,8 @@ from sklearn.pipeline import make_pipeline
 
 import lightning_rationales as lr
 from lightning_rationales.cli.main import main
+from lightning_rationales.data.summary import TargetScale
 from lightning_rationales.data.synthetic import reviews
-from lightning_rationales.data.target_scale import TargetScale
 from tests.corpora import write_csv
 from tests.support import read_json
 

@@ -7,7 +7,7 @@ from rich.console import Console
 
 from lightning_rationales.cli.summary import scores_in_words
 from lightning_rationales.records import Task
-from lightning_rationales.reports import figures, html, tables, terminal
+from lightning_rationales.reports import figures, markup, passages, terminal
 from lightning_rationales.reports.pages import documents, write_page
 from lightning_rationales.reports.passages import Case, Passage, featured
 from tests.corpora import read_lines, write_reviews
@@ -133,14 +133,14 @@ def test_a_curve_of_one_dot_is_not_drawn():
 
 def test_terminal_escapes_are_inert_in_tables_and_fragments():
     text = "a\x1b[2Jb\x9b\u202e\rc"
-    fragment = html.explanation_html(Passage(text, [(0, 3)], [], (0, 9)), text, text, None, text, text)
+    fragment = passages.explanation_html(Passage(text, [(0, 3)], [], (0, 9)), text, text, None, text, text)
     table = [text], [[text]]
-    for output in (tables.markdown(*table), tables.latex(*table), tables.csv_line([text]).strip(), fragment):
+    for output in (markup.markdown(*table), markup.latex(*table), markup.csv_line([text]).strip(), fragment):
         assert "2Jb" in output
         assert not set(output) & set("\x1b\x9b\u202e\r")
 
 
 def test_text_stays_text_in_tables():
-    assert tables.markdown(["a"], [["x|<b>\n*y*"]]).splitlines()[2] == r"| x\|\<b\> \*y\* |"
-    assert r"\textbackslash{}input\{x\} \& 5\%" in tables.latex(["a"], [[r"\input{x} & 5%"]])
-    assert tables.csv_line(["=1+1", -1.5, "a,b"]) == '\'=1+1,-1.5,"a,b"\r\n'
+    assert markup.markdown(["a"], [["x|<b>\n*y*"]]).splitlines()[2] == r"| x\|\<b\> \*y\* |"
+    assert r"\textbackslash{}input\{x\} \& 5\%" in markup.latex(["a"], [[r"\input{x} & 5%"]])
+    assert markup.csv_line(["=1+1", -1.5, "a,b"]) == '\'=1+1,-1.5,"a,b"\r\n'

@@ -17,10 +17,10 @@ from pytorch_lightning import LightningDataModule
 from torch.utils.data import DataLoader
 
 from lightning_rationales.data.batching import Batches, BatchPlanner, RepeatingPlanner
-from lightning_rationales.data.cache import CACHE_VERSION, CachedSplit, Summary, read_split_record, write_cache
+from lightning_rationales.data.cache import CACHE_VERSION, CachedSplit, read_split_record, write_cache
 from lightning_rationales.data.corpus import Corpus
 from lightning_rationales.data.split_record import SplitKeeper, kept_to
-from lightning_rationales.data.target_scale import TargetScale
+from lightning_rationales.data.summary import Summary, TargetScale
 from lightning_rationales.data.text import has_words
 from lightning_rationales.data.vocabulary import Vocabulary
 from lightning_rationales.errors import InputError, require

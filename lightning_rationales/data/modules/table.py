@@ -12,12 +12,12 @@ from lightning_rationales.data.corpus import Corpus
 from lightning_rationales.data.modules.base import RationaleDataModule
 from lightning_rationales.data.split_record import SplitKeeper
 from lightning_rationales.data.tables.columns import Columns
-from lightning_rationales.data.tables.formats import Table, name_in_memory
-from lightning_rationales.data.tables.grids import Quote
+from lightning_rationales.data.tables.formats import Quote
 from lightning_rationales.data.tables.labels import LabelCells, TaskType, task_type_of
 from lightning_rationales.data.tables.rationales import RationaleColumn, RationaleUnit
 from lightning_rationales.data.tables.reader import TableReader
 from lightning_rationales.data.tables.splits import SplitPlan
+from lightning_rationales.data.tables.table import Table, name_in_memory
 from lightning_rationales.errors import require
 from lightning_rationales.records import Reading
 

@@ -1,221 +1,368 @@
-"""The rows of a table, whatever its format."""
+"""The records of each format: grids under a header, rows that name their own columns, and a text file a row."""
 
-import hashlib
+import csv
+import email
+import email.policy
+import html
+import json
 import re
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import replace
-from functools import cached_property
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import chain, islice
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
+
+import numpy as np
 
 from lightning_rationales.data.corpus import SPLIT_NAMES
-from lightning_rationales.data.tables import objects
-from lightning_rationales.data.tables.columns import Columns, Record, Row, column_key
-from lightning_rationales.data.tables.folders import TextFile, find_text_files, text_file_records
-from lightning_rationales.data.tables.grids import Quote, delimited_records, workbook_records
-from lightning_rationales.data.tables.tools import as_annotated
+from lightning_rationales.data.tables.columns import Columns, Record, cell_text, column_key
+from lightning_rationales.data.tables.passages import TAG
 from lightning_rationales.errors import InputError, require
-from lightning_rationales.files import COMPRESSED, digest, is_litter
+from lightning_rationales.files import (
+    MAX_LINE_LENGTH,
+    detect_encoding,
+    is_litter,
+    open_bytes,
+    read_json_lines,
+    read_lines,
+    read_text,
+)
 
-TABLE_SUFFIXES = (".csv", ".tsv", ".json", ".jsonl", ".ndjson", ".parquet", ".xlsx")
-_DELIMITED = (".csv", ".tsv", ".txt", ".tab")
-_WORKBOOKS = (".xlsx", ".xlsm", ".xls", ".ods")
-_SHARD = re.compile(r"[a-z]+(?:[-_.](?:\d+|of|part|[0-9a-f]{16}))*")
-_FRAME, _DATASET = "<DataFrame>", "<Dataset>"
-_Part = tuple[str | None, Iterator[Record]]  # a file's or a data set's records, after their split
+Quote = Literal["double", "single", "none"]
+_QUOTE_MARKS = {"double": '"', "single": "'", "none": None}
+_NAME_THE_QUOTE = "If cells are quoted with ' or not at all, set --data.quote to single or none."
+_Grid = Iterator[tuple[str, Sequence[Any]]]  # each row after its place
+_HEADER_SEARCH_ROWS = 30
+_QUALTRICS_TITLES = {("responseid", "Response ID"), ("startdate", "Start Date")}
+_NO_HEADER = " If the table has no header, name its columns, as in --data.columns '[label, text]'."
+_NOT_CLASSES = ("__MACOSX", "unsup")  # the second holds the unlabelled reviews of the IMDb data set
+_BRAT_SPAN = re.compile(r"T\d+\t(\S+) (\d+ \d+(?:;\d+ \d+)*)(?:\t(.*))?")
 
 
-def suffix_of(path: Path) -> str:
-    name = Path(path.name.lower())
-    return Path(name.stem).suffix if name.suffix in COMPRESSED else name.suffix
+def delimited_records(
+    path: Path, columns: Columns, encoding: str | None, header: Sequence[str] | None, quote: Quote | None
+) -> Iterator[Record]:
+    """Read with `csv`: pandas cannot name a row's line, and its fast parser drops stray quote marks."""
+    encoding = encoding or detect_encoding(path)
+    csv.field_size_limit(max(csv.field_size_limit(), MAX_LINE_LENGTH))
+    opening = [line[:100_000] for line in islice(read_lines(path, encoding), _HEADER_SEARCH_ROWS)]
+    if quote == "single":  # to find the separator and the header
+        opening = [line.translate(str.maketrans("'\"", "\"'")) for line in opening]
+    separators = "\t,;|" if header or ".tsv" in path.suffixes else ",;\t|"
+    if header:
+        separator = max(separators, key=lambda mark: sum(len(_cells(line, mark)) == len(header) for line in opening))
+        spaced, width = False, len(header)
+    else:
+        separator, line = _header_line(opening, separators, columns)
+        # A space after the separator is padding only if the header has it too. Otherwise it counts in offsets.
+        spaced, width = f"{separator} " in line, len(_cells(line, separator))
+    dialect: dict[str, Any] = {"delimiter": separator, "skipinitialspace": spaced}
+    if quote:
+        require(quote in _QUOTE_MARKS, f"quote must be one of {list(_QUOTE_MARKS)}, got {quote!r}.")
+        dialect["quotechar"] = _QUOTE_MARKS[quote]
+    elif sum(_is_single_quoted(line, separator) for line in opening) > len(opening) / 2:
+        raise InputError(f"{path}: most lines have a cell between ' marks. Set --data.quote to single or double.")
+    elif separator == "\t" and _quotes_are_text(_delimited_grid(path, encoding, dialect), width):
+        dialect["quotechar"] = None
+    return _under_header(_delimited_grid(path, encoding, dialect), columns, path, header)
 
 
-def is_table_name(path: Path) -> bool:
-    """A .txt file may be a table too, but only its content can say so."""
-    return suffix_of(path) in {*TABLE_SUFFIXES, *_DELIMITED, *_WORKBOOKS} - {".txt"}
+def _cells(line: str, separator: str) -> list[str]:
+    return next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])
 
 
-class Table:
-    """A file, a folder, a pandas DataFrame, or a Hugging Face data set: in memory, saved or by name.
+def _is_single_quoted(line: str, separator: str) -> bool:
+    cells = _cells(line, separator)
+    return any(cell.startswith("'") for cell in cells) and any(cell.endswith("'") for cell in cells)
 
-    `header` names the columns of a grid that has none. Without `name_classes`, Parquet's stay numbers.
-    """
 
-    def __init__(
-        self,
-        source: Any,
-        encoding: str | None = None,
-        sheet: str | None = None,
-        header: Sequence[str] | None = None,
-        name_classes: bool = True,
-        quote: Quote | None = None,
-    ) -> None:
-        self._encoding, self._sheet, self._header, self._name_classes = encoding, sheet, header, name_classes
-        self._quote = quote
-        self.notes: list[str] = []
-        self.corrections: list[Table] = []  # read after it: their rows replace its own of the same text, or are added
-        self._skipped: list[Path] = []
-        self._additions: list[Path] = []
-        self._held = None if isinstance(source, Path) else source
-        self.source = source if isinstance(source, Path) else Path(name_in_memory(source))
-        self._is_frame = hasattr(source, "itertuples")
-        self._is_dataset = not self._is_frame and (self._held is not None or _names_a_dataset(source))
-        if self._held is None and not self._is_dataset:
-            in_python = ". These rows were given in Python: pass them again, or a file of them"
-            hint = in_python if source.name in (_FRAME, _DATASET) else ""
-            require(source.exists(), f"{source}: no such file or folder{hint}.")
+def _header_line(opening: Sequence[str], separators: str, columns: Columns) -> tuple[str, str]:
+    """The separator and the line that together name the most of the wanted columns."""
 
-    def fingerprint(self) -> str:
-        if self._held is not None:
-            total = hashlib.sha256()
-            for split, records in self._parts_in_memory():
-                for record in records:
-                    total.update(ascii((split, record.columns)).encode())
-            return total.hexdigest()
-        if self._is_dataset and not self.source.exists():
-            versions: dict[str | None, str] = {}
-            for name, dataset in self._datasets.items():
-                versions[SPLIT_NAMES.get(name)] = versions.get(SPLIT_NAMES.get(name), "") + dataset._fingerprint
-            return hashlib.sha256(str(versions).encode()).hexdigest()
-        if self._is_dataset:
-            return digest(sorted(path for path in self.source.rglob("*") if path.is_file()))
-        if self._tables:
-            return digest(self._tables)
-        paths = [path for file in self._texts for path in (file.path, file.standoff) if path.exists()]
-        return hashlib.sha256(ascii([digest(paths), *(file.name for file in self._texts)]).encode()).hexdigest()
+    def best_line(separator: str) -> str:
+        filled = filter(str.strip, opening)
+        return min(filled, key=lambda line: len(columns.missing_from(_cells(line, separator))), default="")
 
-    def rows(self, columns: Columns, corrects: bool = False) -> Iterator[Row]:
-        if self._is_frame or self._is_dataset:
-            self._require_no_header()
-            parts = [(split, records, False) for split, records in self._parts_in_memory()]
-        elif self._tables:
-            self.require_none_skipped(columns)
-            parts = [
-                (split, self._file_records(path, columns), path in self._additions)
-                for path, split in self._tables.items()
-            ]
-        else:
-            self._require_no_header()
-            parts = [(None, text_file_records(self._texts, self._encoding), False)]
-        for split, records, is_addition in parts:
-            placed = (replace(record, split=split) for record in records) if split else records
-            for row in columns.rows(as_annotated(placed, columns)):
-                row.record.corrects = corrects or is_addition
-                yield row
-        for table in self.corrections:
-            yield from table.rows(columns, corrects=True)
+    def fitness(separator: str) -> tuple[int, int]:
+        cells = _cells(best_line(separator), separator)
+        return -len(columns.missing_from(cells)), len(cells)
 
-    def require_none_skipped(self, columns: Columns) -> None:
-        """Beside the splits may lie only what holds nothing to learn from: metadata, and texts without labels."""
-        if self._is_frame or self._is_dataset or not self._tables:
-            return
-        sought = Columns(columns.text, {"label": None})
-        for path in self._skipped:
-            try:
-                rows = sought.rows(as_annotated(self._file_records(path, sought), sought))
-                is_labelled = any(
-                    row.get("label") or columns.key("label") in set(map(column_key, row.record.columns)) for row in rows
-                )
-            except InputError:
-                is_labelled = suffix_of(path) != ".json"
-            require(
-                not is_labelled,
-                f"{path} is not named after a split, so it would not be read. To train on it too, rename it "
-                f"train_{path.name}; or else move it out of the folder.",
+    separator = max(separators, key=fitness)
+    return separator, best_line(separator)
+
+
+def _quotes_are_text(quoted: _Grid, width: int) -> bool:
+    """Many programs write TSV without quoting. Read as quoted, it fails, or a cell swallows whole rows."""
+    try:
+        for _, cells in quoted:
+            lines = "\t".join(cells).replace("\r", "\n").split("\n")
+            tabs = {line.count("\t") for line in lines if line}
+            if tabs == {width - 1} and any("\t" in cell for cell in cells):
+                return True
+    except InputError:
+        return True
+    return False
+
+
+def _delimited_grid(path: Path, encoding: str, dialect: dict[str, Any]) -> _Grid:
+    reader, line = csv.reader(read_lines(path, encoding), strict=True, **dialect), 1
+    try:
+        for cells in reader:
+            yield f"{path}, line {line}", cells
+            line = reader.line_num + 1
+    except csv.Error as error:
+        raise InputError(
+            f"{path}, line {line}: a quote mark is not closed, or is inside a quoted cell without being "
+            f"doubled ({error}). {_NAME_THE_QUOTE}"
+        ) from None
+
+
+def workbook_records(path: Path, columns: Columns, sheet: str | None, header: Sequence[str] | None) -> Iterator[Record]:
+    import pandas
+    from python_calamine import CalamineError
+
+    try:
+        sheets = pandas.read_excel(path, None, header=None, dtype=object, na_filter=False, engine="calamine")
+    except (CalamineError, OSError, ValueError):
+        raise InputError(f"{path} is not a workbook, or is damaged.") from None
+
+    def fits(page: Any) -> bool:
+        opening = page.head(_HEADER_SEARCH_ROWS).to_numpy()
+        return not page.empty if header else any(not columns.missing_from(row) for row in opening)
+
+    if sheet is None:
+        fitting = [title for title, page in sheets.items() if fits(page)]
+        require(len(fitting) < 2, f"{path}: the sheets {fitting} all fit. Choose one with --data.sheet.")
+        sheet = (fitting or list(sheets))[0]
+    require(sheet in sheets, f"{path} has no sheet {sheet!r}, only {list(sheets)}.")
+    rows = enumerate(sheets[sheet].to_numpy().tolist(), start=1)
+    return _under_header(((f"{path}, row {number}", cells) for number, cells in rows), columns, path, header)
+
+
+def _under_header(grid: _Grid, columns: Columns, path: Path, header: Sequence[Any] | None) -> Iterator[Record]:
+    """The rows below the first one that names the wanted columns. Titles and empty rows are passed over."""
+    filled = ((place, cells) for place, cells in grid if any(cell_text(cell).strip() for cell in cells))
+    opening = list(islice(filled, _HEADER_SEARCH_ROWS))
+    require(opening, f"{path} is empty.")
+    if header:
+        columns.check(header, f"{path}, as --data.columns names it")
+    else:
+        missing = [len(columns.missing_from(cells)) for _, cells in opening]
+        widths = [sum(bool(cell_text(cell)) for cell in cells) for _, cells in opening]
+        names_some = min(missing) < len(columns.required)
+        # If no row names any of them, the message quotes the first that is as wide as the table.
+        index = missing.index(min(missing)) if names_some else widths.index(max(widths))
+        place, header = opening[index]
+        columns.check(header, place, hint="" if names_some else _NO_HEADER)
+        opening = opening[index + 1 :]
+    keys = list(map(column_key, header))
+    subheaders = [number for number, (_, cells) in enumerate(opening[:2], start=1) if _is_subheader(cells, keys)]
+    for place, cells in chain(opening[max(subheaders, default=0) :], filled):
+        if any(cell_text(cell).strip() for cell in cells[len(keys) :]):
+            raise InputError(
+                f"{place}: {len(cells)} cells under a header of {len(keys)}. "
+                f"A text that holds the separator must be in quotes. {_NAME_THE_QUOTE}"
             )
-
-    def _require_no_header(self) -> None:
-        require(not self._header, f"{self.source} names its own columns. --data.columns is for CSV, TSV and workbooks.")
-
-    @cached_property
-    def _tables(self) -> dict[Path, str | None]:
-        """The files with their splits; none if the source is a folder of texts."""
-        if not self.source.is_dir():
-            return {self.source: None}
-        tables = (path for path in sorted(self.source.iterdir()) if suffix_of(path) in TABLE_SUFFIXES)
-        tables = (path for path in tables if not is_litter(path))
-        named = {path: SPLIT_NAMES.get(re.split(r"[-_.]", path.name.lower())[0]) for path in tables}
-        if "train" not in named.values():
-            require(self._texts, f"{self.source} has no table named train, such as train.csv, and no text files.")
-            return {}
-        self._skipped = [path for path in named if not named[path]]
-        self.notes += [f"{path.name} is not named after a split, and is not read." for path in self._skipped]
-        splits = {path: split for path, split in named.items() if split}
-        self._additions = _additions_among(splits)
-        return {path: splits[path] for path in [*(p for p in splits if p not in self._additions), *self._additions]}
-
-    @cached_property
-    def _texts(self) -> list[TextFile]:
-        return find_text_files(self.source, self.notes)
-
-    def _file_records(self, path: Path, columns: Columns) -> Iterator[Record]:
-        suffix = suffix_of(path)
-        if suffix in _WORKBOOKS:
-            return workbook_records(path, columns, self._sheet, self._header)
-        if suffix in _DELIMITED or (self._header and suffix not in TABLE_SUFFIXES):
-            return delimited_records(path, columns, self._encoding, self._header, self._quote)
-        require(suffix in TABLE_SUFFIXES, f"{path}: not a known kind of table. Save it as one of {TABLE_SUFFIXES}.")
-        self._require_no_header()
-        if suffix == ".parquet":
-            return objects.parquet_records(path, self._name_classes)
-        return objects.json_records(path, columns, self._encoding, by_line=suffix != ".json")
-
-    def _parts_in_memory(self) -> list[_Part]:
-        if self._is_frame:
-            return [(None, objects.frame_records(self._held, str(self.source)))]
-        return [
-            (SPLIT_NAMES.get(name), objects.dataset_records(dataset, f"{self.source} ({name})".removesuffix(" ()")))
-            for name, dataset in self._datasets.items()
-        ]
-
-    @cached_property
-    def _datasets(self) -> dict[str, Any]:
-        """By the names of their splits. An only split has none."""
-        found = self._load_dataset() if self._held is None else self._held
-        if not isinstance(found, dict):
-            return {"": found}
-        if len(found) == 1:
-            return {"": next(iter(found.values()))}
-        self.notes += [f"The split {name!r} is not read." for name in found if name not in SPLIT_NAMES]
-        return {str(name): dataset for name, dataset in found.items() if name in SPLIT_NAMES}
-
-    def _load_dataset(self) -> Any:
-        import datasets
-
-        name = self.source.as_posix()  # a name on the Hub has a slash on Windows too
-        try:
-            return datasets.load_from_disk(name) if self.source.exists() else datasets.load_dataset(name, self._sheet)
-        except Exception as error:  # the Hub's client has no common base for its errors
-            reason = str(error).strip().partition("\n")[0]
-            raise InputError(f"{name} is neither a file nor a Hugging Face data set that loads: {reason}") from None
+        if not _repeats_header(cells, keys):
+            yield Record(place, dict(zip(header, chain(cells, [None] * len(keys)), strict=False)))
 
 
-def _additions_among(splits: Mapping[Path, str]) -> list[Path]:
-    """The files that correct the others, as train_2031_fixes.json beside train.csv does. Numbered shards do not."""
-    stems = {path: path.name.lower().partition(suffix_of(path))[0] for path in splits}
-    whole = {splits[path] for path, stem in stems.items() if _SHARD.fullmatch(stem)}
-    additions = [
-        path
-        for path, stem in stems.items()
-        if "correct" in stem or (splits[path] in whole and not _SHARD.fullmatch(stem))
-    ]
-    return sorted(additions, key=lambda path: re.sub(r"\d+", lambda number: number[0].zfill(9), stems[path]))
-
-
-def name_in_memory(source: Any) -> str:
-    """What messages and configs call a table that is not a file."""
-    if hasattr(source, "itertuples"):
-        return _FRAME
-    parts = list(source.values()) if isinstance(source, dict) else [source]
-    require(
-        parts and all(hasattr(part, "features") and hasattr(part, "__len__") for part in parts),
-        f"The source must be a path, a pandas DataFrame or a datasets.Dataset, not a {type(source).__name__}.",
+def _is_subheader(cells: Sequence[Any], keys: Sequence[str]) -> bool:
+    """The rows under the header in which Qualtrics and SurveyMonkey describe each column."""
+    return any(
+        cell.startswith('{"ImportId"') or cell == "Open-Ended Response" or (key, cell) in _QUALTRICS_TITLES
+        for cell, key in zip(map(cell_text, cells), keys, strict=False)
     )
-    return _DATASET
 
 
-def _names_a_dataset(source: Path) -> bool:
-    if source.exists():
-        return any((source / name).is_file() for name in ("dataset_dict.json", "state.json"))
-    is_file_name = suffix_of(source) in (*TABLE_SUFFIXES, *_DELIMITED, *_WORKBOOKS)
-    return not is_file_name and re.fullmatch(r"[\w-]+|\w[\w.-]*/[\w.-]+", source.as_posix()) is not None
+def _repeats_header(cells: Sequence[Any], keys: Sequence[str]) -> bool:
+    """Joined exports do. A cell far longer than the name is a text, and is not worth normalising."""
+    pairs = zip(map(cell_text, cells), keys, strict=False)
+    return len(keys) > 1 and all(len(cell) < 2 * len(key) + 20 and column_key(cell) == key for cell, key in pairs)
+
+
+def json_records(path: Path, columns: Columns, encoding: str | None, by_line: bool) -> Iterator[Record]:
+    """JSON Lines, a list of objects, an object that wraps one, an object of objects, or an object of columns."""
+    filled = (line.strip() for line in read_lines(path, encoding) if line.strip())
+    first, second = next(filled, ""), next(filled, "")
+    if not first.startswith("[") and (by_line or (first.endswith("}") and second.startswith("{"))):
+        yield from (Record(place, line) for place, line in read_json_lines(path, encoding) if line)
+        return
+    try:
+        found = json.loads(read_text(path, encoding))
+    except json.JSONDecodeError as error:
+        raise InputError(f"{path}, line {error.lineno}: not valid JSON ({error.msg}).") from None
+    if isinstance(found, dict):
+        found = _items_of(found, column_key(columns.text[0]), path)
+    for number, item in enumerate(found if isinstance(found, list) else [found], start=1):
+        require(isinstance(item, dict), f"{path}, item {number}: expected an object with the columns as keys.")
+        if item:
+            yield Record(f"{path}, item {number}", item)
+
+
+def _items_of(whole: dict[str, Any], text_key: str, path: Path) -> list[Any]:
+    values = list(whole.values())
+    lists = [value for value in values if isinstance(value, list) and value and isinstance(value[0], dict)]
+    if len(lists) == 1:
+        return lists[0]
+    if not values or not all(isinstance(value, list | dict) for value in values):
+        return [whole]
+    if isinstance(values[0], dict) and text_key in map(column_key, values[0]):
+        return values
+    cells = [list(value.values()) if isinstance(value, dict) else value for value in values]
+    require(len(set(map(len, cells))) == 1, f"{path}: the columns {list(whole)} differ in length.")
+    return [dict(zip(whole, row, strict=True)) for row in zip(*cells, strict=True)]
+
+
+def parquet_records(path: Path, name_classes: bool) -> Iterator[Record]:
+    import pyarrow
+    from pyarrow.parquet import ParquetFile
+
+    try:
+        file = ParquetFile(path, buffer_size=2**20, pre_buffer=False)  # or it holds a whole group of rows
+        described = json.loads((file.schema_arrow.metadata or {}).get(b"huggingface", "{}"))
+        rows = (row for block in file.iter_batches(batch_size=256) for row in block.to_pylist())
+        yield from _with_classes(rows, described.get("info", {}).get("features") or {}, str(path), name_classes)
+    except (pyarrow.ArrowException, OSError, json.JSONDecodeError):
+        raise InputError(f"{path} is not a Parquet file, or is damaged.") from None
+
+
+def dataset_records(dataset: Any, name: str) -> Iterator[Record]:
+    return _with_classes(dataset.with_format(None), dataset.features.to_dict(), name, name_classes=True)
+
+
+def _with_classes(
+    rows: Iterable[dict[str, Any]], features: Mapping[str, Any], where: str, name_classes: bool
+) -> Iterator[Record]:
+    """Rows whose `ClassLabel` numbers are replaced by their names. -1 is a label that is hidden."""
+    classes = {}
+    for column, feature in features.items():
+        inner = feature.get("feature", feature) if isinstance(feature, dict) else None
+        if isinstance(inner, dict) and inner.get("_type") == "ClassLabel" and inner.get("names"):
+            classes[column] = dict(enumerate(inner["names"] if name_classes else ())) | {-1: None}
+
+    def named(cell: Any, names: Mapping[int, str | None]) -> Any:
+        return [named(item, names) for item in cell] if isinstance(cell, list) else names.get(cell, cell)
+
+    for number, row in enumerate(rows, start=1):
+        renamed = {column: named(row[column], names) for column, names in classes.items() if column in row}
+        yield Record(f"{where}, row {number}", row | renamed)
+
+
+def frame_records(frame: Any, name: str) -> Iterator[Record]:
+    """A pandas DataFrame's rows as plain Python. An index counts as a column if it has a name."""
+    import pandas
+
+    def plain(cell: Any) -> Any:
+        if isinstance(cell, np.ndarray | np.generic):
+            cell = cell.tolist()
+        if isinstance(cell, set | frozenset):
+            cell = sorted(cell, key=str)
+        if isinstance(cell, list | tuple):
+            return list(map(plain, cell))
+        if isinstance(cell, dict):
+            return {key: plain(value) for key, value in cell.items()}
+        return None if pandas.isna(cell) is True else cell
+
+    if levels := [level for level in frame.index.names if level is not None and level not in frame.columns]:
+        frame = frame.reset_index(levels)
+    twice = list(frame.columns[frame.columns.duplicated()])
+    require(not twice, f"{name}: two columns are named {next(iter(twice), '')!r}.")
+    for number, cells in enumerate(frame.itertuples(index=False, name=None), start=1):
+        yield Record(f"{name}, row {number}", dict(zip(frame.columns, map(plain, cells), strict=True)))
+
+
+@dataclass(frozen=True)
+class TextFile:
+    path: Path
+    name: str  # its path inside the source
+    label: str | None
+    split: str | None
+
+    @property
+    def standoff(self) -> Path:
+        return self.path.with_suffix(".ann")
+
+
+def find_text_files(source: Path, notes: list[str]) -> list[TextFile]:
+    """The texts of `source/[split/][class/]`."""
+    parts: dict[Path, str | None] = {
+        folder: SPLIT_NAMES[folder.name.lower()] for folder in _folders(source) if folder.name.lower() in SPLIT_NAMES
+    }
+    if "train" not in parts.values():
+        parts = {source: None}
+    found = []
+    for part, split in parts.items():
+        classes: dict[Path, str | None] = {folder: folder.name for folder in _folders(part)}
+        for folder, label in (classes or {part: None}).items():
+            paths = [path for path in sorted(folder.rglob("*")) if _is_text(path, folder, bool(classes))]
+            found += [TextFile(path, path.relative_to(source).as_posix(), label, split) for path in paths]
+    read = {path for file in found for path in (file.path, file.standoff)}
+    others = [path for path in sorted(source.rglob("*")) if _is_visible_file(path, source) and path not in read]
+    if found and others:
+        notes.append(f"Files that are not texts of a class are not read ({len(others):,}), such as {others[0]}.")
+    return found
+
+
+def _folders(parent: Path) -> list[Path]:
+    folders = (path for path in sorted(parent.iterdir()) if path.is_dir())
+    return [path for path in folders if not path.name.startswith(".") and path.name not in _NOT_CLASSES]
+
+
+def _is_visible_file(path: Path, root: Path) -> bool:
+    return (
+        path.is_file()
+        and not is_litter(path)
+        and not any(part.startswith(".") for part in path.relative_to(root).parts)
+    )
+
+
+def _is_text(path: Path, root: Path, in_a_class: bool) -> bool:
+    suffix = path.suffix.lower()
+    other_kind = suffix in ("", ".text", ".md", ".eml", ".html") or suffix[1:].isdigit()
+    return _is_visible_file(path, root) and (suffix == ".txt" or (in_a_class and other_kind))
+
+
+def text_file_records(files: list[TextFile], encoding: str | None) -> Iterator[Record]:
+    """Without a folder to give the class, the types of a text's brat spans do."""
+    for file in files:
+        columns: dict[str, Any] = {"id": file.name} | read_document(file.path, encoding)
+        if file.standoff.is_file():
+            columns["rationale"] = spans = list(_brat_spans(file.standoff, encoding))
+            columns["label"] = sorted({span["type"] for span in spans})
+        if file.label is not None:
+            columns["label"] = file.label
+        yield Record(str(file.path), columns, file.split)
+
+
+def read_document(path: Path, encoding: str | None, name: str | None = None) -> dict[str, str]:
+    """A file's `text`. That of an e-mail is its decoded body, and it also has a `subject`."""
+    if path.suffix.lower() != ".eml":
+        text = read_text(path, encoding)
+        require("\0" not in text, f"{name or path} is not a text file.")
+        return {"text": text}
+    with open_bytes(path) as stream:
+        mail = email.message_from_bytes(stream.read(), policy=email.policy.default)
+        body: Any = mail.get_body(("plain", "html"))
+        require(body is not None, f"{path}: the e-mail has no text.")
+        text = body.get_payload(decode=True).decode(body.get_content_charset(encoding or "utf-8"), "replace")
+    if body.get_content_subtype() == "html":
+        text = re.sub(r"(?is)<(style|script|head)\b.*?</\1>|<!.*?>", "", text)
+        text = html.unescape(re.sub(TAG, "", re.sub(r"(?i)<br\b[^<>]*>|</(p|div|li|tr|h\d)>", "\n\n", text)))
+    return {"text": text, "subject": str(mail["subject"] or "")}
+
+
+def _brat_spans(path: Path, encoding: str | None) -> Iterator[dict[str, Any]]:
+    """The `T` lines. A span in fragments gives one span for each, and its text joins them by spaces."""
+    for number, line in enumerate(read_lines(path, encoding), start=1):
+        if not re.match(r"T\d", line):
+            continue
+        match = _BRAT_SPAN.fullmatch(line.rstrip("\r\n"))
+        if match is None:
+            raise InputError(f"{path}, line {number}: expected an id, a tab, a type and offsets, as brat writes.")
+        kind, fragments, quoted = match.groups("")
+        for fragment in fragments.split(";"):
+            start, end = map(int, fragment.split())
+            text = quoted[: end - start] if ";" in fragments else quoted
+            yield {"type": kind, "start": start, "end": end, "text": text}
+            quoted = quoted[end - start + 1 :]

@@ -6,7 +6,7 @@ from collections.abc import Container, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from lightning_rationales.data.classes import PLAIN_FORMS, class_key, class_names
+from lightning_rationales.data.corpus import PLAIN_FORMS, class_key, class_names
 from lightning_rationales.data.tables.columns import cell_text, structure
 from lightning_rationales.data.text import tidy
 from lightning_rationales.errors import InputError, require

@@ -13,10 +13,10 @@ from lightning_rationales.data.ignoring import segment_around
 from lightning_rationales.data.near_copies import sketch
 from lightning_rationales.data.split_record import SplitKeeper
 from lightning_rationales.data.tables.columns import Columns, Row, column_key
-from lightning_rationales.data.tables.formats import Table
 from lightning_rationales.data.tables.labels import LabelCells, TaskType, as_known, interpret
 from lightning_rationales.data.tables.rationales import RationaleColumn
 from lightning_rationales.data.tables.splits import Entry, SplitPlan, corrected
+from lightning_rationales.data.tables.table import Table
 from lightning_rationales.data.text import has_words, tidy, untyped
 from lightning_rationales.errors import InputError, require
 from lightning_rationales.records import Example, Label, Reading, classes_in

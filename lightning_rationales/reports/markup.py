@@ -1,17 +1,26 @@
-"""Tables as Markdown, LaTeX and CSV, with every cell kept as text."""
+"""Text and tables for terminals, Markdown, LaTeX and CSV, in which users' text stays text."""
 
 import csv
 import io
 import re
 from collections.abc import Iterable, Mapping, Sequence
 
-from lightning_rationales.reports.controls import without_controls
-
+# Escape codes, and the marks that reverse the direction of what follows.
+_CONTROL = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 Rows = Sequence[Sequence[str]]
 Table = tuple[list[str], list[list[str]]]  # a header, and rows
 _LATEX = {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "±": r"$\pm$"}
 _LATEX |= {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", "[": "{[}", "]": "{]}", "*": "{*}"}
 _LATEX |= {"Δ": r"$\Delta$"} | {character: f"\\{character}" for character in "&%$#_{}"}
+
+
+def controls_replaced(text: str) -> str:
+    """At the same length, so that offsets hold. Carriage returns stay."""
+    return _CONTROL.sub("\ufffd", text)
+
+
+def without_controls(text: str) -> str:
+    return controls_replaced(text).replace("\r", "")
 
 
 def score_table(scores: Mapping[str, float]) -> Table:
