@@ -13,7 +13,7 @@ from typing import Any
 import torch
 
 import lightning_rationales as lr
-from lightning_rationales.training.phases import phase_losses
+from lightning_rationales.training.step import phase_losses
 
 ENCODER = "google/bert_uncased_L-2_H-128_A-2"
 

@@ -99,8 +99,8 @@ from .samplers import StructuredSoftmax as StructuredSoftmax
 from .solvers import budget_map as budget_map
 from .solvers import gibbs_marginals as gibbs_marginals
 from .solvers import sparsemap as sparsemap
+from .training.optimisation import WarmUp as WarmUp
 from .training.rationalizer import Rationalizer as Rationalizer
-from .training.schedules import WarmUp as WarmUp
 
 __version__: str
 __all__: list[str]

@@ -17,7 +17,7 @@ from pytorch_lightning import Trainer
 import lightning_rationales as lr
 from lightning_rationales import objectives, samplers
 from lightning_rationales.masks import budget_for
-from lightning_rationales.training.phases import phase_losses
+from lightning_rationales.training.step import phase_losses
 
 ROOT = Path(__file__).parents[1]
 SHARED = ROOT.parent / "shared"

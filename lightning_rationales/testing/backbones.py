@@ -15,8 +15,8 @@ from lightning_rationales.data.text import segment
 from lightning_rationales.records import Batch, Example
 from lightning_rationales.samplers.reinforce import Reinforce
 from lightning_rationales.testing.bench import Bench, bench, expect, rule, same
-from lightning_rationales.training.phases import phase_losses
 from lightning_rationales.training.rationalizer import Rationalizer
+from lightning_rationales.training.step import phase_losses
 
 _OTHER_SENTENCE = "The music was terrible, and the story was boring from start to finish."
 

@@ -8,8 +8,8 @@ import torch
 from lightning_rationales.methods.base import Method
 from lightning_rationales.network.attributes import announce_progress
 from lightning_rationales.testing.bench import Bench, bench, expect, rule
-from lightning_rationales.training.phases import learning_weights, phase_losses
 from lightning_rationales.training.rationalizer import Rationalizer
+from lightning_rationales.training.step import learning_weights, phase_losses
 
 
 def check_method(method: Method, **arguments: Any) -> None:

@@ -1,23 +1,27 @@
-"""Evaluating a split: each batch's predictions and probes, and then the scores of them all."""
+"""Evaluating a split: each batch's predictions and probes, then the scores of them all, and any sign of collapse."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from statistics import fmean
 
 import torch
 from torch import Tensor
 
 from lightning_rationales.masks import budget_for, top_units
+from lightning_rationales.metrics import collapse
 from lightning_rationales.metrics.counts import Counts
 from lightning_rationales.metrics.rationale_scores import RationaleScores
+from lightning_rationales.metrics.selections import Choice
 from lightning_rationales.network.network import Network
 from lightning_rationales.players.targets import Answer, Target
 from lightning_rationales.progress import Logbook, beside
 from lightning_rationales.ranks import gather_items
 from lightning_rationales.records import Batch, Erasure, Example, Prediction, Selection, Task, UnitScores
 from lightning_rationales.samplers import MaskSampler
-from lightning_rationales.training.collapse import CollapseWatch
 
 SPARSITY_DRAWS = 20
+_LEAST_SPREAD = 1e-3  # of a document's logits
+_ROWS = "validation rows"
 
 
 @dataclass
@@ -32,9 +36,9 @@ class Evaluated:
 class Evaluation:
     """Collects a model's predictions until the end of a split. `latest` then holds the result."""
 
-    def __init__(self, metric: RationaleScores, collapse: CollapseWatch) -> None:
+    def __init__(self, metric: RationaleScores) -> None:
         self._metric = metric
-        self._collapse = collapse
+        self.collapse = CollapseWatch()
         self.forget()
 
     def forget(self) -> None:
@@ -58,7 +62,7 @@ class Evaluation:
             return model.target.answers(model.predict_from(batch, mask, selection.probs))
 
         if not is_final:
-            self._collapse.see_validation(scores)
+            self.collapse.see_validation(scores)
         elif not model.task.multilabel:  # the probes ask about one rationale
             if model.settings.faithfulness and not model.task.is_regression:
                 thresholds = model.settings.aopc_thresholds if split == "test" else ()
@@ -127,3 +131,45 @@ def add_sampled_shares(predictions: Sequence[Prediction], sampler: MaskSampler, 
             else:
                 torch.manual_seed(int(copies.seeds[0]))
             prediction.sampled_shares = copies.mean(sampler.sample(copies).mask > 0.5).tolist()
+
+
+class CollapseWatch:
+    """Gathers the evidence, since the last validation, that the explainer or the predictor has stopped reading."""
+
+    def __init__(self) -> None:
+        self._shares: list[Tensor] = []  # left on the device until the report
+        self._spreads: list[float] = []
+
+    def see_training(self, kept: Tensor, target: Tensor) -> None:
+        self._shares.append(torch.stack([kept, target]))
+
+    def see_validation(self, scores: UnitScores) -> None:
+        spread = scores.mean((scores.logits - scores.mean(scores.logits)[:, None]).abs())
+        self._spreads += spread[scores.valid.sum(-1) > 1].tolist()
+
+    def faults(self, task: Task, answered: Sequence[tuple[Example, Prediction]], has_explainer: bool) -> list[str]:
+        """What has gone wrong, in words. Every process must call it."""
+        shares = gather_items(torch.stack(self._shares).tolist() if self._shares else [])
+        spreads = gather_items(self._spreads)
+        self._shares, self._spreads = [], []
+        found: list[tuple[str, str | None]] = []
+        can_be_judged = answered and not task.multilabel  # until its thresholds are chosen, it may well give no label
+        if can_be_judged:
+            found.append(("predictor", collapse.one_answer(task, answered, _ROWS)))
+        if has_explainer:
+            found += [("explainer", f"{fault} {collapse.REMEDIES}") for fault in _training_faults(shares, spreads)]
+        if has_explainer and can_be_judged:
+            choices = [Choice.of(*pair, task.reading.unit) for pair in answered]
+            found.append(("explainer", collapse.all_or_nothing(choices, task.reading.unit, _ROWS)))
+        return [f"The {player} has collapsed. {fault}" for player, fault in found if fault]
+
+
+def _training_faults(shares: Sequence[list[float]], spreads: Sequence[float]) -> Iterator[str]:
+    if shares:
+        kept, target = map(fmean, zip(*shares, strict=True))
+        if kept < target / 10:
+            yield f"It keeps almost nothing in training ({kept:.1%} of the units)."
+        if 1 - kept < (1 - target) / 10:
+            yield f"It keeps almost everything in training ({kept:.1%} of the units)."
+    if spreads and fmean(spreads) < _LEAST_SPREAD:
+        yield "It gives every unit of a document the same score."

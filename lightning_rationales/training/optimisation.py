@@ -1,8 +1,8 @@
-"""The optimiser and its scheduler, and which weights learn at which rate."""
+"""Which weights learn at which rate: the optimiser, its groups, and its schedule."""
 
 import inspect
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 from typing import Any, Literal, NamedTuple
 
@@ -10,7 +10,7 @@ import torch
 from pytorch_lightning import Trainer
 from torch import nn
 from torch.optim import Optimizer
-from torch.optim.lr_scheduler import CyclicLR, LRScheduler, OneCycleLR, ReduceLROnPlateau
+from torch.optim.lr_scheduler import CyclicLR, LambdaLR, LRScheduler, OneCycleLR, ReduceLROnPlateau
 
 from lightning_rationales import parts
 from lightning_rationales.backbones.base import Backbone, WithWordVectors
@@ -21,14 +21,17 @@ from lightning_rationales.network.network import Network
 from lightning_rationales.players.base import Player
 from lightning_rationales.players.explainer import LinearExplainer
 from lightning_rationales.progress import Part
-from lightning_rationales.training.schedules import WarmUp
 
 Maker = Callable[..., Any] | dict[str, Any]  # a class, a `partial` of one, or `{class_path, init_args}`
 Interval = Literal["step", "epoch"]
 Group = dict[str, Any]
 
-_STEPPED_EACH_UPDATE = (WarmUp, OneCycleLR, CyclicLR)
 _RATES_OF_SCHEDULERS = ("base_lr", "max_lr")  # they replace the optimiser's own
+_DECAYS = {
+    "linear": lambda done: 1 - done,
+    "cosine": lambda done: (1 + math.cos(math.pi * done)) / 2,
+    "none": lambda done: 1.0,
+}
 
 
 class Optimisation:
@@ -70,11 +73,12 @@ class Optimisation:
         if self.scheduler is None and model.settings.lr_schedule == "constant":
             return optimizer
         kind = self.scheduler or WarmUp
-        interval = self.interval or ("step" if issubclass(kind, _STEPPED_EACH_UPDATE) else "epoch")
+        interval = self.interval or ("step" if issubclass(kind, WarmUp | OneCycleLR | CyclicLR) else "epoch")
         arguments = _completed(kind, self.scheduler_arguments, model, trainer, interval)
+        first_rate = self.optimizer_arguments.get("lr", model.settings.explainer_lr)
         for name in arguments.keys() & _RATES_OF_SCHEDULERS:
             if isinstance(arguments[name], int | float):
-                arguments[name] = _in_proportion(optimizer.param_groups, arguments[name], self._first_rate(model))
+                arguments[name] = _in_proportion(optimizer.param_groups, arguments[name], first_rate)
         config = {"scheduler": _built(kind, optimizer, arguments), "interval": interval}
         if trainer.lightning_module.automatic_optimization:
             config["reduce_on_plateau"] = False  # see `step_on_plateau`
@@ -88,9 +92,6 @@ class Optimisation:
             rates = _in_proportion(groups, self.optimizer_arguments["lr"], model.settings.explainer_lr)
             groups = [group | {"lr": rate} for group, rate in zip(groups, rates, strict=True)]
         return groups
-
-    def _first_rate(self, model: Network) -> float:
-        return self.optimizer_arguments.get("lr", model.settings.explainer_lr)
 
     def _optimizer(self, model: Network) -> Optimizer:
         kind, arguments = self.optimizer or torch.optim.AdamW, dict(self.optimizer_arguments)
@@ -194,10 +195,8 @@ def parameter_groups(model: Network, parts_apart: bool = True) -> list[Group]:
     return groups
 
 
-def _of_backbones(player: nn.Module | None, rate: float, of_vectors: float | None, slowdown: float) -> Iterator[_Claim]:
-    for backbone in () if player is None else player.modules():
-        if not isinstance(backbone, Backbone):
-            continue
+def _of_backbones(player: nn.Module, rate: float, of_vectors: float | None, slowdown: float) -> Iterator[_Claim]:
+    for backbone in (module for module in player.modules() if isinstance(module, Backbone)):
         if of_vectors is not None and isinstance(backbone, WithWordVectors):
             yield _Claim(backbone.word_vectors().parameters(), of_vectors / slowdown, backbone.weight_decay)
         yield _Claim(backbone.parameters(), _own_rate(backbone, rate / slowdown), backbone.weight_decay)
@@ -213,3 +212,47 @@ def _of_parts(model: nn.Module, head_rate: float) -> Iterator[_Claim]:
 
 def _own_rate(part: Part, otherwise: float) -> float:
     return otherwise if part.learning_rate is None else part.learning_rate
+
+
+class WarmUp(LambdaLR):
+    """Each player's rate rises from 0 at the start of a stage, and falls back to 0 at its end.
+
+    Args:
+        optimizer: The optimiser.
+        share: The share of a stage's steps over which the rates rise.
+        decay: The shape of the fall. With `none` the rates stay up.
+        total_steps: The steps of all stages. None leaves it to the trainer.
+        preliminary_steps: Those of a method's earlier stages, which rise and fall on their own. None likewise.
+    """
+
+    def __init__(
+        self,
+        optimizer: Optimizer,
+        share: float = 0.05,
+        decay: Literal["linear", "cosine", "none"] = "linear",
+        total_steps: int | None = None,
+        preliminary_steps: int | None = None,
+    ) -> None:
+        require(0 <= share <= 1, f"WarmUp's share must be in 0..1, got {share}.")
+        require(decay in _DECAYS, f"WarmUp's decay must be one of {', '.join(_DECAYS)}, got {decay!r}.")
+        require(total_steps is not None, "Outside a Rationalizer, WarmUp needs total_steps.")
+        total, preliminary = total_steps or 0, preliminary_steps or 0
+
+        def factor(step: int) -> float:
+            first, last = (0, preliminary) if step < preliminary else (preliminary, total)
+            rising = (step - first + 1) / max(share * (last - first), 1)
+            falling = _DECAYS[decay](min((step - first) / max(last - first, 1), 1))
+            return min(rising, falling)
+
+        super().__init__(optimizer, factor)
+
+
+def step_on_plateau(trainer: Trainer, scores: Mapping[str, float], default_monitor: str) -> None:
+    """After each validation. Lightning's own step comes after the checkpoint, so a resumed run would miss it."""
+    for config in trainer.lr_scheduler_configs:
+        scheduler = config.scheduler
+        if isinstance(scheduler, ReduceLROnPlateau) and not config.reduce_on_plateau:
+            monitor = getattr(scheduler, "monitor", default_monitor)
+            known: dict[str, Any] = {**trainer.callback_metrics, **scores}
+            require(monitor in known, f"ReduceLROnPlateau monitors {monitor}. Choose from {', '.join(scores)}.")
+            scheduler.step(float(known[monitor]))

@@ -4,7 +4,10 @@ import copy
 import inspect
 import logging
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
+from itertools import islice
 from pathlib import Path
 from typing import Any, Self
 
@@ -12,20 +15,22 @@ import numpy as np
 import torch
 from pytorch_lightning import LightningModule
 from torch import Tensor
+from torch.optim.lr_scheduler import ReduceLROnPlateau
 
+from lightning_rationales.backbones.base import Backbone
 from lightning_rationales.data.vocabulary import Vocabulary
 from lightning_rationales.errors import require
+from lightning_rationales.methods.base import evaluating
 from lightning_rationales.metrics.rationale_scores import RationaleScores
 from lightning_rationales.network.network import Network
 from lightning_rationales.records import Batch, Prediction
+from lightning_rationales.stages import tracked
 from lightning_rationales.storage import checkpoints
 from lightning_rationales.storage.description import describe, describe_parts
 from lightning_rationales.storage.export import describe_with_data, predicting_copy, write_export
-from lightning_rationales.training import preparation, refusals
-from lightning_rationales.training.collapse import CollapseWatch
+from lightning_rationales.training import refusals
 from lightning_rationales.training.evaluation import Evaluation
-from lightning_rationales.training.optimisation import Interval, Maker, Optimisation
-from lightning_rationales.training.schedules import is_on_plateau, step_on_plateau
+from lightning_rationales.training.optimisation import Interval, Maker, Optimisation, step_on_plateau
 from lightning_rationales.training.step import TrainingStep
 
 log = logging.getLogger(__name__)
@@ -57,9 +62,8 @@ class Rationalizer(Network, LightningModule):
         super().__init__(*arguments, **keywords)
         self.optimization = optimization
         self.scores = RationaleScores()
-        self._collapse = CollapseWatch()
-        self._step = TrainingStep(self._collapse)
-        self.evaluation = Evaluation(self.scores, self._collapse)
+        self.evaluation = Evaluation(self.scores)
+        self._step = TrainingStep(self.evaluation.collapse)
         self._seed = torch.initial_seed()  # training's noise follows from it
         self._note_hyperparameters()
 
@@ -114,7 +118,30 @@ class Rationalizer(Network, LightningModule):
         return self.optimization.configure(self, self._trainer)
 
     def on_train_start(self) -> None:
-        preparation.before_training(self, self.trainer)
+        with self._only_looking():
+            for backbone in (module for module in self.modules() if isinstance(module, Backbone)):
+                backbone.prepare(self._batches("train", "Preparing"))
+            self.method.before_training(self, self._featurised)
+
+    @contextmanager
+    def _only_looking(self) -> Iterator[None]:
+        """For the parts that look at the data outside the steps."""
+        with evaluating(self), torch.inference_mode(False), torch.no_grad():
+            yield
+
+    def _batches(self, split: str, title: str) -> Iterator[Batch]:
+        """Those that this process trains or validates on."""
+        trainer: Any = self.trainer
+        loader, count = trainer.train_dataloader, trainer.num_training_batches
+        if split == "val":
+            loader, count = trainer.val_dataloaders or (), sum(trainer.num_val_batches)
+        shown: Iterator[Batch] = islice(loader, count)
+        if trainer.is_global_zero:
+            shown = tracked(shown, f"{title} ({split})", "batches", count, trainer.progress_bar_callback is not None)
+        yield from (batch.to(trainer.strategy.root_device) for batch in shown if not batch.is_filler)
+
+    def _featurised(self, split: str, title: str) -> Iterator[Batch]:
+        return map(self.featurise, self._batches(split, title))
 
     # Training
 
@@ -132,7 +159,7 @@ class Rationalizer(Network, LightningModule):
         return loss
 
     def lr_scheduler_step(self, scheduler: Any, metric: Any) -> None:
-        if metric is not None or not is_on_plateau(scheduler):  # ours steps after each validation
+        if metric is not None or not isinstance(scheduler, ReduceLROnPlateau):  # ours steps after each validation
             super().lr_scheduler_step(scheduler, metric)
 
     def on_train_epoch_end(self) -> None:
@@ -142,15 +169,29 @@ class Rationalizer(Network, LightningModule):
 
     def on_validation_start(self) -> None:
         if self._is_fitting:
-            preparation.before_validation(self, self.trainer)
+            with self._only_looking():
+                self.method.before_validation(self, self._featurised)
+                self.fit_length(self._featurised("val", "Setting the length"))
         elif self.trainer.state.fn != "fit":
-            preparation.before_evaluation(self, self.trainer)
+            self._fit_new_length()
 
     def on_test_start(self) -> None:
-        preparation.before_evaluation(self, self.trainer)
+        self._fit_new_length()
 
     def on_predict_start(self) -> None:
-        preparation.before_evaluation(self, self.trainer)
+        self._fit_new_length()
+
+    def _fit_new_length(self) -> None:
+        """One that the model was not trained with."""
+        if self.length is None or self.length.is_fitted:
+            return
+        require(
+            self._data is not None,
+            f"{type(self.length).__name__} is set on the validation rows: give the trainer a DataModule that has some.",
+        )
+        batches = (batch for batch in self._data.val_dataloader() if not batch.is_filler)
+        with evaluating(self), torch.no_grad():
+            self.fit_length(self.featurise(batch.to(self.trainer.strategy.root_device)) for batch in batches)
 
     def validation_step(self, batch: Batch, batch_index: int) -> dict[str, list[Prediction]]:
         is_final = self.trainer.state.fn != "fit"
@@ -159,7 +200,7 @@ class Rationalizer(Network, LightningModule):
     def on_validation_epoch_end(self) -> None:
         evaluated = self.evaluation.finish()
         values = self._log_scores("val", evaluated.scores)
-        faults = self._collapse.faults(self.task, evaluated.answered, self.sampler.needs_explainer)
+        faults = self.evaluation.collapse.faults(self.task, evaluated.answered, self.sampler.needs_explainer)
         if self._is_fitting and not self.in_preliminary_stage:
             step_on_plateau(self.trainer, values, self.task.monitor)
             for fault in faults if self.trainer.is_global_zero else ():

@@ -32,14 +32,15 @@ def check(model: Network, trainer: Any, stage: str) -> None:
     ours = model.settings.encoder
     if ours and theirs and not model.backbones.were_stored:  # a loaded model's encoder may be gone
         require(have_one_vocabulary(ours, str(theirs)), requirements.other_encoders(model, theirs))
-    if stage == "fit" and isinstance(trainer.datamodule, RationaleDataModule) and not model.backbones.were_stored:
+    if stage != "fit":
+        return
+    if isinstance(trainer.datamodule, RationaleDataModule) and not model.backbones.were_stored:
         _require_legible(model, trainer.datamodule)
-    if stage == "fit":
-        _require_within_limits(model, trainer.datamodule)
-        _require_teachable(model)
+    _require_within_limits(model, trainer.datamodule)
+    _require_teachable(model)
     preliminary = model.method.preliminary_epochs
     require(
-        stage != "fit" or not 0 < (trainer.max_epochs or 0) <= preliminary or trainer.fast_dev_run,
+        not 0 < (trainer.max_epochs or 0) <= preliminary or trainer.fast_dev_run,
         f"{type(model.method).__name__} spends {preliminary} epochs on earlier stages, so max_epochs must be higher.",
     )
 

@@ -12,8 +12,7 @@ from typing import Any
 import torch
 from pytorch_lightning import Trainer
 from torch import Tensor, nn
-
-from lightning_rationales.training.schedules import step_by_hand
+from torch.optim.lr_scheduler import ReduceLROnPlateau
 
 Gradients = dict[nn.Parameter, Tensor | None]  # None for a learner that no loss has reached
 RateFactors = Mapping[nn.Module, float | Tensor]
@@ -54,8 +53,10 @@ class Updates:
                     optimizer.step()
             elif gradients:
                 trainer.strategy.optimizer_step(optimizer.optimizer, closure=lambda: None)
-        if is_last:
-            step_by_hand(trainer, ends_epoch(trainer, trainer.fit_loop.batch_idx))
+        for config in trainer.lr_scheduler_configs if is_last else ():  # as Lightning does after its own updates
+            is_due = config.interval == "step" or ends_epoch(trainer, trainer.fit_loop.batch_idx)
+            if is_due and not isinstance(config.scheduler, ReduceLROnPlateau):
+                config.scheduler.step()
         optimizer.zero_grad()
         torch.clear_autocast_cache()  # it may hold half-precision copies of the old weights
 

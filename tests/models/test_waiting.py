@@ -11,7 +11,7 @@ import lightning_rationales as lr
 from lightning_rationales.errors import TrainingError
 from lightning_rationales.host import peek, upload, without_waiting
 from lightning_rationales.network.attributes import announce_progress
-from lightning_rationales.training.phases import phase_losses
+from lightning_rationales.training.step import phase_losses
 from tests.device import DEVICE, device
 from tests.encoders import FAMILIES
 from tests.support import METHODS, OBJECTIVES, SAMPLERS, plain_trainer, with_method

@@ -13,7 +13,7 @@ from sklearn.feature_extraction.text import CountVectorizer
 import lightning_rationales as lr
 from lightning_rationales.runs.setup import parse
 from lightning_rationales.testing.backbones import _batch_of
-from lightning_rationales.training.phases import phase_losses
+from lightning_rationales.training.step import phase_losses
 from tests.parts.test_methods import NO_DROPOUT, model_of, players_changed_by_each_update
 from tests.support import plain_trainer, unit_scores
 

@@ -13,7 +13,7 @@ from transformers import AutoModel
 
 import lightning_rationales as lr
 from lightning_rationales.testing import check_method
-from lightning_rationales.training.phases import phase_losses
+from lightning_rationales.training.step import phase_losses
 from tests.corpora import write_beer
 from tests.support import METHODS, plain_trainer, with_method
 
