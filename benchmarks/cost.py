@@ -23,7 +23,7 @@ import lightning_rationales as lr
 from lightning_rationales.pretrained import fetching
 from lightning_rationales.records import PADDING, Batch
 from lightning_rationales.runs.setup import parse
-from lightning_rationales.solvers import sparse
+from lightning_rationales.solvers import transfer
 
 BATCHES = 6
 
@@ -134,7 +134,7 @@ def solver(given: argparse.Namespace) -> None:
         spent.clear()
         with (
             mock.patch.object(model.sampler, "sample", timed(model.sampler.sample)),
-            mock.patch.object(sparse._ActiveSet, "backward", timed(sparse._ActiveSet.backward)),
+            mock.patch.object(transfer._Solved, "backward", timed(transfer._Solved.backward)),
         ):
             start = time.perf_counter()
             for batch in range(BATCHES):

@@ -18,7 +18,7 @@ import torch
 from timing import print_header, print_row
 from torch import Tensor
 
-from lightning_rationales.solvers import sparsemap
+from lightning_rationales import sparsemap
 
 try:
     import solver_peer

@@ -96,9 +96,9 @@ from .samplers import Reinforce as Reinforce
 from .samplers import SparseMAP as SparseMAP
 from .samplers import StraightThroughMAP as StraightThroughMAP
 from .samplers import StructuredSoftmax as StructuredSoftmax
-from .solvers import budget_map as budget_map
-from .solvers import gibbs_marginals as gibbs_marginals
-from .solvers import sparsemap as sparsemap
+from .solvers.decoding import budget_map as budget_map
+from .solvers.gibbs import gibbs_marginals as gibbs_marginals
+from .solvers.sparse import sparsemap as sparsemap
 from .training.optimisation import WarmUp as WarmUp
 from .training.rationalizer import Rationalizer as Rationalizer
 

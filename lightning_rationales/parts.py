@@ -6,13 +6,26 @@ import json
 import os
 import sys
 from collections.abc import Collection, Iterator
-from typing import Any
+from typing import Any, TypeVar
 
 from lightning_rationales.errors import InputError, require
 
 PACKAGE = "lightning_rationales"
 FIRST_ARGUMENTS = "_first_arguments"  # where a part keeps them once training may change its attributes
+_Number = TypeVar("_Number", bound=float)
 _SET_BY_CLASS: dict[type, set[str]] = {}
+
+
+def at_least(part: object, name: str, value: _Number, least: int = 0) -> _Number:
+    """A constructor's argument, unless it is too small."""
+    require(value >= least, f"{type(part).__name__}'s {name} must be {least} or more, got {value}.")
+    return value
+
+
+def positive(part: object, name: str, value: Any) -> Any:
+    """A constructor's argument, if it is above 0 or is None."""
+    require(value is None or value > 0, f"{type(part).__name__}'s {name} must be above 0, got {value}.")
+    return value
 
 
 def is_built_in(class_path: str) -> bool:

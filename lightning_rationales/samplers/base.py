@@ -9,6 +9,8 @@ from lightning_rationales.masks import top_units
 from lightning_rationales.progress import Part
 from lightning_rationales.records import Selection, UnitScores
 
+_MARGIN = 1e-6
+
 
 class MaskSampler(Part):
     """Chooses which units the predictor reads. A subclass must write `sample`.
@@ -64,3 +66,12 @@ def keep_probabilities(scores: UnitScores) -> Tensor:
 def straight_through(hard: Tensor, soft: Tensor) -> Tensor:
     """Exactly the values of `hard`, with the gradient of `soft`."""
     return hard + (soft - soft.detach())
+
+
+def uniform_like(tensor: Tensor) -> Tensor:
+    """In float32, and clamped: in half precision, or at 0, its logarithms are not finite."""
+    return torch.rand_like(tensor, dtype=torch.float32).clamp(_MARGIN, 1 - _MARGIN)
+
+
+def gumbel_like(tensor: Tensor) -> Tensor:
+    return -torch.log(-torch.log(uniform_like(tensor)))

@@ -1,13 +1,14 @@
 """Gaussian-SparseMAP masks (Sklaviadis 2024)."""
 
+import math
+
 import torch
 from torch import Tensor, nn
 
+from lightning_rationales import parts
 from lightning_rationales.errors import require
-from lightning_rationales.records import Selection, UnitScores
-from lightning_rationales.samplers.noise import correlate
+from lightning_rationales.records import UnitScores
 from lightning_rationales.samplers.structured import _StructuredSampler
-from lightning_rationales.solvers.sparse import solve_sparsemap
 
 _LOG_SIGMA_LIMIT = 6.0
 
@@ -34,25 +35,16 @@ class GaussianSparseMAP(_StructuredSampler):
         exact_budget: bool = True,
     ) -> None:
         super().__init__(temperature, transition, exact_budget)
-        require(sigma >= 0, f"GaussianSparseMAP's sigma must be 0 or more, got {sigma}.")
+        self.sigma = parts.at_least(self, "sigma", sigma)
         require(sigma > 0 or not learn_sigma, "A learned sigma must start above 0.")
-        require(
-            correlation_length is None or correlation_length > 0,
-            f"GaussianSparseMAP's correlation_length must be above 0, got {correlation_length}.",
-        )
-        self.sigma = sigma
         self.learn_sigma = learn_sigma
-        self.correlation_length = correlation_length
+        self.correlation_length = parts.positive(self, "correlation_length", correlation_length)
 
     def setup(self, feature_size: int) -> None:
         if self.learn_sigma:
             self.log_sigma = nn.Linear(feature_size, 1)
             nn.init.zeros_(self.log_sigma.weight)
             nn.init.zeros_(self.log_sigma.bias)
-
-    def sample(self, scores: UnitScores) -> Selection:
-        marginals = solve_sparsemap(*self._read(scores, self._noise(scores)))
-        return Selection(marginals, marginals)
 
     def _noise(self, scores: UnitScores) -> Tensor:
         noise = torch.randn_like(scores.logits, dtype=torch.float32)
@@ -62,3 +54,17 @@ class GaussianSparseMAP(_StructuredSampler):
             change = self.log_sigma(scores.features.to(self.log_sigma.weight.dtype)).squeeze(-1).float()
             noise = noise * change.clamp(-_LOG_SIGMA_LIMIT, _LOG_SIGMA_LIMIT).exp()
         return self.sigma * noise
+
+
+def correlate(white: Tensor, length_scale: float) -> Tensor:
+    """Give unit normals `[batch, length]` the correlation `exp(-|i - j| / length_scale)`.
+
+    That is the recursion `x[i] = ρ · x[i-1] + sqrt(1 - ρ²) · ε[i]`, with its reach doubled at each step.
+    """
+    shrink = math.sqrt(-math.expm1(-2 / length_scale))
+    noise = torch.cat([white[:, :1], shrink * white[:, 1:]], dim=1).float()
+    reach = 1
+    while reach < noise.shape[1]:
+        noise[:, reach:] += math.exp(-reach / length_scale) * noise[:, :-reach]
+        reach *= 2
+    return noise

@@ -2,10 +2,9 @@
 
 import torch
 
-from lightning_rationales.errors import require
+from lightning_rationales import parts
 from lightning_rationales.records import Selection, UnitScores
-from lightning_rationales.samplers.base import MaskSampler, keep_probabilities, straight_through
-from lightning_rationales.samplers.noise import logistic_like
+from lightning_rationales.samplers.base import MaskSampler, keep_probabilities, straight_through, uniform_like
 
 
 class GumbelBernoulli(MaskSampler):
@@ -18,13 +17,12 @@ class GumbelBernoulli(MaskSampler):
 
     def __init__(self, temperature: float = 0.7, straight_through: bool = False) -> None:
         super().__init__()
-        require(temperature > 0, f"GumbelBernoulli's temperature must be above 0, got {temperature}.")
-        self.temperature = temperature
+        self.temperature = parts.positive(self, "temperature", temperature)
         self.straight_through = straight_through
         self.needs_gradient_at_zero = straight_through
 
     def sample(self, scores: UnitScores) -> Selection:
-        gates = torch.sigmoid((scores.logits.float() + logistic_like(scores.logits)) / self.temperature)
+        gates = torch.sigmoid((scores.logits.float() + uniform_like(scores.logits).logit()) / self.temperature)
         if self.straight_through:
             gates = straight_through((gates > 0.5).float(), gates)
         return Selection(gates * scores.valid, keep_probabilities(scores))

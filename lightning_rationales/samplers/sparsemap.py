@@ -1,10 +1,11 @@
 """SparseMAP masks: SPECTRA (Guerreiro and Martins 2021), plain or with Gumbel noise."""
 
-from lightning_rationales.errors import require
-from lightning_rationales.records import Selection, UnitScores
-from lightning_rationales.samplers.noise import gumbel_like
+from torch import Tensor
+
+from lightning_rationales import parts
+from lightning_rationales.records import UnitScores
+from lightning_rationales.samplers.base import gumbel_like
 from lightning_rationales.samplers.structured import _StructuredSampler
-from lightning_rationales.solvers.sparse import solve_sparsemap
 
 
 class SparseMAP(_StructuredSampler):
@@ -18,10 +19,6 @@ class SparseMAP(_StructuredSampler):
 
     def __init__(self, temperature: float = 0.5, transition: float = 1.0, exact_budget: bool = True) -> None:
         super().__init__(temperature, transition, exact_budget)
-
-    def sample(self, scores: UnitScores) -> Selection:
-        marginals = solve_sparsemap(*self._read(scores))
-        return Selection(marginals, marginals)
 
 
 class GumbelSparseMAP(_StructuredSampler):
@@ -38,9 +35,7 @@ class GumbelSparseMAP(_StructuredSampler):
         self, scale: float = 0.01, temperature: float = 0.5, transition: float = 1.0, exact_budget: bool = True
     ) -> None:
         super().__init__(temperature, transition, exact_budget)
-        require(scale >= 0, f"GumbelSparseMAP's scale must be 0 or more, got {scale}.")
-        self.scale = scale
+        self.scale = parts.at_least(self, "scale", scale)
 
-    def sample(self, scores: UnitScores) -> Selection:
-        marginals = solve_sparsemap(*self._read(scores, self.scale * gumbel_like(scores.logits)))
-        return Selection(marginals, marginals)
+    def _noise(self, scores: UnitScores) -> Tensor:
+        return self.scale * gumbel_like(scores.logits)

@@ -7,8 +7,6 @@ from lightning_rationales.records import Selection, UnitScores
 from lightning_rationales.samplers.base import keep_probabilities, straight_through
 from lightning_rationales.samplers.structured import _StructuredSampler
 from lightning_rationales.solvers.decoding import solve_map
-from lightning_rationales.solvers.gibbs import solve_gibbs
-from lightning_rationales.solvers.sparse import solve_sparsemap
 
 
 class StraightThroughMAP(_StructuredSampler):
@@ -35,7 +33,7 @@ class StraightThroughMAP(_StructuredSampler):
         self.surrogate = surrogate
 
     @property
-    def _marginals(self) -> str:
+    def _marginals(self) -> str:  # type: ignore[override]
         return self.surrogate
 
     def sample(self, scores: UnitScores) -> Selection:
@@ -43,6 +41,5 @@ class StraightThroughMAP(_StructuredSampler):
         if self.surrogate == "sigmoid":
             soft = keep_probabilities(scores)
         else:
-            solve = solve_gibbs if self.surrogate == "gibbs" else solve_sparsemap
-            soft = solve(problem, logits, transition).clamp(0, 1)
+            soft = self._solve(problem, logits, transition).clamp(0, 1)
         return Selection(straight_through(solve_map(problem, logits), soft), soft)

@@ -2,41 +2,47 @@
 
 from torch import Tensor
 
-from lightning_rationales.errors import require
+from lightning_rationales import parts
 from lightning_rationales.records import Selection, UnitScores
 from lightning_rationales.samplers.base import MaskSampler, keep_probabilities
-from lightning_rationales.solvers.decoding import budget_map, map_threads, solve_map
-from lightning_rationales.solvers.gibbs import gibbs_threads
-from lightning_rationales.solvers.mixtures import sparsemap_threads
+from lightning_rationales.solvers.decoding import budget_map, solve_map
 from lightning_rationales.solvers.problem import Problem, read_problem
+from lightning_rationales.solvers.sparse import solve_sparsemap
 
 
 class _StructuredSampler(MaskSampler):
     """Scores a mask z by `logits · z + transition · Σ z[i] z[i+1]`, and decodes the best one."""
 
     needs_gradient_at_zero = False
+    _marginals = "sparsemap"  # which solver `sample` calls
 
     def __init__(self, temperature: float, transition: float, exact_budget: bool) -> None:
         super().__init__()
-        name = type(self).__name__
-        require(temperature > 0, f"{name}'s temperature must be above 0, got {temperature}.")
-        require(transition >= 0, f"{name}'s transition must be 0 or more, got {transition}.")
-        self.temperature = temperature
-        self.transition = transition
+        self.temperature = parts.positive(self, "temperature", temperature)
+        self.transition = parts.at_least(self, "transition", transition)
         self.exact_budget = exact_budget
-
-    @property
-    def _marginals(self) -> str:
-        """Which solver `sample` calls."""
-        return "sparsemap"
 
     def check_size(self, units: int, budget: int, sampling: bool) -> None:
         problem = Problem.of_size(units, budget)
-        map_threads(problem)
+        problem.map_threads()
         if sampling and self._marginals == "gibbs":
-            gibbs_threads(problem)
+            problem.gibbs_threads()
         if sampling and self._marginals == "sparsemap" and self.transition:
-            sparsemap_threads(problem)
+            problem.sparsemap_threads()
+
+    def sample(self, scores: UnitScores) -> Selection:
+        marginals = self._solve(*self._read(scores, self._noise(scores)))
+        return Selection(marginals, marginals)
+
+    def _noise(self, scores: UnitScores) -> Tensor | float:
+        return 0
+
+    def _solve(self, problem: Problem, logits: Tensor, transition: float) -> Tensor:
+        if self._marginals == "sparsemap":
+            return solve_sparsemap(problem, logits, transition)
+        from lightning_rationales.solvers.gibbs import solve_gibbs  # imports numba, which is slow
+
+        return solve_gibbs(problem, logits, transition).clamp(0, 1)
 
     def decode(self, scores: UnitScores) -> Selection:
         problem, logits, _ = self._read(scores)

@@ -1,10 +1,11 @@
 """The Gibbs marginals over budgeted masks (Paulus et al. 2020)."""
 
-from lightning_rationales.errors import require
-from lightning_rationales.records import Selection, UnitScores
-from lightning_rationales.samplers.noise import gumbel_like
+from torch import Tensor
+
+from lightning_rationales import parts
+from lightning_rationales.records import UnitScores
+from lightning_rationales.samplers.base import gumbel_like
 from lightning_rationales.samplers.structured import _StructuredSampler
-from lightning_rationales.solvers.gibbs import solve_gibbs
 
 
 class StructuredSoftmax(_StructuredSampler):
@@ -17,17 +18,13 @@ class StructuredSoftmax(_StructuredSampler):
         exact_budget: Select exactly `budget` units, rather than at most that many.
     """
 
+    _marginals = "gibbs"
+
     def __init__(
         self, scale: float = 0.0, temperature: float = 0.5, transition: float = 1.0, exact_budget: bool = True
     ) -> None:
         super().__init__(temperature, transition, exact_budget)
-        require(scale >= 0, f"StructuredSoftmax's scale must be 0 or more, got {scale}.")
-        self.scale = scale
+        self.scale = parts.at_least(self, "scale", scale)
 
-    @property
-    def _marginals(self) -> str:
-        return "gibbs"
-
-    def sample(self, scores: UnitScores) -> Selection:
-        marginals = solve_gibbs(*self._read(scores, self.scale * gumbel_like(scores.logits))).clamp(0, 1)
-        return Selection(marginals, marginals)
+    def _noise(self, scores: UnitScores) -> Tensor:
+        return self.scale * gumbel_like(scores.logits)

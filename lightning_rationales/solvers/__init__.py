@@ -5,9 +5,3 @@ A *structure* is a 0/1 vector z over a row's units with at most (or exactly) `bu
 
 Apart from those, `linear.py` and `penalties.py` solve linear models, on the features that `rows.py` holds.
 """
-
-from lightning_rationales.solvers.decoding import budget_map
-from lightning_rationales.solvers.gibbs import gibbs_marginals
-from lightning_rationales.solvers.sparse import StepLimitWarning, sparsemap
-
-__all__ = ["StepLimitWarning", "budget_map", "gibbs_marginals", "sparsemap"]

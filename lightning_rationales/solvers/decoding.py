@@ -7,9 +7,7 @@ from functools import cache
 import numpy as np
 from torch import Tensor
 
-from lightning_rationales.solvers.kernels.best_path import decode_rows
-from lightning_rationales.solvers.problem import Counts, Problem, read_problem
-from lightning_rationales.solvers.threads import run_rows
+from lightning_rationales.solvers.problem import Counts, Problem, read_problem, run_rows
 from lightning_rationales.solvers.transfer import Array, to_tensor
 
 LONG_ROW = 2_000_000  # trellis cells; a smaller row is decoded whole sooner than it is narrowed
@@ -43,7 +41,7 @@ def budget_map(
 def solve_map(problem: Problem, scores: Tensor) -> Tensor:
     if problem.cells <= LONG_ROW:
         return to_tensor(_decode(problem), scores)
-    map_threads(problem)  # ties can leave every unit open, so the whole row must fit
+    problem.map_threads()  # ties can leave every unit open, so the whole row must fit
     long_rows = problem.rows_over(LONG_ROW)
     masks = _decode(problem.without(long_rows))
     for index in long_rows:
@@ -51,12 +49,8 @@ def solve_map(problem: Problem, scores: Tensor) -> Tensor:
     return to_tensor(masks, scores)
 
 
-def map_threads(problem: Problem) -> int:
-    return problem.threads(bytes_each=problem.cells // 4 + 32 * (problem.longest + 1))
-
-
 def _decode(problem: Problem) -> Array:
-    threads, batch = map_threads(problem), len(problem.lengths)
+    threads, batch = problem.map_threads(), len(problem.lengths)
     decoder = _decoder(batch * problem.cells)
     masks = np.zeros(problem.scores.shape)
 
@@ -64,7 +58,7 @@ def _decode(problem: Problem) -> Array:
         layers = np.empty((2, problem.longest + 1))
         choices = np.empty(problem.cells // 32 + problem.longest + 1, np.int64)
         for first in shares:
-            decoder(first, threads, *problem[:5], layers, choices, masks)
+            decoder(first, threads, problem, layers, choices, masks)
 
     shares = iter(range(threads))  # the threads draw from it in turn
     run_rows(decode_shares, threads)
@@ -80,9 +74,48 @@ def _decoder(cells: int) -> Callable[..., None]:
 
 @cache
 def _compiled_decoder() -> Callable[..., None]:
-    from lightning_rationales.solvers.kernels.compiler import kernel
+    from lightning_rationales.solvers.compiler import kernel
 
     return kernel(decode_rows)
+
+
+def decode_rows(first: int, stride: int, problem: Problem, layers: Array, choices: Array, masks: Array) -> None:
+    """The recurrence of `oracle._viterbi`, keeping one layer of values, and two bits for each cell's choices.
+
+    A cell's low bit says that its unit extends a run; its high bit, that it beats all earlier cells.
+    """
+    ending, best, exact = layers[0], layers[1], problem.exact
+    for row in range(first, len(masks), stride):
+        length, budget = problem.lengths[row], problem.budgets[row]
+        scores, bonus = problem.scores[row], problem.bonus[row]
+        width = length - budget + 1 if exact else length
+        words = (width + 31) // 32
+        for cell in range(width):
+            ending[cell], best[cell] = -np.inf, 0.0
+        count, top = 0, 0.0
+        for kept in range(budget):
+            cells = width if exact else length - kept
+            running = -np.inf
+            for start in range(0, cells, 32):
+                word = 0
+                for offset in range(min(32, cells - start)):
+                    # numba checks every signed index for wrap-around.
+                    skipped, unit = np.uint64(start + offset), np.uint64(kept + start + offset)
+                    extended = ending[skipped] + bonus[unit]
+                    value = max(best[skipped], extended) + scores[unit]
+                    word |= ((extended > best[skipped]) + 2 * (value > running)) << (2 * offset)
+                    running = max(running, value)
+                    ending[skipped], best[skipped] = value, running
+                choices[kept * words + start // 32] = word
+            if exact or running > top:
+                count, top = kept + 1, running
+
+        cell, in_run = length - count, False
+        for kept in range(count - 1, -1, -1):
+            while not in_run and not (choices[kept * words + cell // 32] >> (2 * (cell % 32))) & 2:
+                cell -= 1
+            masks[row, kept + cell] = 1.0
+            in_run = (choices[kept * words + cell // 32] >> (2 * (cell % 32))) & 1 == 1
 
 
 def _decode_narrowly(row: Problem) -> Array:
@@ -112,7 +145,7 @@ def _decode_narrowly(row: Problem) -> Array:
 
 def _margins(scores: Array, bonus: Array, budget: int, exact: bool) -> tuple[Array, float]:
     """The margins and the ceiling, at the price where the best structure's size crosses the budget."""
-    from lightning_rationales.solvers.kernels.unbudgeted import fill_margins
+    from lightning_rationales.solvers.unbudgeted import fill_margins
 
     margins = np.empty(len(scores))
     low = scores.min() - 1 if exact else 0.0

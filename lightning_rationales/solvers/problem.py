@@ -1,6 +1,9 @@
-"""Check a caller's tensors, and turn them into the arrays that the kernels read."""
+"""A caller's tensors, checked and turned into the arrays that the kernels read, and what solving them takes."""
 
-from collections.abc import Sequence
+import os
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,13 +20,14 @@ LARGEST_SCORE = 1e100  # sums of these stay far from overflow
 LARGEST_TRANSITION = 1e9  # beside a larger one, float64 would lose the scores
 ORDINARY_SCORE = 1e5  # a larger one would blur the others in a sum
 DECISIVE = 1000.0  # a lead that leaves the other unit no weight under any operator: exp(-1000) is 0
-LARGEST_COUNT = 2**62
+NO_LIMIT = 2**62
+MOST_ATOMS = 8192  # in a mixture; a row that needs more would take days
 CELLS_PER_THREAD = 5_000  # a smaller share of the trellis is done before a thread has woken
 _BAD_TRANSITION = f"transition must be at most {LARGEST_TRANSITION:g} and not negative"
 
 
 class Problem(NamedTuple):
-    """A checked batch on the CPU. The kernels take these fields in this order."""
+    """A checked batch on the CPU."""
 
     scores: Array  # [batch, length], float64
     bonus: Array  # [batch, length], float64: bonus[:, i] joins units i - 1 and i, and is 0 at i = 0
@@ -60,7 +64,23 @@ class Problem(NamedTuple):
         cells = int(((budgets + 1) * (lengths + 1)).max())
         return self._replace(lengths=lengths, budgets=budgets, longest=int(lengths.max()), cells=cells)
 
-    def threads(self, bytes_each: int, bytes_shared: int = 0) -> int:
+    def map_threads(self) -> int:
+        return self._threads(bytes_each=self.cells // 4 + 32 * (self.longest + 1))
+
+    def gibbs_threads(self) -> int:
+        return self._threads(bytes_each=24 * self.cells)
+
+    def sparsemap_threads(self, max_steps: int = NO_LIMIT) -> int:
+        capacity, words = self.atom_table(max_steps)
+        atoms = int(np.count_nonzero(self.lengths)) * (capacity + 1) * words  # an empty row's pages stay untouched
+        return self._threads(bytes_each=8 * (self.cells + capacity**2), bytes_shared=8 * atoms)
+
+    def atom_table(self, max_steps: int) -> tuple[int, int]:
+        """How many structures a row's mixture may hold, and the 64-bit words of each."""
+        # At most length + 1 structures are affinely independent; one more place holds a newcomer.
+        return min(self.longest, max_steps, MOST_ATOMS) + 2, max((self.longest + 63) // 64, 1)
+
+    def _threads(self, bytes_each: int, bytes_shared: int = 0) -> int:
         """How many threads to use, if each needs `bytes_each`. Refuses a problem that fits on none."""
         fitting = (MEMORY_LIMIT - bytes_shared) // bytes_each
         batch = len(self.lengths)
@@ -88,7 +108,7 @@ def read_problem(
     _check_counts("lengths", lengths, batch)
     _check_counts("budget", budget, batch)
 
-    values, bonuses, lengths, budget = _on_host(scores, transition, lengths, budget)
+    values, bonuses, lengths, budget = to_host(scores, transition, lengths, budget)
     sizes, budgets, longest, cells = _read_counts(lengths, budget, batch, length, bool(exact_budget))
     bonus = np.empty((batch, length))
     bonus[:, 1:] = bonuses[:, None] if getattr(bonuses, "ndim", 0) == 1 else bonuses
@@ -150,20 +170,6 @@ def _check_counts(name: str, counts: Counts, batch: int) -> None:
         raise InputError(f"{name} must be one count, or one a row ({batch}), got shape {list(counts.shape)}")
 
 
-def _on_host(*arguments: Any) -> list[Any]:
-    """The arguments, with arrays in place of tensors, in one transfer from each device."""
-    places: dict[torch.device, list[int]] = {}
-    for place, argument in enumerate(arguments):
-        if isinstance(argument, Tensor):
-            places.setdefault(argument.device, []).append(place)
-    copies = list(arguments)
-    for together in places.values():
-        arrays = to_host(*(arguments[place] for place in together))
-        for place, array in zip(together, arrays, strict=True):
-            copies[place] = array
-    return copies
-
-
 def _read_counts(lengths: Any, budget: Any, batch: int, length: int, exact: bool) -> tuple[Array, Array, int, int]:
     """`Problem`'s lengths, budgets, longest and cells. For a batch's few rows, a plain loop is quicker than numpy."""
     rows = 1 if type(lengths) is int and type(budget) is int and batch else batch
@@ -187,7 +193,7 @@ def _read_counts(lengths: Any, budget: Any, batch: int, length: int, exact: bool
 
 def _as_list(counts: Any, rows: int) -> list[Any]:
     if type(counts) is int:
-        return [max(-LARGEST_COUNT, min(counts, LARGEST_COUNT))] * rows
+        return [max(-NO_LIMIT, min(counts, NO_LIMIT))] * rows
     listed = np.asarray(counts).tolist()
     return listed if isinstance(listed, list) else [listed] * rows
 
@@ -199,3 +205,23 @@ def _first_outside(values: Array, least: float, most: float, sizes: Array) -> tu
     real = np.arange(values.shape[1]) < sizes[:, None]
     faults = np.argwhere(real & ~((least <= values) & (values <= most)))
     return tuple(faults[0]) if len(faults) else None
+
+
+def run_rows(solve: Callable[[], Any], threads: int) -> list[Any]:
+    """Call `solve` on up to `threads` threads, this one included, and list the results.
+
+    Each call draws rows from one counter, the *tickets*, until none is left. So a slow row holds up no other, and
+    a thread that wakes late is not waited for. The kernels release the GIL. numba's own parallel back ends are
+    avoided: its OpenMP one aborts in a forked child, and its work queue aborts when two threads call at once.
+    """
+    others = [_pool().submit(solve) for _ in range(threads - 1)]
+    return [solve()] + [other.result() for other in others if not other.cancel()]
+
+
+@cache
+def _pool() -> ThreadPoolExecutor:
+    return ThreadPoolExecutor(os.cpu_count(), thread_name_prefix="solver")
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_pool.cache_clear)  # a child inherits the pool but not its threads

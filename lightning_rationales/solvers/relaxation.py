@@ -13,7 +13,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from lightning_rationales.solvers.mixtures import solve_mixtures
 from lightning_rationales.solvers.problem import ORDINARY_SCORE, Problem
 from lightning_rationales.solvers.transfer import Array
 
@@ -80,7 +79,7 @@ def solve_relaxed(problem: Problem) -> Relaxed:
 
 
 def _solve_row(row: Problem) -> tuple[Array, Array, Array] | None:
-    from lightning_rationales.solvers.kernels.unbudgeted import fill_prices
+    from lightning_rationales.solvers.unbudgeted import fill_prices
 
     scores, bonus, length = row.scores[0], row.bonus[0], row.longest
     if max(np.abs(scores).max(), bonus.max()) > ORDINARY_SCORE:  # the prices come from running sums
@@ -163,6 +162,8 @@ def _block(marginals: Array, rules: Array, counts: Array, start: int, end: int) 
 
 def _are_found(blocks: list[_Block], most_cells: int) -> Array:
     """With no bonus, SparseMAP gives the nearest marginals that a mixture can have."""
+    from lightning_rationales.solvers.active_set import solve_mixtures
+
     lengths = np.array([len(block.marginals) for block in blocks], np.int64)
     budgets = np.array([block.budget for block in blocks], np.int64)
     longest, cells = int(lengths.max()), int((2 * (lengths + 1) * (budgets + 1)).max())
@@ -172,5 +173,5 @@ def _are_found(blocks: list[_Block], most_cells: int) -> Array:
     for row, block in enumerate(blocks):
         wanted[row, : lengths[row]], rules[row, : lengths[row]] = block.marginals, block.rules
     problem = Problem(wanted, np.zeros_like(wanted), lengths, budgets, True, longest, cells)
-    nearest = solve_mixtures(problem, STEPS_PER_ITEM * longest, rules).marginals
-    return np.abs(nearest - wanted).max(1) <= TOLERANCE
+    nearest, _ = solve_mixtures(problem, STEPS_PER_ITEM * longest, rules)
+    return np.abs(nearest.marginals - wanted).max(1) <= TOLERANCE

@@ -5,35 +5,16 @@ describes that projection and the device applies it, so nothing is read back.
 """
 
 import warnings
-from typing import Any
+from functools import partial
 
 import numpy as np
-import torch
 from torch import Tensor
 
 from lightning_rationales.errors import InputError
 from lightning_rationales.solvers import relaxation, transfer
-from lightning_rationales.solvers.mixtures import (
-    MOST_ATOMS,
-    NO_LIMIT,
-    Mixtures,
-    mixture_scratch,
-    solve_mixtures,
-)
-from lightning_rationales.solvers.problem import Counts, Problem, read_problem
+from lightning_rationales.solvers.problem import MOST_ATOMS, NO_LIMIT, Counts, Problem, read_problem
 from lightning_rationales.solvers.relaxation import Relaxed, solve_relaxed, solve_unchained
-from lightning_rationales.solvers.threads import new_tickets, run_rows
-from lightning_rationales.solvers.transfer import (
-    Array,
-    first_order_only,
-    to_host,
-    to_tensor,
-    transition_gradient,
-    upload,
-    widest_float,
-)
-
-THREADED_WORK = 30_000  # Gram entries that are worth a second thread
+from lightning_rationales.solvers.transfer import Array, Gradients, differentiable, upload, widest_float
 
 
 class StepLimitWarning(RuntimeWarning):
@@ -82,73 +63,44 @@ def solve_sparsemap(
     elif not isinstance(max_steps, int) or max_steps < 0:
         raise InputError(f"max_steps must be an integer, 0 or more, got {max_steps!r}")
     if not isinstance(transition, Tensor) and transition == 0 and scores.numel():
-        return _Unchained.apply(scores, problem)
+        marginals, binds = solve_unchained(problem)
+        backward = partial(_project_on_units, (marginals > 0) & (marginals < 1), binds)
+        return differentiable(marginals, backward, scores, transition)
     max_steps = min(max_steps, NO_LIMIT)
     if problem.cells <= relaxation.LONG_ROW:
-        return _ActiveSet.apply(scores, transition, problem, max_steps)
+        return _by_active_set(problem, scores, transition, max_steps)
     relaxed = solve_relaxed(problem)
-    others = _ActiveSet.apply(scores, transition, problem.without(relaxed.is_solved), max_steps)
-    return others + _Relaxed.apply(scores, transition, relaxed) if relaxed.is_solved.any() else others
+    others = _by_active_set(problem.without(relaxed.is_solved), scores, transition, max_steps)
+    return others + differentiable(relaxed.marginals, partial(_project_on_groups, relaxed), scores, transition)
 
 
-class _Unchained(torch.autograd.Function):
-    @staticmethod
-    def forward(ctx: Any, scores: Tensor, problem: Problem) -> Tensor:
-        marginals, binds = solve_unchained(problem)
-        ctx.solution = (marginals > 0) & (marginals < 1), binds
-        return to_tensor(marginals, scores)
+def _by_active_set(problem: Problem, scores: Tensor, transition: float | Tensor, max_steps: int) -> Tensor:
+    from lightning_rationales.solvers import active_set  # imports numba, which is slow
 
-    @staticmethod
-    @first_order_only
-    def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor, None]:
-        return _project_on_units(upstream, *ctx.solution), None
-
-
-class _Relaxed(torch.autograd.Function):
-    @staticmethod
-    def forward(ctx: Any, scores: Tensor, transition: float | Tensor, relaxed: Relaxed) -> Tensor:
-        ctx.relaxed, ctx.transition = relaxed, transition
-        return to_tensor(relaxed.marginals, scores)
-
-    @staticmethod
-    @first_order_only
-    def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor | None, ...]:
-        of_scores, of_edges = _project_on_groups(upstream, ctx.relaxed, ctx.needs_input_grad[1])
-        return of_scores, None if of_edges is None else transition_gradient(of_edges, ctx.transition), None
+    found, unfinished = active_set.solve_mixtures(problem, max_steps)
+    if unfinished:
+        warnings.warn(
+            f"sparsemap reached its limit of {max_steps} steps, or of {MOST_ATOMS} structures, in {unfinished} "
+            f"of {len(scores)} rows: their answers keep the budget but are not optimal. Raise max_steps.",
+            StepLimitWarning,
+            stacklevel=4,
+        )
+    if transfer.is_on_host(scores):
+        return differentiable(found.marginals, partial(active_set.gradients, found), scores, transition)
+    return differentiable(
+        found.marginals, partial(_project_on_structures, found.atoms, found.sizes), scores, transition
+    )
 
 
-class _ActiveSet(torch.autograd.Function):
-    @staticmethod
-    def forward(ctx: Any, scores: Tensor, transition: float | Tensor, problem: Problem, max_steps: int) -> Tensor:
-        mixtures = solve_mixtures(problem, max_steps)
-        batch, unfinished = len(problem.lengths), mixtures.unfinished
-        if unfinished:
-            warnings.warn(
-                f"sparsemap reached its limit of {max_steps} steps, or of {MOST_ATOMS} structures, in {unfinished} "
-                f"of {batch} rows: their answers keep the budget but are not optimal. Raise max_steps.",
-                StepLimitWarning,
-                stacklevel=5,
-            )
-        ctx.mixtures, ctx.transition = mixtures, transition
-        return to_tensor(mixtures.marginals, scores)
-
-    @staticmethod
-    @first_order_only
-    def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor | None, ...]:
-        with_edges = ctx.needs_input_grad[1]
-        of_scores, of_edges = _project_on_structures(upstream, ctx.mixtures, with_edges)
-        return of_scores, None if of_edges is None else transition_gradient(of_edges, ctx.transition), None, None
-
-
-def _project_on_units(upstream: Tensor, free: Array, binds: Array) -> Tensor:
+def _project_on_units(free: Array, binds: Array, upstream: Tensor, _with_edges: bool) -> Gradients:
     """Only the `free` units move, and where the budget `binds` [batch, 1] they move against each other."""
     share = upload(binds / np.maximum(free.sum(1, keepdims=True), 1), upstream)
     is_free = upload(free, upstream)
     gradient = upstream.to(share.dtype).where(is_free, 0)
-    return (gradient - share * gradient.sum(1, keepdim=True)).to(upstream.dtype).where(is_free, 0)
+    return (gradient - share * gradient.sum(1, keepdim=True)).to(upstream.dtype).where(is_free, 0), None
 
 
-def _project_on_groups(upstream: Tensor, relaxed: Relaxed, with_edges: bool) -> tuple[Tensor, Tensor | None]:
+def _project_on_groups(relaxed: Relaxed, upstream: Tensor, with_edges: bool) -> Gradients:
     """The same, where the units of a group move as one. An edge follows the less likely of its two units."""
     _, marginals, groups, binds = relaxed
     width = groups.max() + 1
@@ -173,41 +125,22 @@ def _group_totals(upstream: Tensor, groups: Tensor, width: int) -> Tensor:
     return totals
 
 
-def _project_on_structures(upstream: Tensor, mixtures: Mixtures, with_edges: bool) -> tuple[Tensor, Tensor | None]:
-    """The gradients in the scores and, if asked for, in the edges' bonuses [batch, length - 1]."""
-    return (_on_host if transfer.is_on_host(upstream) else _on_device)(upstream, mixtures, with_edges)
-
-
-def _on_host(upstream: Tensor, mixtures: Mixtures, with_edges: bool) -> tuple[Tensor, Tensor | None]:
-    from lightning_rationales.solvers.kernels.active_set import backward_rows
-
-    sizes = mixtures.sizes
-    of_scores = np.zeros(upstream.shape)
-    of_bonus = np.zeros(upstream.shape if with_edges else (0, 0))
-    (of_marginals,) = to_host(upstream)
-    arguments = new_tickets(), of_marginals, mixtures.atoms, sizes, of_scores, of_bonus
-    largest = max(sizes.tolist(), default=1)
-    threads = mixtures.threads if mixtures.threads > 1 and sizes @ sizes > THREADED_WORK else 1
-    run_rows(lambda: backward_rows(*arguments, *mixture_scratch(largest)), threads)
-    return to_tensor(of_scores, upstream), torch.from_numpy(of_bonus[:, 1:]) if with_edges else None
-
-
-def _on_device(upstream: Tensor, mixtures: Mixtures, with_edges: bool) -> tuple[Tensor, Tensor | None]:
+def _project_on_structures(atoms: Array, sizes: Array, upstream: Tensor, with_edges: bool) -> Gradients:
+    """What `active_set.gradients` gives, for a gradient that is on a device."""
     length = upstream.shape[1]
-    groups, basis = (upload(array, upstream) for array in _basis(mixtures, with_edges))
+    groups, basis = (upload(array, upstream) for array in _basis(_structures(atoms, sizes, length), with_edges))
     totals = _group_totals(upstream, groups[:, :length], basis.shape[1])
     of_groups = basis @ (basis.mT @ totals[..., None])
     gradient = of_groups[..., 0].gather(1, groups)
     return gradient[:, :length].to(upstream.dtype), gradient[:, length:] if with_edges else None
 
 
-def _basis(mixtures: Mixtures, with_edges: bool) -> tuple[Array, Array]:
+def _basis(kept: Array, with_edges: bool) -> tuple[Array, Array]:
     """An orthonormal basis [batch, groups, size - 1] of the differences between a row's structures, and the groups.
 
     Neighbours that every structure keeps or drops together form a *group*, so the basis is small however long the
     row. Group 0 never varies. Edges come after the units: they follow them, and have no say in what is orthonormal.
     """
-    kept = _structures(mixtures)
     batch, size, length = kept.shape
     if with_edges:
         kept = np.concatenate([kept, kept[..., 1:] & kept[..., :-1]], axis=2)
@@ -227,11 +160,10 @@ def _basis(mixtures: Mixtures, with_edges: bool) -> tuple[Array, Array]:
     return groups, np.linalg.solve(np.linalg.cholesky(gram), across).transpose(0, 2, 1)
 
 
-def _structures(mixtures: Mixtures) -> Array:
+def _structures(atoms: Array, sizes: Array, length: int) -> Array:
     """[batch, size, length] of 0 and 1. A row with fewer structures repeats its first."""
-    atoms, sizes = mixtures.atoms, mixtures.sizes
     size = sizes.max(initial=1)
     is_used = np.arange(size) < sizes[:, None]
     bit_sets = np.where(is_used[..., None], atoms[:, :size], atoms[:, :1]) ^ atoms[:, -1:]
     octets = bit_sets.astype("<i8", order="C").view(np.uint8)
-    return np.unpackbits(octets, axis=2, count=mixtures.marginals.shape[1], bitorder="little").view(np.int8)
+    return np.unpackbits(octets, axis=2, count=length, bitorder="little").view(np.int8)

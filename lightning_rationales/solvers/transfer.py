@@ -10,6 +10,8 @@ from torch import Tensor
 from lightning_rationales import host
 
 Array = np.ndarray
+Gradients = tuple[Tensor, Tensor | None]  # in the scores and, if asked for, in the edges' bonuses [batch, length - 1]
+Backward = Callable[[Tensor, bool], Gradients]  # from the marginals' gradient, and whether the edges' is asked for
 
 
 def is_on_host(tensor: Tensor) -> bool:
@@ -21,19 +23,22 @@ def widest_float(tensor: Tensor) -> torch.dtype:
     return torch.float32 if tensor.is_mps else torch.float64
 
 
-def to_host(*tensors: Tensor) -> list[Array]:
-    """Float64 copies of tensors of one device. They travel together, as each transfer waits for the device."""
-    if is_on_host(tensors[0]):
-        readable = (tensor.float() if tensor.dtype is torch.bfloat16 else tensor for tensor in tensors)  # not in numpy
-        return [tensor.numpy(force=True).astype(np.float64, order="C") for tensor in readable]
-    dtype = widest_float(tensors[0])
-    joined = torch.cat([tensor.detach().flatten().to(dtype) for tensor in tensors])
-    rest = joined.numpy(force=True).astype(np.float64, copy=False)
-    arrays = []
-    for tensor in tensors:
-        arrays.append(rest[: tensor.numel()].reshape(tensor.shape))
-        rest = rest[tensor.numel() :]
-    return arrays
+def to_host(*values: Any) -> list[Any]:
+    """The values, with a float64 copy for each tensor. They travel together, as each transfer waits for a device."""
+    away = [value for value in values if isinstance(value, Tensor) and not is_on_host(value)]
+    arrived = {}
+    if away:
+        flat = [tensor.detach().flatten().to(away[0].device, widest_float(away[0])) for tensor in away]
+        parts = np.split(_as_array(torch.cat(flat)), np.cumsum(list(map(len, flat)))[:-1])
+        arrived = {id(tensor): part.reshape(tensor.shape) for tensor, part in zip(away, parts, strict=True)}
+    return [arrived[id(value)] if id(value) in arrived else _as_array(value) for value in values]
+
+
+def _as_array(value: Any) -> Any:
+    if not isinstance(value, Tensor):
+        return value
+    readable = value.float() if value.dtype is torch.bfloat16 else value  # which numpy lacks
+    return readable.numpy(force=True).astype(np.float64, order="C")
 
 
 def upload(array: Array, beside: Tensor) -> Tensor:
@@ -53,14 +58,29 @@ def to_tensor(array: Array, like: Tensor) -> Tensor:
     return tensor if like.is_cpu else host.upload(tensor, like.device)
 
 
-def first_order_only(backward: Callable[[Any, Tensor], Any]) -> Callable[[Any, Tensor], Any]:
+def differentiable(marginals: Array, backward: Backward, scores: Tensor, transition: float | Tensor) -> Tensor:
+    """A solver's answer, as a tensor that passes a gradient to the scores and the transition."""
+    return _Solved.apply(scores, transition, marginals, backward)
+
+
+def _first_order_only(backward: Callable[[Any, Tensor], Any]) -> Callable[[Any, Tensor], Any]:
     """torch's `once_differentiable`, less its cost in an ordinary backward pass."""
     guarded = torch.autograd.function.once_differentiable(backward)
     return lambda ctx, upstream: (guarded if torch.is_grad_enabled() else backward)(ctx, upstream)
 
 
-def transition_gradient(of_edges: Tensor, transition: Tensor) -> Tensor:
-    """Sum a gradient [batch, length - 1] over the edges that share an entry of `transition`."""
-    if transition.ndim < 2:
-        of_edges = of_edges.sum(1) if transition.ndim else of_edges.sum()
-    return of_edges.to(transition)
+class _Solved(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, scores: Tensor, transition: float | Tensor, marginals: Array, backward: Backward) -> Tensor:
+        ctx.transition, ctx.gradients = transition, backward
+        return to_tensor(marginals, scores)
+
+    @staticmethod
+    @_first_order_only
+    def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor | None, ...]:
+        of_scores, of_edges = ctx.gradients(upstream, ctx.needs_input_grad[1])
+        if of_edges is None:
+            return of_scores, None, None, None
+        if ctx.transition.ndim < 2:  # edges share its entries
+            of_edges = of_edges.sum(1) if ctx.transition.ndim else of_edges.sum()
+        return of_scores, of_edges.to(ctx.transition), None, None

@@ -6,7 +6,8 @@ import torch
 
 import lightning_rationales as lr
 from lightning_rationales.masks import budget_for, fit_to_limit
-from lightning_rationales.samplers import noise
+from lightning_rationales.samplers.base import gumbel_like, uniform_like
+from lightning_rationales.samplers.gaussian_sparsemap import correlate
 from tests.support import unit_scores
 
 LOGITS = [[-1.0, 0.0, 1.5]]
@@ -74,7 +75,7 @@ def test_a_baseline_cancels_a_constant_cost():
 
 def test_correlated_noise_has_the_stated_covariance():
     distances = (torch.arange(5)[:, None] - torch.arange(5)).abs()
-    covariance = noise.correlate(torch.randn(60_000, 5), 2.0).T.cov()
+    covariance = correlate(torch.randn(60_000, 5), 2.0).T.cov()
     torch.testing.assert_close(covariance, torch.exp(-distances / 2.0), atol=0.02, rtol=0)
 
 
@@ -94,4 +95,4 @@ def test_temperature_divides_the_logits_and_the_transition():
 def test_noise_is_finite_at_the_ends_of_the_uniform(edge, monkeypatch):
     monkeypatch.setattr(torch, "rand_like", lambda like, dtype: torch.full_like(like, edge, dtype=dtype))
     like = torch.zeros(1, dtype=torch.float16)
-    assert math.isfinite(noise.gumbel_like(like) + noise.logistic_like(like))
+    assert math.isfinite(gumbel_like(like) + uniform_like(like).logit())

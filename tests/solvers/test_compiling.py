@@ -7,11 +7,10 @@ import pytest
 import torch
 
 from lightning_rationales import budget_map, sparsemap
-from lightning_rationales.solvers import decoding
-from lightning_rationales.solvers.kernels import active_set, compiler
+from lightning_rationales.solvers import active_set, compiler, decoding
 
 KERNEL = """
-from lightning_rationales.solvers.kernels.compiler import kernel
+from lightning_rationales.solvers.compiler import kernel
 
 @kernel
 def twice(number):
@@ -19,7 +18,7 @@ def twice(number):
 """
 WITHOUT_NUMBA = """
 import sys, torch
-import lightning_rationales.samplers, lightning_rationales.solvers.gated_scan
+import lightning_rationales.samplers
 mask = lightning_rationales.budget_map(torch.tensor([[1.0, 0.0, 3.0, 2.0]]), 2, 0.5)
 print(mask.tolist(), "numba" in sys.modules)
 """

@@ -8,8 +8,8 @@ import torch
 from scipy.optimize import linprog
 
 from lightning_rationales import InputError, budget_map, sparsemap
-from lightning_rationales.solvers import decoding, mixtures, relaxation
-from lightning_rationales.solvers.problem import read_problem
+from lightning_rationales.solvers import active_set, decoding, relaxation
+from lightning_rationales.solvers.problem import Problem, read_problem
 
 LENGTHS, BUDGETS = torch.tensor([400, 333, 256, 64, 1, 0]), torch.tensor([60, 66, 120, 6, 1, 0])
 
@@ -81,7 +81,7 @@ def test_narrowing_decodes_the_same_structure_ties_included(mean, levels, bonus,
 def test_a_long_row_needs_no_whole_trellis(monkeypatch):
     cells = []
     scores = torch.randn(1, 30_000)
-    monkeypatch.setattr(mixtures, "sparsemap_threads", lambda problem, _steps: cells.append(problem.cells) or 1)
+    monkeypatch.setattr(Problem, "sparsemap_threads", lambda problem, _steps: cells.append(problem.cells) or 1)
     monkeypatch.setattr(decoding, "_decoder", lambda size: cells.append(size) or decoding._compiled_decoder())
     for operator in (sparsemap, budget_map):
         assert operator(scores, 6000, 1.0, exact_budget=True).sum().item() == pytest.approx(6000)
@@ -89,8 +89,8 @@ def test_a_long_row_needs_no_whole_trellis(monkeypatch):
 
 
 def test_flat_scores_under_a_strong_transition_are_solved_in_small_blocks(monkeypatch):
-    items, solve = [], relaxation.solve_mixtures
-    monkeypatch.setattr(relaxation, "solve_mixtures", lambda *args: items.append(args[0].longest) or solve(*args))
+    items, solve = [], active_set.solve_mixtures
+    monkeypatch.setattr(active_set, "solve_mixtures", lambda *args: items.append(args[0].longest) or solve(*args))
     problem = read_problem(0.5 * torch.randn(2, 20_000), 4000, 2.0, None, True)
     assert relaxation.solve_relaxed(problem).is_solved.all()
     assert max(items) < 500  # of 2,000 groups
@@ -101,13 +101,13 @@ def test_only_rows_that_need_the_active_set_count_towards_its_memory(monkeypatch
     monkeypatch.setattr("lightning_rationales.solvers.problem.MEMORY_LIMIT", 45 * 2**20)  # enough for 15 such rows
     torch.testing.assert_close(sparsemap(scores, 400, 0.5, exact_budget=True).sum(1), torch.full((40,), 400.0))
     problem = read_problem(scores, 400, 0.5, None, True)
-    assert mixtures.sparsemap_threads(problem.without(list(range(1, 40)))) == 1
+    assert problem.without(list(range(1, 40))).sparsemap_threads() == 1
     with pytest.raises(InputError, match="40 row"):
-        mixtures.sparsemap_threads(problem)
+        problem.sparsemap_threads()
 
 
 def test_a_full_mixture_gives_a_feasible_answer_and_a_warning(monkeypatch):
-    monkeypatch.setattr(mixtures, "MOST_ATOMS", 3)
+    monkeypatch.setattr("lightning_rationales.solvers.problem.MOST_ATOMS", 3)
     with pytest.warns(RuntimeWarning, match="structures"):
         marginals = sparsemap(0.1 * torch.randn(2, 60), 10, 0.05, exact_budget=True)
     torch.testing.assert_close(marginals.sum(1), torch.full((2,), 10.0))

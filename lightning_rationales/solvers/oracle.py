@@ -15,12 +15,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from lightning_rationales.solvers.kernels.compiler import inner_kernel
-from lightning_rationales.solvers.kernels.intrinsics import (
+from lightning_rationales.solvers.compiler import (
     LANES,
     Pointer,
     add,
     advance,
+    inner_kernel,
     larger,
     load,
     maximum,
@@ -28,7 +28,7 @@ from lightning_rationales.solvers.kernels.intrinsics import (
     store,
     unpack,
 )
-from lightning_rationales.solvers.kernels.mixture import Mixture, flips_of
+from lightning_rationales.solvers.mixture import Mixture, flips_of
 
 
 class Oracle(NamedTuple):

@@ -17,10 +17,22 @@ from typing import NamedTuple
 
 import numpy as np
 
-from lightning_rationales.solvers.kernels import cholesky
-from lightning_rationales.solvers.kernels.cholesky import dot
-from lightning_rationales.solvers.kernels.compiler import Array, inner_kernel
-from lightning_rationales.solvers.kernels.intrinsics import Pointer, advance, count_ones, larger, lowest_one, row_of
+from lightning_rationales.solvers.compiler import (
+    LANES,
+    Pointer,
+    add,
+    advance,
+    count_ones,
+    inner_kernel,
+    larger,
+    load,
+    lowest_one,
+    multiply,
+    pack,
+    row_of,
+    unpack,
+)
+from lightning_rationales.solvers.transfer import Array
 
 LEAST_WEIGHT = 1e-12  # an atom with less is dropped, so that the zeros of the answer are exact
 LEAST_PIVOT = 1e-10  # relative; below it a new atom lies in the affine hull of the others
@@ -33,7 +45,7 @@ class Mixture(NamedTuple):
     words: int  # of each bit set
     atoms: Pointer
     anchor: Pointer
-    factor: Pointer  # R, with RᵀR = G
+    factor: Pointer  # the upper-triangular R, with RᵀR = G; its rows lie `capacity` entries apart
     weights: Pointer
     values: Pointer
     half_values: Pointer  # R⁻ᵀ · values
@@ -81,7 +93,7 @@ def fill_column(mixture: Mixture, size: int) -> None:
 @inner_kernel
 def pivot(mixture: Mixture, size: int) -> float:
     """Turn `column` into the newcomer's column of R, and return the square of its last entry."""
-    cholesky.solve_transposed(mixture.factor, mixture.capacity, size, mixture.column)
+    solve_transposed(mixture, size, mixture.column)
     return mixture.column[size] - dot(mixture.column, mixture.column, size)
 
 
@@ -103,7 +115,7 @@ def solve_weights(mixture: Mixture, size: int, total: float) -> float:
     level = (dot(half_values, half_ones, size) - total) / dot(half_ones, half_ones, size)
     for atom in range(size):
         target[atom] = half_values[atom] - level * half_ones[atom]
-    cholesky.solve(mixture.factor, mixture.capacity, size, target)
+    _solve(mixture, size, target)
     return level
 
 
@@ -122,7 +134,7 @@ def admit(mixture: Mixture, size: int) -> int:
         if squared_pivot > LEAST_PIVOT * column[size] and size + 1 < mixture.capacity:
             append(mixture, size, squared_pivot)
             return size + 1
-        cholesky.solve(mixture.factor, mixture.capacity, size, column)
+        _solve(mixture, size, column)
         leaving, step = 0, np.inf
         for atom in range(size):
             if column[atom] > 1e-9 and weights[atom] < step * column[atom]:
@@ -160,12 +172,74 @@ def reweight(mixture: Mixture, size: int) -> tuple[int, float]:
 @inner_kernel
 def _remove(mixture: Mixture, size: int, leaving: int) -> None:
     """Drop an atom. Those after it move up, the newcomer too."""
-    cholesky.delete_column(mixture.factor, mixture.capacity, size, leaving, mixture.half_values, mixture.half_ones)
+    _delete_column(mixture, size, leaving)
     for atom in range(leaving, size):
         mixture.weights[atom] = mixture.weights[atom + 1]
         mixture.values[atom] = mixture.values[atom + 1]
     for word in range(leaving * mixture.words, size * mixture.words):
         mixture.atoms[word] = mixture.atoms[word + mixture.words]
+
+
+@inner_kernel
+def solve_transposed(mixture: Mixture, size: int, vector: Pointer) -> None:
+    """Overwrite `vector` with R⁻ᵀ · vector."""
+    for i in range(size):
+        diagonal = advance(mixture.factor, i * mixture.capacity + i)
+        vector[i] *= 1.0 / diagonal[0]
+        subtract_multiple(advance(vector, i + 1), vector[i], advance(diagonal, 1), size - i - 1)
+
+
+@inner_kernel
+def _solve(mixture: Mixture, size: int, vector: Pointer) -> None:
+    """Overwrite `vector` with R⁻¹ · vector."""
+    for solved in range(size):
+        i = size - 1 - solved
+        diagonal = advance(mixture.factor, i * mixture.capacity + i)
+        vector[i] = (vector[i] - dot(advance(diagonal, 1), advance(vector, i + 1), solved)) * (1.0 / diagonal[0])
+
+
+@inner_kernel
+def _delete_column(mixture: Mixture, size: int, column: int) -> None:
+    """Remove a column of R, and restore the triangle by Givens rotations. The same keep the `half_` vectors true."""
+    factor, stride = mixture.factor, mixture.capacity
+    for i in range(size):
+        row = advance(factor, i * stride)
+        for j in range(larger(column, i - 1), size - 1):
+            row[j] = row[j + 1]
+    for i in range(column, size - 1):
+        upper, lower = advance(factor, i * stride), advance(factor, (i + 1) * stride)
+        norm = math.sqrt(upper[i] * upper[i] + lower[i] * lower[i])
+        cos, sin = upper[i] / norm, lower[i] / norm
+        for j in range(i, size - 1):
+            _rotate(advance(upper, j), advance(lower, j), cos, sin)
+        _rotate(advance(mixture.half_values, i), advance(mixture.half_values, i + 1), cos, sin)
+        _rotate(advance(mixture.half_ones, i), advance(mixture.half_ones, i + 1), cos, sin)
+
+
+@inner_kernel
+def _rotate(upper: Pointer, lower: Pointer, cos: float, sin: float) -> None:
+    above, below = upper[0], lower[0]
+    upper[0] = cos * above + sin * below
+    lower[0] = cos * below - sin * above
+
+
+@inner_kernel
+def dot(first: Pointer, second: Pointer, size: int) -> float:
+    sums, i = pack(0.0, 0.0, 0.0, 0.0), 0
+    while i + LANES <= size:
+        sums = add(sums, multiply(load(first, i), load(second, i)))
+        i += LANES
+    a, b, c, d = unpack(sums)
+    total = (a + b) + (c + d)
+    for rest in range(size & (LANES - 1)):
+        total += first[i + rest] * second[i + rest]
+    return total
+
+
+@inner_kernel
+def subtract_multiple(vector: Pointer, multiple: float, other: Pointer, size: int) -> None:
+    for i in range(size):
+        vector[i] -= multiple * other[i]
 
 
 @inner_kernel

@@ -5,15 +5,32 @@ Viterbi for the best structure under the scores less the marginals. If that beat
 and the weights are found again; if not, the mixture is optimal.
 """
 
-import numpy as np
+from typing import NamedTuple
 
-from lightning_rationales.solvers.kernels import cholesky
-from lightning_rationales.solvers.kernels import mixture as mix
-from lightning_rationales.solvers.kernels.cholesky import dot
-from lightning_rationales.solvers.kernels.compiler import Array, inner_kernel, kernel
-from lightning_rationales.solvers.kernels.intrinsics import Pointer, count_ones, larger, row_of, take_ticket
-from lightning_rationales.solvers.kernels.mixture import Mixture, add_at, shifted, sum_at
-from lightning_rationales.solvers.kernels.oracle import Oracle, prepare, propose, stripe_width
+import numpy as np
+import torch
+from torch import Tensor
+
+from lightning_rationales.solvers import mixture as mix
+from lightning_rationales.solvers.compiler import (
+    LANES,
+    Pointer,
+    count_ones,
+    inner_kernel,
+    kernel,
+    larger,
+    row_of,
+    take_ticket,
+)
+from lightning_rationales.solvers.mixture import Mixture, add_at, dot, shifted, sum_at
+from lightning_rationales.solvers.oracle import Oracle, prepare, propose, stripe_width
+from lightning_rationales.solvers.problem import NO_LIMIT, Problem, run_rows
+from lightning_rationales.solvers.transfer import Array, Gradients, to_host, to_tensor
+
+SMALL_BATCH = 100_000  # trellis cells; up to here, a batch of easy rows is done before a thread has woken
+EASY_ROW = 4  # atoms
+THREADED_WORK = 30_000  # Gram entries that are worth a second thread
+_NO_RULES = np.empty((0, 0, 2), np.int64)
 
 LEAST_GAIN = 1e-10  # a structure that beats the atoms by less than this is not added
 ROUNDING = 1e-15  # the relative error allowed for in a sum of scores
@@ -25,58 +42,73 @@ NUDGE = 1e-6  # far above the gains that the solver leaves, and far below the le
 _MULTIPLIER, _INCREMENT, _LOW_BITS = np.uint64(6364136223846793005), np.uint64(1442695040888963407), np.uint64(40)
 
 
+class Mixtures(NamedTuple):
+    """Each row's solution."""
+
+    marginals: Array  # [batch, length]
+    atoms: Array  # [batch, places, words]: bit sets. A row's first `sizes` say where a structure differs from its last
+    sizes: Array  # [batch]
+    threads: int
+
+
+def solve_mixtures(problem: Problem, max_steps: int, rules: Array = _NO_RULES) -> tuple[Mixtures, int]:
+    """The solutions, and how many stopped short of the optimum. With `rules`, the oracle is `oracle._knapsack`."""
+    batch, threads = len(problem.lengths), problem.sparsemap_threads(max_steps)
+    capacity, words = problem.atom_table(max_steps)
+    atoms = np.empty((batch, capacity + 1, words), np.int64)
+    found = Mixtures(np.zeros(problem.scores.shape), atoms, np.empty(batch, np.int64), threads)
+    tickets = np.zeros(1, np.int64)
+
+    def solve(allowance: int = NO_LIMIT) -> int:
+        table = np.empty(problem.cells + LANES * problem.longest)
+        by_unit = np.empty((4, LANES * (2 * problem.longest + 1)))
+        return solve_rows(tickets, problem, rules, max_steps, found, allowance, (table, by_unit, *_scratch(capacity)))
+
+    unfinished = 0
+    if threads > 1 and batch * problem.cells <= SMALL_BATCH:
+        unfinished += solve(EASY_ROW * batch)
+    if tickets[0] < batch:
+        unfinished += sum(run_rows(solve, threads))
+    return found, unfinished
+
+
+def _scratch(capacity: int) -> tuple[Array, Array]:
+    """A thread's space for one `Mixture`."""
+    return np.empty((capacity, capacity)), np.empty((6, capacity))
+
+
 @kernel
 def solve_rows(
-    tickets: Array,
-    scores: Array,
-    bonus: Array,
-    lengths: Array,
-    budgets: Array,
-    exact: bool,
-    rules: Array,
-    max_steps: int,
-    marginals: Array,
-    atoms: Array,
-    sizes: Array,
-    allowance: int,
-    table: Array,
-    by_unit: Array,
-    factor: Array,
-    by_atom: Array,
+    tickets: Array, problem: Problem, rules: Array, max_steps: int, found: Mixtures, allowance: int, scratch: tuple
 ) -> int:
-    """Solve the rows drawn from `tickets`, and return how many of them stopped early.
-
-    Fills `marginals` [batch, length], which come zeroed, `sizes` [batch] with the number of atoms, and
-    `atoms` [batch, capacity + 1, words] with their bit sets. A row's last bit set is its anchor.
-    Stops drawing rows once their solutions hold `allowance` atoms in all.
-    `rules` are those of `oracle._knapsack`, or empty. The last four arrays are this thread's scratch space.
-    """
+    """Solve rows until none is left, or their solutions hold `allowance` atoms. Returns how many stopped early."""
+    table, by_unit, factor, by_atom = scratch
     unfinished = 0
     while allowance > 0:
         row = take_ticket(tickets)
-        if row >= len(scores):
+        if row >= len(problem.scores):
             break
-        length, budget = row_of(lengths, row)[0], row_of(budgets, row)[0]
+        length, budget = row_of(problem.lengths, row)[0], row_of(problem.budgets, row)[0]
         oracle = Oracle(
-            row_of(scores, row),
-            row_of(bonus, row),
+            row_of(problem.scores, row),
+            row_of(problem.bonus, row),
             length,
             budget,
-            exact,
+            problem.exact,
             len(rules) > 0,
             row_of(rules, row),
-            stripe_width(length, budget, exact),
+            stripe_width(length, budget, problem.exact),
             row_of(table, 0),
             row_of(by_unit, 0),
             row_of(by_unit, 1),
             row_of(by_unit, 2),
         )
-        mixture = mix.of_row(atoms, row, factor, by_atom)
+        mixture = mix.of_row(found.atoms, row, factor, by_atom)
         size, finished = _solve(oracle, mixture, max_steps)
         if finished:
             size = _span_face(oracle, mixture, size, row_of(by_unit, 3))
-        _write_marginals(mixture, size, row_of(marginals, row), length)
-        row_of(sizes, row)[0] = size
+        _write_marginals(mixture, size, row_of(found.marginals, row), length)
+        row_of(found.sizes, row)[0] = size
         unfinished += not finished
         allowance -= size
     return unfinished
@@ -155,12 +187,12 @@ def _span_face(oracle: Oracle, mixture: Mixture, size: int, direction: Pointer) 
             for word in range(mixture.words):
                 along += sum_at(direction, word, flips[word] ^ mixture.anchor[word])
             mixture.half_values[atom] = along
-        cholesky.solve_transposed(mixture.factor, mixture.capacity, size, mixture.half_values)
+        mix.solve_transposed(mixture, size, mixture.half_values)
         mix.solve_weights(mixture, size, 0.0)
         for atom in range(size):
             mixture.target[atom] = mixture.weights[atom] + NUDGE * mixture.target[atom]
         mix.subtract_marginals(oracle.scores, oracle.length, mixture, mixture.target, size, oracle.residual)
-        cholesky.subtract_multiple(oracle.residual, -NUDGE, direction, oracle.length)
+        mix.subtract_multiple(oracle.residual, -NUDGE, direction, oracle.length)
         newcomer = propose(oracle, mixture, size)
 
         for word in range(mixture.words):
@@ -185,16 +217,19 @@ def _draw(direction: Pointer, length: int, seed: int) -> None:
         direction[unit] = (state >> _LOW_BITS) / 2.0**23 - 1.0
 
 
+def gradients(found: Mixtures, upstream: Tensor, with_edges: bool) -> Gradients:
+    """The backward pass, for a gradient that is on the host."""
+    (of_marginals,) = to_host(upstream)
+    of_scores, of_bonus = np.zeros(upstream.shape), np.zeros(upstream.shape if with_edges else (0, 0))
+    tickets, largest = np.zeros(1, np.int64), max(found.sizes.tolist(), default=1)
+    threads = found.threads if found.threads > 1 and found.sizes @ found.sizes > THREADED_WORK else 1
+    run_rows(lambda: backward_rows(tickets, of_marginals, found, of_scores, of_bonus, _scratch(largest)), threads)
+    return to_tensor(of_scores, upstream), torch.from_numpy(of_bonus[:, 1:]) if with_edges else None
+
+
 @kernel
 def backward_rows(
-    tickets: Array,
-    upstream: Array,
-    atoms: Array,
-    sizes: Array,
-    of_scores: Array,
-    of_bonus: Array,
-    factor: Array,
-    by_atom: Array,
+    tickets: Array, upstream: Array, found: Mixtures, of_scores: Array, of_bonus: Array, scratch: tuple[Array, Array]
 ) -> None:
     """Add the gradients of the rows drawn from `tickets` to `of_scores`, and to `of_bonus` unless it is empty.
 
@@ -205,7 +240,7 @@ def backward_rows(
         row = take_ticket(tickets)
         if row >= len(upstream):
             return
-        mixture, size = mix.of_row(atoms, row, factor, by_atom), row_of(sizes, row)[0]
+        mixture, size = mix.of_row(found.atoms, row, *scratch), row_of(found.sizes, row)[0]
         if size > 1:
             _gradient_in_values(row_of(upstream, row), mixture, size)
             mix.spread(mixture, size, mixture.target, row_of(of_scores, row))

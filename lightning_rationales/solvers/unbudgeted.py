@@ -5,8 +5,8 @@ Given the units up to i, keeping unit i rather than dropping it gains
     lead[i] = score[i] − price + clip(lead[i − 1] + bonus[i], 0, bonus[i]).
 """
 
-from lightning_rationales.solvers.kernels.compiler import Array, kernel
-from lightning_rationales.solvers.kernels.intrinsics import larger, row_of
+from lightning_rationales.solvers.compiler import kernel, larger, row_of
+from lightning_rationales.solvers.transfer import Array
 
 
 @kernel
