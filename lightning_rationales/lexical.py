@@ -1,9 +1,11 @@
 """The text of units, its terms, and how far each unit shares them with the query."""
 
 import math
+import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import lru_cache
+from typing import Any
 
 import numpy as np
 import regex
@@ -13,10 +15,18 @@ from lightning_rationales.records import Example
 STEM_LETTERS = 5  # a word's first letters stand for it, so that "elected" overlaps with "election"
 
 UNSPACED = r"[\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}]"
-# A run of letters, or one sign of a script that is written without spaces.
-_WORD = regex.compile(rf"[\w--{UNSPACED}]{{2,}}|{UNSPACED}", regex.V1)
-_TOKEN = regex.compile(rf"[\w--{UNSPACED}]+|\S", regex.V1)
 _SURROGATE = regex.compile(r"\p{Cs}")
+
+
+def twin_patterns(general: str, for_ascii: str) -> Callable[[str], Any]:
+    """Gives the pattern to use on a text. In ASCII the two must find the same, and `re` is three times as fast."""
+    slow, fast = regex.compile(general, regex.V1), re.compile(for_ascii, re.ASCII)
+    return lambda text: fast if text.isascii() else slow
+
+
+# A run of letters, or one sign of a script that is written without spaces.
+_WORD = twin_patterns(rf"[\w--{UNSPACED}]{{2,}}|{UNSPACED}", r"\w\w+")
+_TOKEN = twin_patterns(rf"[\w--{UNSPACED}]+|\S", r"\w+|\S")
 
 
 def encodable(text: str) -> str:
@@ -26,13 +36,19 @@ def encodable(text: str) -> str:
 
 def tokens(text: str) -> list[str]:
     """Its words, and each other visible sign."""
-    return _TOKEN.findall(text)
+    return _TOKEN(text).findall(text)
 
 
 def unit_texts(example: Example, spans: np.ndarray) -> list[str]:
     """The text of each unit, from their word spans `[units, 2]`."""
     starts, ends = example.words[spans[:, 0], 0], example.words[spans[:, 1] - 1, 1]
     return [example.text[start:end] for start, end in zip(starts.tolist(), ends.tolist(), strict=True)]
+
+
+def distinct(values: np.ndarray) -> np.ndarray:
+    """As `np.unique`, which by hashing takes four times as long over one text's terms."""
+    values = np.sort(values)
+    return np.concatenate([values[:1], values[1:][values[1:] != values[:-1]]])
 
 
 def inverse_frequency(frequencies: np.ndarray, documents: int) -> np.ndarray:
@@ -61,7 +77,7 @@ def query_overlap(query: str, units: Sequence[str], letters: int | None = None) 
 @lru_cache(maxsize=256)  # several parts ask about each example of a batch
 def _cosines(query: str, units: tuple[str, ...], letters: int | None) -> list[float]:
     def terms(text: str) -> Counter[str]:
-        return Counter([word[:letters] for word in _WORD.findall(text.lower())])
+        return Counter([word[:letters] for word in _WORD(text).findall(text.lower())])
 
     counts = list(map(terms, units))
     frequencies = Counter(word for unit in counts for word in unit)

@@ -100,9 +100,9 @@ def weigh(blocks: Sequence[Tensor], weight: Tensor) -> Tensor:
             # Not `sparse.mm`, whose gradient sorts the entries, and on a GPU waits for their number.
             *places, column = block.indices()
             owner = places[0] if len(places) == 1 else places[0] * block.shape[1] + places[1]
-            terms = part.T.index_select(0, column) * block.values().to(part.dtype)[:, None]
-            sums = terms.new_zeros(block.shape[:-1].numel(), len(part)).index_add(0, owner, terms)
-            products.append(sums.unflatten(0, block.shape[:-1]))
+            terms = part.gather(1, column.expand(len(part), -1)) * block.values().to(part.dtype)
+            sums = terms.new_zeros(len(part), block.shape[:-1].numel()).scatter_add(1, owner.expand_as(terms), terms)
+            products.append(sums.T.unflatten(0, block.shape[:-1]))
         else:
             products.append(block.to(part.dtype) @ part.T)
     return torch.stack(products).sum(0)

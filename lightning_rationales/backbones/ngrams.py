@@ -15,7 +15,7 @@ from lightning_rationales.backbones.memory import Memory, Texts
 from lightning_rationales.backbones.outline import outline_of
 from lightning_rationales.errors import require
 from lightning_rationales.host import fetch, upload
-from lightning_rationales.lexical import encodable, inverse_frequency, tokens, unit_texts
+from lightning_rationales.lexical import distinct, encodable, inverse_frequency, tokens, unit_texts
 from lightning_rationales.ranks import gather_items
 from lightning_rationales.records import Batch, Task
 
@@ -93,7 +93,7 @@ class NGrams(Backbone):
         hashed, seen, documents = Memory(), [], []
         for batch in batches:
             seen.append(self._texts(batch))
-            documents += [np.unique(hashes) for hashes, _ in hashed.recall(seen[-1], self._hash)]
+            documents += [distinct(hashes) for hashes, _ in hashed.recall(seen[-1], self._hash)]
             if len(documents) >= _VOCABULARY_DOCUMENTS:
                 break
         documents = gather_items(documents)
@@ -168,19 +168,24 @@ class NGrams(Backbone):
             signed = np.fromiter(chain.from_iterable(of_texts), np.int64)
             yield [(np.abs(signed) % _HASHES).astype(np.int32), np.array(list(map(len, of_texts)))]
 
-    def _count(self, documents: Iterable[list[np.ndarray]]) -> Iterable[np.ndarray]:
-        """For each, `[3, entries]` in order: the unit, the n-gram's place in the vocabulary, and its count."""
-        vocabulary = self._vocabulary()
-        for hashes, sizes in documents:
-            order = np.argsort(hashes)  # a search for sorted values stays in the CPU's cache
-            hashes, units = hashes[order], np.repeat(np.arange(len(sizes)), sizes)[order]
-            ranks = np.minimum(np.searchsorted(vocabulary.hashes, hashes), self.size - 1)
-            places = units * self.size + vocabulary.columns[ranks]
-            places, counts = np.unique(places[vocabulary.hashes[ranks] == hashes], return_counts=True)
-            units, columns = np.divmod(places, self.size)
-            if self.reads_query:
-                units[units == len(sizes) - 1] = _QUERY
-            yield np.array([units, columns, counts], np.int32)
+    def _count(self, hashed: Iterable[list[np.ndarray]]) -> list[np.ndarray]:
+        """For each, `[3, entries]`: the unit, the n-gram's place in the vocabulary, and its count. Sorted by place."""
+        vocabulary, (of_documents, sizes) = self._vocabulary(), zip(*hashed, strict=True)
+        lengths = np.array(list(map(len, sizes)))
+        document_of_text = np.arange(len(sizes)).repeat(lengths)
+        hashes, texts = np.concatenate(of_documents), np.arange(lengths.sum()).repeat(np.concatenate(sizes))
+        hashes, texts = np.divmod(np.sort(hashes * np.int64(lengths.sum()) + texts), lengths.sum())
+        ranks = vocabulary.hashes.searchsorted(hashes).clip(max=self.size - 1)  # sorted, it stays in the CPU's cache
+        is_known = vocabulary.hashes[ranks] == hashes
+        texts, shape = texts[is_known], (len(sizes), self.size, lengths.sum())
+        places = np.ravel_multi_index((document_of_text[texts], vocabulary.columns[ranks[is_known]], texts), shape)
+        places, counts = np.unique(places, return_counts=True)
+        documents, columns, texts = np.unravel_index(places, shape)
+        units = texts - (lengths.cumsum() - lengths)[documents]
+        if self.reads_query:
+            units[units == lengths[documents] - 1] = _QUERY
+        entries = np.array([units, columns, counts], np.int32)
+        return np.split(entries, documents.searchsorted(np.arange(1, len(sizes))), axis=1)
 
     # From the counts to vectors
 
@@ -189,7 +194,8 @@ class NGrams(Backbone):
 
     def unit_blocks(self, batch: Batch) -> list[Tensor]:
         entries = self._entries(batch, np.ones(batch.unit_sizes.shape, bool))
-        row, unit, column, count = upload(entries, self.idf.device)
+        by_unit = np.argsort(np.ravel_multi_index(entries[:3], (*batch.unit_sizes.shape, self.size)))
+        row, unit, column, count = upload(entries.take(by_unit, axis=1), self.idf.device)
         values = count.float().log1p() * self.idf[column].float()
         owner = row * batch.unit_sizes.shape[1] + unit
         squares = values.new_zeros(batch.unit_sizes.numel()).index_add(0, owner, values**2)
@@ -212,21 +218,25 @@ class NGrams(Backbone):
 
     def _entries(self, batch: Batch, wanted: np.ndarray | None) -> np.ndarray:
         """`[4, entries]`: the row, and the counts of the `wanted` units. None means those of the query."""
-        of_rows = []
-        for row, counts in enumerate(self.featurise(batch).features[self._name]):
-            in_query = counts[0] == _QUERY
-            of_rows.append(counts.compress(in_query if wanted is None else wanted[row, counts[0]] & ~in_query, axis=1))
-        rows = np.repeat(np.arange(len(of_rows)), [counts.shape[1] for counts in of_rows])
-        return np.vstack([rows, np.hstack(of_rows)])
+        of_rows = self.featurise(batch).features[self._name]
+        rows = np.arange(len(of_rows)) if wanted is None else np.flatnonzero(wanted.any(1))
+        of_rows = [of_rows[row] for row in rows.tolist()]
+        rows = rows.repeat([counts.shape[1] for counts in of_rows])
+        entries = np.concatenate([np.zeros((3, 0), np.int32), *of_rows], axis=1)
+        in_query = entries[0] == _QUERY
+        kept = np.flatnonzero(in_query if wanted is None else wanted[rows, entries[0]] & ~in_query)
+        return np.concatenate([rows[None, kept], entries.take(kept, axis=1)])
 
     def _tfidf(self, row: np.ndarray, column: np.ndarray, counts: Tensor, rows: int) -> tuple[np.ndarray, Tensor]:
         """Each row's counts added up, weighed and normalised: the places in the flat reading, and their values."""
-        places, place_of_entry = np.unique(row * self.reading_size + column, return_inverse=True)
-        owners, columns = upload(np.array(np.divmod(places, self.reading_size)), counts.device)
-        totals = counts.new_zeros(len(places)).index_add(0, upload(place_of_entry, counts.device), counts)
-        weights = totals.log1p() * self.idf[columns]
+        places = row * self.reading_size + column
+        is_first = np.ones(len(places), bool)
+        is_first[1:] = places[1:] != places[:-1]
+        owners, columns = upload(row[is_first], counts.device), upload(column[is_first], counts.device)
+        totals = counts.new_zeros(len(owners)).index_add(0, upload(is_first.cumsum() - 1, counts.device), counts)
+        weights = totals.log1p() * self.idf.index_select(0, columns)
         squares = weights.new_zeros(rows).index_add(0, owners, weights**2)
-        return places, weights / squares.clamp(min=_LEAST_NORM**2).sqrt().index_select(0, owners)
+        return places[is_first], weights / squares.clamp(min=_LEAST_NORM**2).sqrt().index_select(0, owners)
 
     def _with_query(self, batch: Batch, places: np.ndarray, values: Tensor) -> tuple[np.ndarray, Tensor]:
         """The text's entries, then the query's, and last their cosine."""

@@ -23,19 +23,25 @@ def collate(
     rows: Sequence[Encoded], labels: Sequence[str], indices: Sequence[int], hide_gold: Container[int] = ()
 ) -> Batch:
     """Pad to the longest row. The examples at the indices in `hide_gold` lose their gold."""
-    length = max(map(len, rows))
     shows_gold = [index not in hide_gold and _has_gold(row) for row, index in zip(rows, indices, strict=True)]
-    has_gold = torch.tensor(shows_gold)
-    chunks = [places + number * length for number, row in enumerate(rows) for places in _chunk_places(row)]
+    pieces = _padded([np.concatenate([row.before, row.pieces, row.after]) for row in rows])
+    unit_sizes = _padded([row.unit_sizes for row in rows])
+    unit = _unit_of_each_piece(rows, unit_sizes)
+    second_segment = np.array([[row.second_segment] for row in rows])
+    is_second = (second_segment >= 0) & (np.arange(pieces.shape[1]) >= second_segment) & (unit != PADDING)
+    chunks = [places + number * pieces.shape[1] for number, row in enumerate(rows) for places in _chunk_places(row)]
+    gold = np.zeros(unit_sizes.shape, bool)
+    for number in np.flatnonzero(shows_gold):
+        gold[number, : len(rows[number].units)] = _gold_units(rows[number])
     return Batch(
-        pieces=_padded([np.concatenate([row.before, row.pieces, row.after]) for row in rows]),
-        segments=_padded([_segments(row) for row in rows]),
-        unit=_padded([_unit_of_each_piece(row) for row in rows], PADDING),
-        chunks=_padded(chunks, -1),
-        unit_sizes=_padded([row.unit_sizes for row in rows]),
-        sentence=_padded([_sentence_of_each_unit(row) for row in rows]),
-        gold=_padded([_gold_units(row) for row in rows]).bool() & has_gold[:, None],
-        has_gold=has_gold,
+        pieces=torch.from_numpy(pieces),
+        segments=torch.from_numpy(is_second).long(),
+        unit=torch.from_numpy(unit),
+        chunks=torch.from_numpy(_padded(chunks, -1)),
+        unit_sizes=torch.from_numpy(unit_sizes),
+        sentence=torch.from_numpy(_sentence_of_each_unit(rows)),
+        gold=torch.from_numpy(gold),
+        has_gold=torch.tensor(shows_gold),
         targets=_targets([row.read.label for row in rows], labels),
         seeds=torch.tensor([row.seed for row in rows]),
         examples=[row.read for row in rows],
@@ -44,26 +50,26 @@ def collate(
     )
 
 
-def _padded(rows: Sequence[np.ndarray], padding: int = 0) -> torch.Tensor:
+def _padded(rows: Sequence[np.ndarray], padding: int = 0) -> np.ndarray:
     table = np.full((len(rows), max(map(len, rows))), padding, np.int64)
     for number, row in enumerate(rows):
         table[number, : len(row)] = row
-    return torch.from_numpy(table)
+    return table
 
 
-def _segments(row: Encoded) -> np.ndarray:
-    has_second_segment = row.second_segment >= 0
-    return has_second_segment & (np.arange(len(row)) >= row.second_segment)
+def _unit_of_each_piece(rows: Sequence[Encoded], unit_sizes: np.ndarray) -> np.ndarray:
+    """Each row is runs of pieces: those before the document, each unit's, those after it, and padding."""
+    lengths = np.array([len(row) for row in rows])
+    before, after = np.array([(len(row.before), len(row.after)) for row in rows]).T
+    runs = np.column_stack([before, unit_sizes, after, lengths.max() - lengths])
+    owners = np.concatenate([[ALWAYS_READ], np.arange(unit_sizes.shape[1]), [ALWAYS_READ, PADDING]])
+    return np.tile(owners, len(rows)).repeat(runs.ravel()).reshape(len(rows), -1)
 
 
-def _unit_of_each_piece(row: Encoded) -> np.ndarray:
-    in_document = np.repeat(np.arange(len(row.units)), row.unit_sizes)
-    return np.pad(in_document, (len(row.before), len(row.after)), constant_values=ALWAYS_READ)
-
-
-def _sentence_of_each_unit(row: Encoded) -> np.ndarray:
-    begins_a_sentence = np.isin(row.units[1:, 0], row.read.sentences[:, 0])
-    return np.append(0, begins_a_sentence.cumsum())
+def _sentence_of_each_unit(rows: Sequence[Encoded]) -> np.ndarray:
+    sentences_begun = _padded([row.read.sentences[:, 0].searchsorted(row.units[:, 0], "right") for row in rows])
+    begins_a_sentence = np.diff(sentences_begun, prepend=sentences_begun[:, :1]) > 0
+    return begins_a_sentence.cumsum(1) * (sentences_begun > 0)
 
 
 def _has_gold(row: Encoded) -> bool:
@@ -79,9 +85,9 @@ def _gold_units(row: Encoded) -> np.ndarray:
 
 def _chunk_places(row: Encoded) -> Iterator[np.ndarray]:
     """Each chunk as places in its row: a stretch of the document, between the query and the last special tokens."""
-    before, document, after = np.split(np.arange(len(row)), [len(row.before), len(row) - len(row.after)])
-    for first, last in pairwise(row.chunk_edges):
-        yield np.concatenate([before, document[first:last], after])
+    places, start = np.arange(len(row)), len(row.before)
+    for first, last in pairwise(row.chunk_edges.tolist()):
+        yield np.concatenate([places[:start], places[start + first : start + last], places[start + len(row.pieces) :]])
 
 
 def _targets(answers: Sequence[Label | None], labels: Sequence[str]) -> torch.Tensor:

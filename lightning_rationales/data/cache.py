@@ -26,9 +26,10 @@ _ROWS_A_BLOCK = 256
 _EXAMPLE_FIELDS = ("id", "query", "label", "gold", "documents")
 _SCALARS = ("second_segment", "seed", "query_was_cut")
 _ARRAYS = ("before", "pieces", "after", "unit_sizes", "chunk_edges")
+_PAIRS = ("units", "words", "sentences")
 _SCHEMA = pa.schema(
     [("fields", pa.string()), ("text", pa.large_string()), ("length", pa.int32()), ("has_gold", pa.bool_())]
-    + [(name, pa.list_(pa.int32())) for name in (*_ARRAYS, "units", "words", "sentences")]
+    + [(name, pa.list_(pa.int32())) for name in (*_ARRAYS, *_PAIRS)]
 )
 
 
@@ -99,34 +100,39 @@ class CachedSplit:
         return {"path": self.path, "mapped": self.mapped, "ignore": self.ignore}
 
     @cached_property
-    def _file(self) -> pa.ipc.RecordBatchFileReader:
-        return pa.ipc.open_file(pa.memory_map(str(self.path)) if self.mapped else self.path.read_bytes())
+    def _table(self) -> pa.Table:
+        return pa.ipc.open_file(pa.memory_map(str(self.path)) if self.mapped else self.path.read_bytes()).read_all()
 
     @cached_property
-    def _table(self) -> pa.Table:
-        return self._file.read_all()
+    def _lists(self) -> dict[str, list[tuple[np.ndarray, np.ndarray]]]:
+        """For each block of each column, views of where its rows start and of their values. Arrow's own are slow."""
+        return {
+            name: [(block.offsets.to_numpy(), block.values.to_numpy()) for block in self._table[name].chunks]
+            for name in (*_ARRAYS, *_PAIRS)
+        }
 
     def column(self, name: str) -> np.ndarray:
         return self._table[name].to_numpy()
 
     @property
     def most_units(self) -> int:
-        return int(max(np.diff(chunk.offsets).max(initial=0) for chunk in self._table["unit_sizes"].chunks))
+        return int(max(np.diff(starts).max(initial=0) for starts, _ in self._lists["unit_sizes"]))
 
     def __len__(self) -> int:
         return self._table.num_rows
 
     def __getitem__(self, index: int) -> Encoded:
-        block, row = self._file.get_batch(index // _ROWS_A_BLOCK), index % _ROWS_A_BLOCK
+        block, row = divmod(index, _ROWS_A_BLOCK)
 
         def array(name: str) -> np.ndarray:
-            return block[name][row].values.to_numpy()
+            starts, values = self._lists[name][block]
+            return values[starts[row] : starts[row + 1]]
 
-        fields = json.loads(block["fields"][row].as_py())
+        fields = json.loads(self._table["fields"].chunk(block)[row].as_py())
         label: Any = tuple(fields["label"]) if isinstance(fields["label"], list) else fields["label"]
         example = Example(
             fields["id"],
-            block["text"][row].as_py(),
+            self._table["text"].chunk(block)[row].as_py(),
             array("words").reshape(-1, 2),
             array("sentences").reshape(-1, 2),
             fields["query"],

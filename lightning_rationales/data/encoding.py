@@ -3,13 +3,12 @@
 import hashlib
 import math
 from dataclasses import dataclass
-from itertools import chain
 
 import numpy as np
 
 from lightning_rationales.data.ignoring import without
 from lightning_rationales.data.vocabulary import Vocabulary
-from lightning_rationales.lexical import query_overlap, spaced_words
+from lightning_rationales.lexical import query_overlap
 from lightning_rationales.records import Example, Reading, Span
 
 _STRIDE, _DEFAULT_TFIDF_SENTENCES = 5, 20
@@ -67,32 +66,26 @@ def encode(example: Example, vocabulary: Vocabulary, reading: Reading) -> Encode
     first, last = int(sentences[0, 0]), int(sentences[-1, 1])
     if reading.window != "whole":  # no more words than these can fit
         last = min(last, first + room * (_MOST_WORDS_A_PIECE if vocabulary.joins_words else 1))
-    spaced = spaced_words(example, first, last)
-    if vocabulary.joins_words:
-        unit_starts = range(len(spaced)) if reading.unit == "word" else set((sentences[:, 0] - first).tolist())
-        words = vocabulary.joined_pieces(spaced, unit_starts)
-    else:
-        words = vocabulary.pieces(spaced)
-    words = [pieces[:room] for pieces in words]
-    offsets = np.cumsum([0, *map(len, words)])
+    unit_starts = range(last - first) if reading.unit == "word" else set((sentences[:, 0] - first).tolist())
+    pieces, offsets = vocabulary.split(example, first, last, unit_starts, room)
     if reading.window != "whole":
         offsets = offsets[: _last_cut(offsets, room) + 1]
     count = len(offsets) - 1
 
-    if reading.unit == "word":
-        edges = np.arange(count + 1)
-    else:
-        edges = _split_long(np.unique(np.minimum(np.append(sentences[:, 0] - first, count), count)), offsets, room)
+    edges = np.array([*sorted(start for start in unit_starts if start < count), count])
+    if reading.unit == "sentence" and offsets[-1] > room:
+        edges = _split_long(edges, offsets, room)
+    unit_offsets = offsets[edges].astype(np.int32)
     chunk_room = min(max((reading.chunk_length or reading.max_length) - frame, 1), room)
     digest = hashlib.blake2b(f"{example.query}\0{example.text}".encode(errors="replace"), digest_size=7)
     return Encoded(
         example,
         np.array(before, np.int32),
-        np.fromiter(chain.from_iterable(words[:count]), np.int32),
+        pieces[: offsets[-1]],
         np.array(after, np.int32),
-        np.stack([edges[:-1], edges[1:]], axis=1).astype(np.int32) + first,
-        np.diff(offsets[edges]).astype(np.int32),
-        offsets[edges][_even_cuts(offsets[edges], chunk_room)].astype(np.int32),
+        np.array([edges[:-1], edges[1:]], np.int32).T + first,
+        unit_offsets[1:] - unit_offsets[:-1],
+        unit_offsets[_even_cuts(unit_offsets, chunk_room)],
         second_segment,
         int.from_bytes(digest.digest()),
         query_was_cut,
@@ -133,6 +126,8 @@ def _last_cut(offsets: np.ndarray, limit: int) -> int:
 
 def _even_cuts(offsets: np.ndarray, room: int) -> np.ndarray:
     """Indices into rising `offsets` that cut them into parts of similar size, within `room` where possible."""
+    if offsets[-1] - offsets[0] <= room:
+        return np.array([0, len(offsets) - 1])
     cuts = [0]
     while cuts[-1] < len(offsets) - 1:
         start = offsets[cuts[-1]]

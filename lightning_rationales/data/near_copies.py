@@ -9,6 +9,7 @@ from scipy.sparse import coo_array, csr_array
 from scipy.sparse.csgraph import connected_components
 
 from lightning_rationales.data.text import plain_words
+from lightning_rationales.lexical import distinct
 
 _SKETCH_SIZE = 96
 # The cosine of two texts' word pairs, rare ones weighing most. Changing one word in ten leaves about 0.75.
@@ -20,9 +21,9 @@ _MOST_COPIES, _LARGEST_SHARE = 4, 0.2  # a family may have either
 
 def sketch(text: str) -> np.ndarray:
     """Hashes of the text's word pairs. Of a long text, the smallest: a sample that its copies draw too."""
-    pairs = pairwise(["", *plain_words(text), ""])
-    hashes = [zlib.crc32(f"{one} {other}".encode(errors="replace")) for one, other in pairs]
-    return np.unique(np.array(hashes, np.uint32))[:_SKETCH_SIZE].copy()
+    pairs = map(" ".join, pairwise(["", *plain_words(text), ""]))
+    hashes = np.fromiter(map(zlib.crc32, map(str.encode, pairs)), np.uint32)
+    return distinct(hashes)[:_SKETCH_SIZE].copy()
 
 
 def families(sketches: Sequence[np.ndarray]) -> np.ndarray:

@@ -36,6 +36,7 @@ _STOP = regex.compile(
     rf"|(?<=\S\s{{0,3}}){_FACE}\s++(?=\p{{Lu}})"
     r"|(?<=\p{Thai})(?<![ๆฯ])\s++(?![ๆฯ])(?=\p{Thai})|(?<=\w) (?=• )"
 )
+_ASCII_STOP = regex.compile(rf"(?=[.!?:;=<^xX])(?:{_STOP.pattern})")  # the same, but not tried at every character
 _WORD_BEFORE = regex.compile(r"(?r)[\w.'’&/]{0,30}")
 _WORD_AFTER = regex.compile(r"[\p{Ps}\p{Pi}\"'¿¡* ]{0,4}(\w{1,30}|\S?)")
 _UNSPACED = regex.compile(r"[\p{Han}\p{Hiragana}\p{Katakana}\p{Hangul}]")
@@ -63,7 +64,7 @@ _OPENER = regex.compile(
 
 def sentence_starts(text: str, language: str) -> list[int]:
     """Character offsets, in order. `language` may have a region, as in de-DE."""
-    code = regex.split("[-_]", language.strip().lower())[0]
+    code = language.strip().lower().replace("_", "-").partition("-")[0]
     plain = _MARKUP.sub(_as_white_space, text)
     starts = []
     for start, end in pairwise([0, *_block_starts(plain), len(plain)]):
@@ -109,7 +110,7 @@ def _block_starts(text: str) -> Iterator[int]:
 
 def _starts_in_block(block: str, language: str) -> Iterator[int]:
     start = 0
-    for stop in _STOP.finditer(block):
+    for stop in (_ASCII_STOP if block.isascii() else _STOP).finditer(block):
         if stop.end() < len(block) and _ends_sentence(stop, start, language):
             start = stop.end()
             yield start

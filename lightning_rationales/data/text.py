@@ -4,14 +4,14 @@ import html
 import re
 import unicodedata
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import chain, islice
+from itertools import chain, pairwise
 
 import numpy as np
 import regex
 
 from lightning_rationales.data.sentences import sentence_starts
 from lightning_rationales.errors import require
-from lightning_rationales.lexical import UNSPACED, encodable
+from lightning_rationales.lexical import UNSPACED, encodable, twin_patterns
 from lightning_rationales.records import Span
 
 MAX_WORDS = 1_000_000
@@ -21,11 +21,15 @@ _LEAST_CUT_WORDS = 16
 LETTER = rf"[\w--{UNSPACED}]"
 # A run of letters, or else one visible character: punctuation, an emoji, or a sign of a script
 # that is written without spaces.
-_WORD = regex.compile(rf"{LETTER}{{1,100}}(?:['’]{LETTER}{{1,20}})?\p{{M}}*|(?![\s\p{{Cc}}\p{{Cf}}])\X", regex.V1)
-_PLAIN_WORD = regex.compile(rf"{LETTER}+|[\w\p{{So}}]", regex.V1)
+_WORD = twin_patterns(
+    rf"({LETTER}{{1,100}}(?:['’]{LETTER}{{1,20}})?\p{{M}}*|(?![\s\p{{Cc}}\p{{Cf}}])\X)",
+    r"(\w{1,100}(?:'\w{1,20})?|[!-~])",
+)
+_PLAIN_WORD = twin_patterns(rf"{LETTER}+|[\w\p{{So}}]", r"\w+")
 # A minus sign and a decimal mark are meaning.
-_TYPOGRAPHY = regex.compile(
-    r"[\s\p{Cf}\p{Quotation_Mark}`ʼ′]+|(?<=\w)\p{Pd}|\p{Pd}(?!\d)|(?<!\d)[.,]|[.,](?!\d)|[;:!?。、]"
+_TYPOGRAPHY = twin_patterns(
+    r"[\s\p{Cf}\p{Quotation_Mark}`ʼ′]+|(?<=\w)\p{Pd}|\p{Pd}(?!\d)|(?<!\d)[.,]|[.,](?!\d)|[;:!?。、]",
+    r"""[-.,\s"'`;:!?](?<!(?<!\w)-(?=\d))(?<!\d[.,](?=\d))""",
 )
 _PHRASE = regex.compile(rf"\s|{UNSPACED}(?:\p{{Sentence_Terminal}}|{UNSPACED}{{7}})")
 # What may stand before a word, from the weakest boundary to the strongest.
@@ -55,12 +59,14 @@ def tidy(text: str) -> str:
 
 def untyped(text: str) -> str:
     """What stays when a text is typed again: not its case, spacing, quote marks, dashes, stops or HTML entities."""
-    return _TYPOGRAPHY.sub("", _folded(text))
+    text = _folded(text)
+    return _TYPOGRAPHY(text).sub("", text)
 
 
 def plain_words(text: str) -> list[str]:
     """Likewise, as words without punctuation."""
-    return _PLAIN_WORD.findall(_folded(text))
+    text = _folded(text)
+    return _PLAIN_WORD(text).findall(text)
 
 
 def _folded(text: str) -> str:
@@ -68,12 +74,13 @@ def _folded(text: str) -> str:
 
 
 def has_words(text: str) -> bool:
-    return _WORD.search(text) is not None
+    return _WORD(text).search(text) is not None
 
 
 def find_words(text: str, place: str = "The text") -> np.ndarray:
-    matches = islice(_WORD.finditer(text), MAX_WORDS + 1)
-    words = np.fromiter(chain.from_iterable(match.span() for match in matches), np.int32).reshape(-1, 2)
+    gaps_and_words = _WORD(text).split(text, MAX_WORDS + 1)  # quicker than a match object for each
+    ends = np.fromiter(map(len, gaps_and_words), np.int32).cumsum(dtype=np.int32)
+    words = ends[:-1].reshape(-1, 2)
     check_length(len(words), place)
     return words
 
@@ -88,9 +95,10 @@ def segment(text: str, language: str = "en", place: str = "The text", parts: Seq
         return text, words, words
     if parts and not _are_tokens(parts):
         return text, words, spans_between([0, *np.cumsum([len(find_words(part)) for part in parts])])
-    starts = np.searchsorted(words[:, 0], sentence_starts(encodable(text), language))
-    cuts = [cut for span in spans_between([0, *starts, len(words)]) for cut in _cuts(text, words, *span)]
-    return text, words, spans_between([0, *starts, *cuts, len(words)])
+    starts = words[:, 0].searchsorted(sentence_starts(encodable(text), language))
+    edges = [0, *starts.tolist(), len(words)]
+    cuts = [cut for span in pairwise(sorted(edges)) for cut in _cuts(text, words, *span)]
+    return text, words, spans_between(edges + cuts)
 
 
 def _are_tokens(parts: Sequence[str]) -> bool:
@@ -113,8 +121,7 @@ def _cuts(text: str, words: np.ndarray, first: int, last: int) -> Iterator[int]:
 
 def spans_between(edges: Iterable[int]) -> np.ndarray:
     """`[spans, 2]`, from edges in any order."""
-    distinct = np.unique(np.fromiter(edges, np.int32))
-    return np.stack([distinct[:-1], distinct[1:]], axis=1)
+    return np.array(list(pairwise(sorted(set(edges)))), np.int32).reshape(-1, 2)
 
 
 def runs_in(mask: np.ndarray) -> list[Span]:

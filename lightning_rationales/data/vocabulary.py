@@ -5,15 +5,16 @@ SentencePiece tokenizers need more care: they take every string for the start of
 
 import re
 from collections.abc import Collection, Iterable, Sequence
-from itertools import accumulate, pairwise
+from itertools import accumulate, chain, pairwise
 
 import numpy as np
 from tokenizers import Regex, Tokenizer, pre_tokenizers
 from tokenizers.models import WordLevel
 
 from lightning_rationales.data.legibility import illegible_share
-from lightning_rationales.lexical import encodable
+from lightning_rationales.lexical import encodable, spaced_words
 from lightning_rationales.pretrained import load_tokenizer
+from lightning_rationales.records import Example
 
 _REMEMBERED_WORDS = 50_000
 # It is saved with the tokenizer. Models exported without it learnt from each word's own pieces, and keep them.
@@ -47,6 +48,17 @@ class Vocabulary:
         _adapt(tokenizer)
         return cls(tokenizer)
 
+    def split(
+        self, example: Example, first: int, last: int, unit_starts: Collection[int], most: int
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """The pieces of these words, `most` of each, and where each word's begin and the last one's end."""
+        if not self._has_encoder:
+            return np.zeros(last - first, np.int32), np.arange(last - first + 1)
+        spaced = spaced_words(example, first, last)
+        of_words = self._joined_pieces(spaced, unit_starts) if self.joins_words else self.pieces(spaced)
+        of_words = [pieces[:most] for pieces in of_words]
+        return np.fromiter(chain.from_iterable(of_words), np.int32), np.cumsum([0, *map(len, of_words)])
+
     def pieces(self, words: Sequence[str]) -> list[Pieces]:
         """Each word's pieces: at least one, so that every word can be selected and scored."""
         if len(self._known) > _REMEMBERED_WORDS:
@@ -58,7 +70,7 @@ class Vocabulary:
     def illegible_share(self, texts: Iterable[str]) -> float:
         return illegible_share(self.tokenizer, texts) if self._has_encoder else 0.0
 
-    def joined_pieces(self, words: Sequence[str], unit_starts: Collection[int]) -> list[Pieces]:
+    def _joined_pieces(self, words: Sequence[str], unit_starts: Collection[int]) -> list[Pieces]:
         """The tokenizer's own pieces within each unit. A word has a space before it unless it touches the last."""
         if len(self._known_runs) > _REMEMBERED_WORDS:
             self._known_runs.clear()

@@ -73,11 +73,15 @@ def _candidates(
         answers = output.repeat_interleave(votes.shape[1], dim=0)
         ranking = target.opposition(answers, target(votes.flatten(0, 1))).view_as(left_out)
         highest, lowest = _READ_BY_VOTES, 0
-    masks = np.zeros((highest + lowest, *left_out.shape), dtype=bool)
-    rows = zip(*(values.cpu().numpy() for values in (left_out, ranking.float(), batch.sentence)), strict=True)
-    for row, (is_left, scores, sentence) in enumerate(rows):
-        numbers, of_unit, sizes = np.unique(sentence[is_left], return_inverse=True, return_counts=True)
-        ranked = numbers[np.argsort(-np.bincount(of_unit, scores[is_left]) / sizes, kind="stable")]
-        ranked = np.append(ranked[:highest], ranked[max(highest, len(ranked) - lowest) :])
-        masks[: len(ranked), row] = is_left & (sentence == ranked[:, None])
+    is_left, scores, sentence = (values.cpu().numpy() for values in (left_out, ranking.float(), batch.sentence))
+    rows, places = np.arange(len(is_left))[:, None], (is_left.nonzero()[0], sentence[is_left])
+    sums, sizes = np.zeros((2, *is_left.shape))  # by sentence
+    np.add.at(sums, places, scores[is_left].astype(float))
+    np.add.at(sizes, places, 1.0)
+    ranked = np.lexsort((-sums / sizes.clip(min=1), sizes == 0))
+    passages = np.count_nonzero(sizes, axis=1, keepdims=True)
+    turns = np.arange(highest + lowest)
+    ranks = turns + (turns >= highest) * (passages - highest - lowest).clip(min=0)
+    chosen = np.where(ranks < passages, ranked[rows, ranks.clip(max=ranked.shape[1] - 1)], -1)
+    masks = is_left & (sentence == chosen.T[..., None])
     return [upload(mask, left_out.device) for mask in masks if mask.any()]

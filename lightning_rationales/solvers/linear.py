@@ -22,6 +22,7 @@ _TOLERANCE = 0.003
 _PRECISION, _TINY = 1e-7, 1e-9
 _SUFFICIENT_GAIN = 1e-4  # of what the slope promises
 _LEAST_VARIANCE = 1e-6
+_FEW_COLUMNS = 3
 
 
 @dataclass
@@ -45,7 +46,7 @@ class Linear:
 
     def __call__(self, blocks: Sequence[Matrix]) -> Tensor:
         parts = self.weight.split([block.shape[1] for block in blocks])
-        products = (block @ part.numpy() for block, part in zip(blocks, parts, strict=True))
+        products = (_product(block, part) for block, part in zip(blocks, parts, strict=True))
         return torch.from_numpy(sum(products)) + self.bias
 
     def outputs(self, rows: Rows) -> Tensor:
@@ -78,6 +79,13 @@ class Scaling:
         """The head that gives on the features as they are what `head` gives on the scaled ones."""
         weight = head.weight * self.scale[:, None]
         return Linear(weight, head.bias - self.mean @ weight)
+
+
+def _product(block: Matrix, columns: Tensor) -> np.ndarray:
+    """scipy's loop for one column is much tighter than that for several."""
+    if sparse.issparse(block) and columns.shape[1] <= _FEW_COLUMNS:
+        return np.column_stack([block @ column for column in columns.numpy().T])
+    return block @ columns.numpy()
 
 
 def solve(
@@ -161,7 +169,7 @@ def _loss_and_gradient(shards: Shards, loss: Loss, head: Linear) -> tuple[Tensor
             summed = loss(outputs, rows.targets).sum()
         (slopes,) = torch.autograd.grad(summed, outputs)
         for block, part in zip(rows.blocks, of_weight.split([block.shape[1] for block in rows.blocks]), strict=True):
-            part += torch.from_numpy(block.T @ slopes.numpy())
+            part += torch.from_numpy(_product(block.T, slopes))
         of_bias += slopes.sum(0)
         total += summed.detach()
     return total, of_weight, of_bias

@@ -1,10 +1,12 @@
 import json
+import random
 
 import numpy as np
 import pytest
 
 from lightning_rationales import TableDataModule, load
-from lightning_rationales.data.text import MAX_SENTENCE_WORDS, segment
+from lightning_rationales.data.text import MAX_SENTENCE_WORDS, find_words, plain_words, segment, untyped
+from lightning_rationales.lexical import tokens
 
 
 def split(text, language="en", parts=None):
@@ -106,3 +108,20 @@ def test_own_units_reach_training_and_explaining(tmp_path, finished_run):
     model = load(finished_run)
     for texts in ([turns], [{"text": turns}]):
         assert [unit.text for unit in model.explain(texts)[0].units] == turns
+
+
+def test_ascii_text_is_read_as_any_other_text_is():
+    class Other(str):
+        def isascii(self):
+            return False
+
+    rng = random.Random(0)
+    bits = [*map(chr, range(128)), *" .,-'1a" * 15, *[" The", " xD ", ":-) ", "<3 ", "^_^ ", "=) ", "a" * 120] * 4]
+    for _ in range(300):
+        text = "".join(rng.choices(bits, k=40))
+        assert find_words(text).tolist() == find_words(Other(text)).tolist()
+        assert tokens(text) == tokens(Other(text))
+        assert plain_words(text) == plain_words(f"{text} é")[:-1]
+        assert untyped(text) == untyped(f"{text} é")[:-1]
+        line = " ".join(text.split())
+        assert split(f"Cafe {line}")[1:] == split(f"Café {line}")[1:]

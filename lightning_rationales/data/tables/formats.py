@@ -268,8 +268,9 @@ def frame_records(frame: Any, name: str) -> Iterator[Record]:
         frame = frame.reset_index(levels)
     twice = list(frame.columns[frame.columns.duplicated()])
     require(not twice, f"{name}: two columns are named {next(iter(twice), '')!r}.")
+    columns = list(frame.columns)  # an Index is slow to go through
     for number, cells in enumerate(frame.itertuples(index=False, name=None), start=1):
-        yield Record(f"{name}, row {number}", dict(zip(frame.columns, map(plain, cells), strict=True)))
+        yield Record(f"{name}, row {number}", dict(zip(columns, map(plain, cells), strict=True)))
 
 
 @dataclass(frozen=True)
