@@ -14,6 +14,7 @@ from lightning_rationales.metrics.counts import Counts, total
 from lightning_rationales.metrics.phrases import Phrase, typical_phrases
 from lightning_rationales.metrics.scoring import SCORE_NAMES, count, run_scores
 from lightning_rationales.metrics.selections import Choice
+from lightning_rationales.metrics.task import by_class
 from lightning_rationales.records import Example, Prediction, Task
 
 Answered = Sequence[tuple[Example, Prediction]]
@@ -126,6 +127,12 @@ class Evidence:
             split: total(count(example.annotation(), given, constant=self.task.constant) for example, given in pairs)
             for split, pairs in self.answered.items()
         }
+
+    @cached_property
+    def by_class(self) -> dict[str, dict[str, float]]:
+        """The scores of each class on the judged split. One that it lacks has only a support."""
+        scores = by_class(self.totals[self.split])
+        return {name: scores.get(name, {"support": 0}) for name in self.task.labels}
 
     @cached_property
     def scores(self) -> dict[str, float]:

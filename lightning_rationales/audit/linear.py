@@ -1,6 +1,6 @@
 """The model that a careful user would otherwise build: TF-IDF of words, or of words and pairs, under a linear head."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import compress
 from typing import Any
@@ -9,12 +9,10 @@ import numpy as np
 import torch
 from scipy.sparse import csr_matrix, hstack
 from scipy.special import logit, softmax
-from sklearn.preprocessing import normalize
 from torch import Tensor
 from torch.nn.functional import binary_cross_entropy_with_logits, cross_entropy
 
-from lightning_rationales.audit.terms import TermCounter, word_codes, words_and_pairs, words_in
-from lightning_rationales.lexical import inverse_frequency
+from lightning_rationales.audit.terms import TEXTS_AT_ONCE, Terms, TfIdf, word_codes, words_and_pairs, words_in
 from lightning_rationales.metrics.answers import as_matrix
 from lightning_rationales.metrics.label_sets import Thresholds
 from lightning_rationales.records import Example, Task
@@ -24,9 +22,7 @@ from lightning_rationales.solvers.rows import Rows, Shards
 
 _MOST_TERMS = 200_000
 _MOST_WEIGHTS = 10_000_000  # so many classes get fewer terms
-_TEXTS_AT_ONCE = 5000
 _LEAST_PROBABILITY = 1e-12
-Terms = Callable[[np.ndarray], np.ndarray]  # from the codes of a text's words
 
 
 @dataclass
@@ -45,18 +41,6 @@ class Text:
         return Text(self.words[kept], self.query, self.label)
 
 
-class _TfIdf:
-    def __init__(self, texts: Sequence[np.ndarray], terms: Terms, most: int) -> None:
-        self.terms = terms
-        self.count = TermCounter(list(map(terms, texts)), least=2, most=most)
-        self.idf = inverse_frequency(self.count.documents, len(texts)).astype(np.float32)
-
-    def __call__(self, texts: Sequence[np.ndarray]) -> csr_matrix:
-        matrix = self.count(list(map(self.terms, texts)))
-        matrix.data = (1 + np.log(matrix.data)) * self.idf[matrix.indices]
-        return normalize(matrix, copy=False)
-
-
 class _Candidate:
     """The best head on one kind of terms."""
 
@@ -64,19 +48,19 @@ class _Candidate:
         self.task = task
         outputs = len(task.labels) or 1
         most = min(_MOST_TERMS, _MOST_WEIGHTS // outputs)
-        self.of_words = _TfIdf([text.words for text in train], terms, most)
-        self.of_queries = _TfIdf([text.query for text in train], terms, most)  # apart, or a long text would drown it
+        # Each has its own, or a long text would drown its query.
+        parts = ("words", "query") if any(len(text.query) for text in train) else ("words",)
+        self.tfidf = {part: TfIdf([getattr(text, part) for text in train], terms, most) for part in parts}
         self.solution = fit_head(self._shards(train), self._shards(val), _loss(task, train), outputs)
 
     def features(self, texts: Sequence[Text]) -> list[csr_matrix]:
-        words = self.of_words([text.words for text in texts])
-        queries = self.of_queries([text.query for text in texts])
-        return [hstack([words, queries], format="csr")]
+        blocks = [tfidf([getattr(text, part) for text in texts]) for part, tfidf in self.tfidf.items()]
+        return [hstack(blocks, format="csr")]
 
     def _shards(self, texts: Sequence[Text]) -> Shards:
         shards = Shards()
-        for start in range(0, len(texts), _TEXTS_AT_ONCE):
-            some = texts[start : start + _TEXTS_AT_ONCE]
+        for start in range(0, len(texts), TEXTS_AT_ONCE):
+            some = texts[start : start + TEXTS_AT_ONCE]
             targets = as_matrix(self.task, [text.label for text in some])
             if self.task.is_regression:
                 low, high = self.task.target_range

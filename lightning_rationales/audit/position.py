@@ -5,7 +5,6 @@ from collections.abc import Callable, Iterator, Sequence
 import numpy as np
 
 from lightning_rationales.audit.evidence import Evidence
-from lightning_rationales.audit.findings import Finding
 from lightning_rationales.metrics.selections import Choice
 
 # Both are on a scale from chance (0) to always (1). For the whole selection, "most" is over half. One end of a
@@ -24,7 +23,7 @@ _PLACES: tuple[Callable[[int], np.ndarray], ...] = (
 _ADVICE = "Unless the evidence always stands there, the rationales say little about the text."
 
 
-def check(evidence: Evidence) -> Iterator[Finding]:
+def check(evidence: Evidence) -> Iterator[str]:
     choices = [choice for choice in evidence.choices[evidence.split] if 0 < choice.selected.sum() < len(choice)]
     if len(choices) < _FEWEST_DOCUMENTS:
         return
@@ -35,12 +34,12 @@ def check(evidence: Evidence) -> Iterator[Finding]:
         share = float(np.mean([choice.selected[index] for choice in choices]))
         if _above(chance, share) >= _NEARLY_ALWAYS:
             fact = f"The {name} {unit} is selected in {share:.0%} of the texts, where chance gives {chance:.0%}."
-            yield Finding("position", f"{fact} {_ADVICE}")
+            yield f"{fact} {_ADVICE}"
             return
     share = max(_share_guessed(choices, places) for places in _PLACES)
     if _above(chance, share) > _MOST:
         fact = f"Position alone predicts {share:.0%} of the selected {unit}s, where chance gives {chance:.0%}."
-        yield Finding("position", f"{fact} {_ADVICE}")
+        yield f"{fact} {_ADVICE}"
 
 
 def _above(chance: float, share: float) -> float:

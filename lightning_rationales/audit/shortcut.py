@@ -9,7 +9,6 @@ import numpy as np
 from sklearn.feature_extraction.text import ENGLISH_STOP_WORDS
 
 from lightning_rationales.audit.evidence import Answered, Evidence
-from lightning_rationales.audit.findings import Finding
 from lightning_rationales.audit.terms import word_codes
 from lightning_rationales.data.text import plain_words, runs_in
 from lightning_rationales.metrics.answers import groups_of
@@ -33,17 +32,16 @@ _STEM = 6  # letters: "metastatic" and "metastasis" are one term
 Phrases = Mapping[str, Sequence[Phrase]]
 
 
-def check(evidence: Evidence) -> Iterator[Finding]:
-    """A finding for each class with such a phrase, in the first split that shows one."""
+def check(evidence: Evidence) -> Iterator[str]:
+    """A message for each class with such a phrase, in the first split that shows one."""
     for answered, phrases in _searched(evidence):
         if found := _shortcuts(evidence, answered, phrases):
             for name, (phrase, purity) in found.items():
                 ignore = json.dumps([*evidence.task.reading.ignore, phrase.text], ensure_ascii=False)
-                yield Finding(
-                    "shortcut",
+                yield (
                     f'"{phrase.text}" is selected in {len(phrase.rows) / phrase.out_of:.0%} of the texts labelled '
                     f"{name!r}, and {purity:.0%} of the texts that have it are labelled so. If it is boilerplate, "
-                    f"and no evidence, train again with: --data.ignore {shlex.quote(ignore)}",
+                    f"and no evidence, train again with: --data.ignore {shlex.quote(ignore)}"
                 )
             return
 

@@ -4,16 +4,20 @@ The words are the package's own, so a script without spaces is counted by its ch
 """
 
 import zlib
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import lru_cache
 
 import numpy as np
-from scipy.sparse import csr_matrix
+from scipy.sparse import csc_matrix, csr_matrix
+from sklearn.preprocessing import normalize
 
 from lightning_rationales.data.text import find_words
+from lightning_rationales.lexical import inverse_frequency
 
+TEXTS_AT_ONCE = 5000
 _COLUMNS = 2**31 - 1  # terms are hashed, which takes a third of the time of a vocabulary
 _PAIRING = 1_000_003
+Terms = Callable[[np.ndarray], np.ndarray]  # from the codes of a text's words
 
 
 @lru_cache(maxsize=2**17)
@@ -31,37 +35,44 @@ def words_in(text: str) -> list[str]:
 
 
 def words_and_pairs(codes: np.ndarray) -> np.ndarray:
-    return np.append(codes, pairs(codes))
+    return np.concatenate([codes, pairs(codes)])
 
 
 def pairs(codes: np.ndarray) -> np.ndarray:
     return ((codes[:-1].astype(np.int64) * _PAIRING + codes[1:]) % _COLUMNS).astype(np.int32)
 
 
-class TermCounter:
-    """Counts the terms that occur in at least `least` of the texts that it is made from, or the `most` commonest."""
+def counted(texts: Sequence[np.ndarray]) -> tuple[np.ndarray, csc_matrix]:
+    """The terms that the texts have, in order, and their counts `[texts, terms]`."""
+    rows = np.arange(len(texts)).repeat(list(map(len, texts)))
+    places, counts = np.unique(np.concatenate(texts, dtype=np.int64) * len(texts) + rows, return_counts=True)
+    terms, documents = np.unique(places // len(texts), return_counts=True)
+    entries = counts.astype(np.float32), places % len(texts), np.append(0, documents.cumsum())
+    return terms, csc_matrix(entries, (len(texts), len(terms)))
 
-    def __init__(self, texts: Sequence[np.ndarray], least: int, most: int | None = None) -> None:
-        terms, documents = np.unique(_counts(texts).indices, return_counts=True)
+
+class TfIdf:
+    """Over the `most` commonest of the terms that occur in more than one of the texts that it is made from."""
+
+    def __init__(self, texts: Sequence[np.ndarray], kind: Terms, most: int) -> None:
+        self.kind = kind
+        found, holding = [], []
+        for start in range(0, len(texts), TEXTS_AT_ONCE):
+            terms, counts = counted(list(map(kind, texts[start : start + TEXTS_AT_ONCE])))
+            found.append(terms)
+            holding.append(counts.getnnz(0))
+        terms, places = np.unique(np.concatenate(found), return_inverse=True)
+        documents = np.bincount(places, np.concatenate(holding))
         commonest = np.sort(np.argsort(-documents, kind="stable")[:most])
-        kept = commonest[documents[commonest] >= least]
+        kept = commonest[documents[commonest] > 1]
         self.terms = np.append(terms[kept], _COLUMNS)  # the last is no term: none is sorted past it
-        self.documents = np.append(documents[kept], 0)
+        self.idf = inverse_frequency(documents[kept], len(texts)).astype(np.float32)
 
     def __call__(self, texts: Sequence[np.ndarray]) -> csr_matrix:
-        """`[texts, terms]`."""
-        found = _counts(texts)
-        places = np.searchsorted(self.terms, found.indices)
-        is_known = self.terms[places] == found.indices
-        counts = csr_matrix((found.data * is_known, places, found.indptr), (len(texts), len(self.terms)))
-        counts.eliminate_zeros()
-        return counts
-
-
-def _counts(texts: Sequence[np.ndarray]) -> csr_matrix:
-    """With a column for every code."""
-    codes = np.concatenate(texts, dtype=np.int32)
-    starts = np.cumsum([0, *map(len, texts)])
-    counts = csr_matrix((np.ones(len(codes), np.float32), codes, starts), (len(texts), _COLUMNS))
-    counts.sum_duplicates()
-    return counts
+        terms, counts = counted(list(map(self.kind, texts)))
+        columns = self.terms.searchsorted(terms)
+        is_known = self.terms[columns] == terms
+        known = counts[:, is_known].tocsr()
+        columns = columns[is_known][known.indices]
+        values = (1 + np.log(known.data)) * self.idf[columns]
+        return normalize(csr_matrix((values, columns, known.indptr), (len(texts), len(self.terms))), copy=False)
