@@ -36,6 +36,7 @@ from .lengths import UntilSure as UntilSure
 from .methods.a2r import A2R as A2R
 from .methods.base import Method as Method
 from .methods.base import Phase as Phase
+from .methods.base import Players as Players
 from .methods.bert_mcd import BertMCD as BertMCD
 from .methods.best_sentence import BestSentence as BestSentence
 from .methods.best_sentence import ConfidenceExplainer as ConfidenceExplainer
@@ -68,7 +69,6 @@ from .objectives import Supervision as Supervision
 from .players.explainer import Explainer as Explainer
 from .players.explainer import LinearExplainer as LinearExplainer
 from .players.predictor import Predictor as Predictor
-from .players.protocol import Players as Players
 from .players.targets import Target as Target
 from .records import Batch as Batch
 from .records import Example as Example

@@ -4,7 +4,7 @@ Reading a tensor back stalls a GPU until its queue is empty. So a tensor that ca
 its copy, as each of a batch's does, and shapes and indices are worked out from that, in numpy.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 
@@ -37,6 +37,14 @@ def upload(values: np.ndarray | Tensor, device: torch.device | str) -> Tensor:
     is_cuda = torch.device(device).type == "cuda"
     tensor = (on_host.pin_memory() if is_cuda else on_host).to(device, non_blocking=is_cuda)
     return with_copy(tensor, _read(on_host))
+
+
+def upload_rows(rows: Sequence[np.ndarray], beside: Tensor, padding: float = 0.0) -> Tensor:
+    """Each example's values for its units, in float32, padded to the `[batch, units]` of `beside` and on its device."""
+    table = np.full((*beside.shape, *rows[0].shape[1:]), padding, np.float32)
+    for row, values in zip(table, rows, strict=True):
+        row[: len(values)] = values
+    return upload(table, beside.device)
 
 
 def with_copy(tensor: Tensor, values: np.ndarray | None) -> Tensor:

@@ -23,6 +23,9 @@ class Part(nn.Module):
     #: Their weight decay. None means none, or for a backbone the model's.
     weight_decay: float | None = None
 
+    def __init__(self) -> None:  # so that a subclass without one is seen to take no arguments
+        super().__init__()
+
     def log(self, name: str, value: Tensor | float) -> None:
         """Send the value's mean to every logger, as `train/name`, or in evaluation as `val/name` or `test/name`."""
         if (logbook := _open_logbook.get()) is not None:

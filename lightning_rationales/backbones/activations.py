@@ -1,7 +1,6 @@
 """Keeping what an encoder holds for its backward pass within a limit, whatever the batch."""
 
 from collections.abc import Callable
-from contextlib import nullcontext
 from typing import Any
 
 import torch
@@ -80,27 +79,18 @@ def _bytes_a_row(encoder: Any, present: Tensor, is_fused: bool) -> int:
 
 
 def _recomputed(encoder: nn.Module, encode: Callable[[slice], Tensor], group: slice, present: Tensor) -> Tensor:
-    modes = _modes_of(encoder)
-    return checkpoint(
-        lambda _: encode(group),
-        present,  # tells it whose random state to replay
-        use_reentrant=False,
-        context_fn=lambda: (nullcontext(), _AsItWas(encoder, modes)),
-    )
+    earlier = _modes_of(encoder)
 
+    def encode_as_before(_: Tensor) -> Tensor:
+        """By the backward pass, a teacher's dropout may be back on, and the compiled layers put away."""
+        later = _modes_of(encoder)
+        _set_modes(earlier)
+        try:
+            return encode(group)
+        finally:
+            _set_modes(later)
 
-class _AsItWas:
-    """By the backward pass, a teacher's dropout may be back on, and the compiled layers put away."""
-
-    def __init__(self, encoder: nn.Module, modes: _Modes) -> None:
-        self._encoder, self._earlier = encoder, modes
-
-    def __enter__(self) -> None:
-        self._present = _modes_of(self._encoder)
-        _set_modes(self._earlier)
-
-    def __exit__(self, *_: object) -> None:
-        _set_modes(self._present)
+    return checkpoint(encode_as_before, present, use_reentrant=False)  # `present` says whose random state to replay
 
 
 def _modes_of(encoder: nn.Module) -> _Modes:

@@ -8,11 +8,12 @@ import torch
 from torch import Tensor
 from torch.nn.functional import normalize
 
+from lightning_rationales import parts
 from lightning_rationales.backbones.base import BackboneSettings, with_features
 from lightning_rationales.backbones.memory import Memory, Texts
-from lightning_rationales.backbones.text_encoder import TextEncoder
+from lightning_rationales.backbones.text_encoder import TextEncoder, selected_texts
 from lightning_rationales.errors import require
-from lightning_rationales.host import fetch, upload
+from lightning_rationales.host import upload, upload_rows
 from lightning_rationales.lexical import STEM_LETTERS, query_overlap, unit_texts
 from lightning_rationales.masks import fit_to_limit
 from lightning_rationales.records import Batch, Example, Task
@@ -50,11 +51,10 @@ class CrossEncoder(TextEncoder):
         hypothesis_after: str | None = None,
     ) -> None:
         super().__init__()
-        require(shortlist >= 1, f"CrossEncoder's shortlist must be 1 or more, got {shortlist}.")
         require("{}" in template, f"CrossEncoder's template needs a {{}} for the query, got {template!r}.")
         self.model = model
         self.query_first = query_first
-        self.shortlist = shortlist
+        self.shortlist = parts.at_least(self, "shortlist", shortlist, 1)
         self.template = template
         self.hypothesis_after = hypothesis_after
         self.needs_encoder = model is None
@@ -63,10 +63,8 @@ class CrossEncoder(TextEncoder):
         require(task.has_queries, "CrossEncoder reads each text with its query, and this data has no queries.")
 
     def build(self, task: Task, settings: BackboneSettings) -> None:
-        from transformers import AutoModelForSequenceClassification
-
         is_new = not self.stored
-        self.load(settings, AutoModelForSequenceClassification)
+        self.load(settings, "AutoModelForSequenceClassification")
         config = self.network.config
         self.labels = config.num_labels
         if is_new and self.labels > 1:  # a stored model without this key has a weight for each logit
@@ -143,11 +141,8 @@ class CrossEncoder(TextEncoder):
     # The forward pass
 
     def units(self, batch: Batch) -> Tensor:
-        table = np.full((*batch.unit_sizes.shape, self.unit_size), _OFF_THE_SHORTLIST, np.float32)
-        of_examples = self.featurise(batch).features[self._name(f"logits of {self.shortlist}")]
-        for row, logits in zip(table, of_examples, strict=True):
-            row[: len(logits)] = logits
-        return upload(table, batch.unit_sizes.device)
+        logits = self.featurise(batch).features[self._name(f"logits of {self.shortlist}")]
+        return upload_rows(logits, batch.unit_sizes, padding=_OFF_THE_SHORTLIST)
 
     def readable(self, batch: Batch, mask: Tensor, ranking: Tensor) -> Tensor:
         table = np.zeros((len(batch), 1 + mask.shape[1]), np.int64)
@@ -159,8 +154,5 @@ class CrossEncoder(TextEncoder):
         return fit_to_limit(mask, ranking, upload(sizes, mask.device), upload(room.copy(), mask.device))
 
     def read(self, batch: Batch, mask: Tensor, needed: Tensor) -> Tensor:
-        """The one reading that is made from text, as the model must be given the selected units joined."""
-        pairs = []
-        for example, spans, is_open in zip(batch.examples, batch.unit_spans, fetch(mask) > 0.5, strict=True):
-            pairs.append(self._pair(example, " ".join(unit_texts(example, spans[is_open[: len(spans)]]))))
+        pairs = [self._pair(example, text) for example, text in selected_texts(batch, mask)]
         return upload(np.stack(self._memory.of(self.fingerprint).recall(pairs, self.frozen_vectors)), mask.device)

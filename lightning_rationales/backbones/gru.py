@@ -4,10 +4,10 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from lightning_rationales import parts
 from lightning_rationales.backbones.base import Backbone, BackboneSettings
 from lightning_rationales.backbones.outline import needed_pieces, outline_of
 from lightning_rationales.backbones.pretrained import encoder_config, load_encoder, refusing_unusable
-from lightning_rationales.errors import require
 from lightning_rationales.host import peek, upload
 from lightning_rationales.records import PADDING, Batch, Task
 from lightning_rationales.solvers.gated_scan import gated_scan
@@ -27,8 +27,7 @@ class GRU(Backbone):
 
     def __init__(self, hidden_size: int = 100) -> None:
         super().__init__()
-        require(hidden_size >= 1, f"GRU's hidden_size must be 1 or more, got {hidden_size}.")
-        self.hidden_size = hidden_size
+        self.hidden_size = parts.at_least(self, "hidden_size", hidden_size, 1)
 
     def setup(self, task: Task, settings: BackboneSettings) -> None:
         if "vectors" in self.stored:

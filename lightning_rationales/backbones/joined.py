@@ -68,7 +68,3 @@ class Joined(Backbone):
         for member in self.members:
             if isinstance(member, WithWordVectors):
                 freeze(member, layers)
-
-
-def joined(given: Backbone | Sequence[Backbone]) -> Backbone:
-    return given if isinstance(given, Backbone) else Joined(given)

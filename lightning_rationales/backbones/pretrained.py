@@ -6,15 +6,9 @@ from contextlib import contextmanager, nullcontext
 from typing import Any
 
 import torch
+import transformers
 from torch import Tensor, nn
-from transformers import (
-    AttentionInterface,
-    AttentionMaskInterface,
-    AutoConfig,
-    AutoModel,
-    PretrainedConfig,
-    PreTrainedModel,
-)
+from transformers import AttentionInterface, AttentionMaskInterface, AutoConfig, PretrainedConfig, PreTrainedModel
 from transformers.initialization import no_init_weights
 from transformers.masking_utils import sdpa_mask
 
@@ -55,17 +49,20 @@ def without_code(config: dict[str, Any]) -> dict[str, Any]:
     }
 
 
-def load_encoder(name: str | None, config: PretrainedConfig, kind: Any = AutoModel, **options: Any) -> PreTrainedModel:
+def load_encoder(
+    name: str | None, config: PretrainedConfig, kind: str = "AutoModel", **options: Any
+) -> PreTrainedModel:
     """The encoder in training mode. Without a `name` its weights are random, for stored ones to replace."""
+    auto_class = getattr(transformers, kind)
     options |= {"dtype": torch.float32, "trust_remote_code": False}
     if name is None:
         with no_init_weights() if skips_random_weights.get() else nullcontext():
-            model = kind.from_config(config, **options)
+            model = auto_class.from_config(config, **options)
         model.tie_weights()  # skipped along with the random weights
     else:
         options["use_kernels"] = False  # or on a GPU, transformers swaps layers for code from the Hub
         with fetching(name):
-            model, report = kind.from_pretrained(
+            model, report = auto_class.from_pretrained(
                 name, config=config, output_loading_info=True, ignore_mismatched_sizes=True, **options
             )
         unusable = {*report["missing_keys"], *(key for key, *_ in report["mismatched_keys"])}
@@ -76,7 +73,7 @@ def load_encoder(name: str | None, config: PretrainedConfig, kind: Any = AutoMod
             f"The encoder {name} lacks {len(missing)} of its weights, or has them in another shape, so they would "
             f"be random: {', '.join(shown)}",
         )
-    if hasattr(model, "pooler") and kind is AutoModel:
+    if hasattr(model, "pooler") and kind == "AutoModel":
         model.pooler = None  # never used, and DDP objects to unused parameters
     return model.train()  # from_pretrained leaves dropout off, and Lightning does not turn it on
 

@@ -18,15 +18,12 @@ from lightning_rationales.backbones.activations import Activations
 from lightning_rationales.backbones.base import Backbone, BackboneSettings
 from lightning_rationales.backbones.memory import Memory, Texts, key_of, read_vectors, write_vectors
 from lightning_rationales.files import cache_root
-from lightning_rationales.host import upload
-from lightning_rationales.lexical import encodable
+from lightning_rationales.host import fetch, upload
+from lightning_rationales.lexical import encodable, unit_texts
 from lightning_rationales.pretrained import load_tokenizer
-from lightning_rationales.records import Batch, Task
+from lightning_rationales.records import Batch, Example, Task
 
 TRIAL_TEXTS = ("Was it good?", "The film was great, and it ended well.")
-# The keys of `stored` that say what the features mean. Weights that were trained under others do not fit.
-CONVENTIONS = ("pooling", "modules", "prompt", "irrelevant")
-
 _NOT_IN_FINGERPRINT = ("config", "longest", "irrelevant")
 _LONGEST = 512
 _LEAST_WIDTH_FOR_BFLOAT16 = 256
@@ -73,7 +70,7 @@ class TextEncoder(Backbone):
         """Fail now if a new encoder is going to."""
         self.encode([self.pieces(TRIAL_TEXTS)] * 2)
 
-    def load(self, settings: BackboneSettings, kind: Any, tokenizer: Any = None) -> None:
+    def load(self, settings: BackboneSettings, kind: str = "AutoModel", tokenizer: Any = None) -> None:
         """Build `self.network`, of one of transformers' Auto classes. The tokenizer is by default its own."""
         from lightning_rationales.backbones.pretrained import always_mask, encoder_config, load_encoder, without_code
 
@@ -264,3 +261,9 @@ class TextEncoder(Backbone):
         if getattr(self.network.config, "type_vocab_size", 1) > 1:
             words = words | {"token_type_ids": segments}
         return self.network(**words, attention_mask=present, output_hidden_states=self.reads_every_layer)
+
+
+def selected_texts(batch: Batch, mask: Tensor) -> Iterator[tuple[Example, str]]:
+    """Each example, with its units whose gate is above a half joined into one text."""
+    for example, spans, is_open in zip(batch.examples, batch.unit_spans, fetch(mask) > 0.5, strict=True):
+        yield example, " ".join(unit_texts(example, spans[is_open[: len(spans)]]))

@@ -1,24 +1,30 @@
 """A sentence encoder on each unit alone."""
 
+import json
 from collections.abc import Sequence
 from itertools import chain, islice
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
+from huggingface_hub import hf_hub_download, try_to_load_from_cache
 from torch import Tensor, nn
 from torch.nn.functional import cosine_similarity, normalize
 
-from lightning_rationales.backbones import sentence_modules
 from lightning_rationales.backbones.base import BackboneSettings, with_features
 from lightning_rationales.backbones.memory import Texts
 from lightning_rationales.backbones.outline import outline_of
+from lightning_rationales.backbones.pretrained import freeze_lowest, layers_of
 from lightning_rationales.backbones.text_encoder import TRIAL_TEXTS, TextEncoder
-from lightning_rationales.errors import require
-from lightning_rationales.host import fetch, upload
+from lightning_rationales.errors import InputError, require
+from lightning_rationales.host import fetch, upload, upload_rows
 from lightning_rationales.lexical import unit_texts
+from lightning_rationales.pretrained import fetching
 from lightning_rationales.records import Batch, Example, Task
 
+_USABLE = ("Pooling", "WeightedLayerPooling", "Dense", "Dropout", "LayerNorm", "Normalize")
+_NOT_FOUND = 404
 _LEAST_COSINE = 0.99  # with the library's own vector; bfloat16 alone gives 0.999
 
 
@@ -41,21 +47,19 @@ class Unitwise(TextEncoder):
         self.prompt = prompt
 
     def build(self, task: Task, settings: BackboneSettings) -> None:
-        from transformers import AutoModel
-
         name = str(settings.encoder)
         self._expected: Tensor | None = None
         if self.stored:
-            self.load(settings, AutoModel)
+            self.load(settings)
             self.later_modules = self._stored_modules()
-        elif sentence_modules.is_plain(name):
-            self.load(settings, AutoModel)
+        elif is_plain(name):
+            self.load(settings)
             self.later_modules = None
             self.stored["pooling"] = "mean"
-            if longest := sentence_modules.longest_input(name):
+            if longest := longest_input(name):
                 self.stored["longest"] = min(longest, self.longest)
         else:
-            self._adopt(*sentence_modules.load_sentence_model(name), settings)
+            self._adopt(*load_sentence_model(name), settings)
         self.requires_grad_(not self.frozen)
         self.reads_every_layer = self.network.config.output_hidden_states
         self._prompt = self.stored.get("prompt", "") if self.prompt is None else self.prompt
@@ -67,17 +71,15 @@ class Unitwise(TextEncoder):
 
     def _adopt(self, model: Any, modules: nn.Sequential, settings: BackboneSettings) -> None:
         """Take what a `SentenceTransformer` has around its transformer."""
-        from transformers import AutoModel
-
         self._expected = model.encode(
             TRIAL_TEXTS[1], prompt=self.prompt, convert_to_tensor=True, show_progress_bar=False
         )
         tokenizer = model.tokenizer.backend_tokenizer
         tokenizer.no_padding()
-        self.load(settings, AutoModel, tokenizer)
+        self.load(settings, tokenizer=tokenizer)
         self.later_modules = modules
         self.stored.update(
-            modules=sentence_modules.describe_modules(modules),
+            modules=json.loads(json.dumps([(type(one).__name__, one.get_config_dict()) for one in modules])),
             prompt=model.prompts.get(model.default_prompt_name) or "",
             longest=min(model.max_seq_length, self.longest),
             size=len(self._expected),
@@ -88,7 +90,7 @@ class Unitwise(TextEncoder):
             return None
         size = self.network.config.hidden_size
         only_pooling = [("Pooling", {"embedding_dimension": size, "pooling_mode": self.stored.get("pooling")})]
-        return sentence_modules.build_modules(self.stored.get("modules", only_pooling))
+        return build_modules(self.stored.get("modules", only_pooling))
 
     def try_out(self) -> None:
         require(self.count_pieces(self._prompt) < self.room() // 2, "Unitwise's prompt leaves too little room.")
@@ -166,10 +168,7 @@ class Unitwise(TextEncoder):
         """`[batch, units, vector_size]`, right at least where `wanted`, and zero on padding."""
         features, device = batch.features[self._name], batch.unit_sizes.device
         if self.frozen:
-            table = np.zeros((*wanted.shape, self.vector_size), np.float32)
-            for row, vectors, spans in zip(table, features, batch.unit_spans, strict=True):
-                row[: len(spans)] = vectors[: len(spans)]
-            return upload(table, device)
+            return upload_rows([rows[:-1] if self.appends_query else rows for rows in features], batch.unit_sizes)
         of_units = [features[row][unit] for row, unit in np.argwhere(wanted).tolist()]
         vectors = self.encode(list(chain.from_iterable(of_units)))
         owners = np.flatnonzero(wanted).repeat(np.fromiter(map(len, of_units), np.int64))
@@ -202,12 +201,83 @@ class Unitwise(TextEncoder):
         return self.network.get_input_embeddings()
 
     def repeated_layers(self) -> Sequence[nn.Module]:
-        from lightning_rationales.backbones.pretrained import layers_of
-
         return [] if self.frozen else list(layers_of(self.network) or ())
 
     def freeze(self, layers: int) -> None:
-        from lightning_rationales.backbones.pretrained import freeze_lowest
-
         require(not self.frozen, "Unitwise is frozen whole. To train its top layers, give it frozen: false.")
         freeze_lowest(self.network, layers)
+
+
+# What a sentence-transformers model does around its transformer: its prompt, its limit, and the modules after it.
+# Importing that library takes seconds, so a model that only takes the mean is run without it.
+
+
+def is_plain(encoder: str) -> bool:
+    """Whether its vector is the mean of the transformer's states, for the text as it is."""
+    modules = _settings(encoder, "modules.json", must_know=True)
+    if not modules:
+        return True
+    kinds = [module["type"].rpartition(".")[2] for module in modules]
+    if kinds not in (["Transformer", "Pooling"], ["Transformer", "Pooling", "Normalize"]):
+        return False
+    pooling = _settings(encoder, f"{modules[1]['path']}/config.json", must_know=True)
+    modes = [name for name, value in pooling.items() if name.startswith("pooling_mode_") and value]
+    takes_the_mean = pooling.get("pooling_mode", modes) in ("mean", ["pooling_mode_mean_tokens"])
+    of_model = _settings(encoder, "config_sentence_transformers.json")
+    changes_more = of_model.get("default_prompt_name") or of_model.get("truncate_dim")
+    lowers_text = _settings(encoder, "sentence_bert_config.json").get("do_lower_case")
+    return takes_the_mean and pooling.get("include_prompt", True) and not (changes_more or lowers_text)
+
+
+def longest_input(encoder: str) -> int | None:
+    """In pieces, if its files say."""
+    stated = _settings(encoder, "sentence_bert_config.json").get("max_seq_length")
+    return stated or _settings(encoder, "tokenizer_config.json").get("model_max_length")
+
+
+def _settings(encoder: str, name: str, must_know: bool = False) -> Any:
+    """One of its JSON files, empty if it has none. Offline, a file that is not cached may still exist."""
+    if Path(encoder).is_dir():
+        file = Path(encoder, name)
+        return json.loads(file.read_bytes()) if file.exists() else {}
+    try:
+        return json.loads(Path(hf_hub_download(encoder, name)).read_bytes())
+    except OSError as error:
+        response = getattr(error.__cause__, "response", None)
+        is_absent = getattr(response, "status_code", None) == _NOT_FOUND
+        if must_know and not is_absent and try_to_load_from_cache(encoder, name) is None:
+            raise InputError(
+                f"Cannot tell how the encoder {encoder} makes its vectors: {name} is not cached, and the Hugging Face "
+                "Hub cannot be reached. Run once with a network, or give the folder of a whole copy of the model."
+            ) from None
+        return {}
+
+
+def load_sentence_model(encoder: str) -> tuple[Any, nn.Sequential]:
+    """The library's own model, and its modules after the transformer, less a last `Normalize`."""
+    from sentence_transformers import SentenceTransformer
+
+    with fetching(encoder):
+        model = SentenceTransformer(encoder, device="cpu", trust_remote_code=False).float()
+    first, *later = model
+    kinds = [type(module).__name__ for module in later]
+    require(
+        type(first).__name__ == "Transformer" and set(kinds) <= set(_USABLE),
+        f"The encoder {encoder} is made of {', '.join([type(first).__name__, *kinds])}. Unitwise runs a Transformer "
+        f"followed by any of {', '.join(_USABLE)}. Choose another --model.encoder.",
+    )
+    return model, nn.Sequential(*(later[:-1] if kinds[-1:] == ["Normalize"] else later))
+
+
+def build_modules(described: list[tuple[str, dict[str, Any]]]) -> nn.Sequential:
+    """With random weights, from each one's class and configuration. Only usable ones and torch's can be named."""
+    from sentence_transformers.sentence_transformer import modules
+
+    built = nn.Sequential()
+    for kind, config in described:
+        require(kind in _USABLE, f"The stored encoder names an unknown module, {kind}.")
+        arguments = dict(config)
+        if activation := arguments.get("activation_function"):
+            arguments["activation_function"] = getattr(nn, activation.rpartition(".")[2])()
+        built.append(getattr(modules, kind)(**arguments))
+    return built

@@ -11,10 +11,10 @@ from torch.nn.functional import normalize
 
 from lightning_rationales.backbones.base import BackboneSettings, with_features
 from lightning_rationales.backbones.memory import Memory, Texts
-from lightning_rationales.backbones.text_encoder import TextEncoder
+from lightning_rationales.backbones.text_encoder import TextEncoder, selected_texts
 from lightning_rationales.errors import require
-from lightning_rationales.host import fetch, upload
-from lightning_rationales.lexical import encodable, spaced_words, unit_texts
+from lightning_rationales.host import upload, upload_rows
+from lightning_rationales.lexical import encodable, spaced_words
 from lightning_rationales.records import Batch, Example, Task
 
 _DEFAULT_LAYERS = (0, 4)
@@ -42,9 +42,7 @@ class WordStates(TextEncoder):
         self.layers = layers
 
     def build(self, task: Task, settings: BackboneSettings) -> None:
-        from transformers import AutoModel
-
-        self.load(settings, AutoModel)
+        self.load(settings)
         config = self.network.config
         self.stored["layers"] = [min(layer, config.num_hidden_layers) for layer in self.layers or _DEFAULT_LAYERS]
         self.reads_query = task.queries_vary
@@ -108,16 +106,10 @@ class WordStates(TextEncoder):
     # The forward pass
 
     def units(self, batch: Batch) -> Tensor:
-        table = np.zeros((*batch.unit_sizes.shape, self.unit_size), np.float32)
-        for row, states in zip(table, self.featurise(batch).features[self._name], strict=True):
-            row[: len(states)] = states
-        return upload(table, batch.unit_sizes.device)
+        return upload_rows(self.featurise(batch).features[self._name], batch.unit_sizes)
 
     def read(self, batch: Batch, mask: Tensor, needed: Tensor) -> Tensor:
-        """Made from text, as the encoder must be given the selected units joined."""
-        inputs = []
-        for example, spans, is_open in zip(batch.examples, batch.unit_spans, fetch(mask) > 0.5, strict=True):
-            inputs.append((*self._query(example), " ".join(unit_texts(example, spans[is_open[: len(spans)]]))))
+        inputs = [(*self._query(example), text) for example, text in selected_texts(batch, mask)]
         return upload(np.stack(self._memory.of(self.fingerprint).recall(inputs, self.whole_vectors)), mask.device)
 
     def summarise(self, output: Any, present: Tensor) -> Tensor:

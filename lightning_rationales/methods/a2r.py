@@ -4,12 +4,11 @@ from functools import partial
 
 from torch import Tensor
 
+from lightning_rationales import parts
 from lightning_rationales.masks import softmax_over, weigh
-from lightning_rationales.methods.base import Losses, Method, Phase, explainer_of, require_one_rationale
-from lightning_rationales.objectives.base import checked_weight
+from lightning_rationales.methods.base import Losses, Method, Phase, Players, explainer_of, require_one_rationale
 from lightning_rationales.players.base import ClassHead
 from lightning_rationales.players.explainer import LinearExplainer
-from lightning_rationales.players.protocol import Players
 from lightning_rationales.records import Step
 
 
@@ -24,7 +23,7 @@ class A2R(Method):
 
     def __init__(self, weight: float = 1.0) -> None:
         super().__init__()
-        self.weight = checked_weight(self, "weight", weight)
+        self.weight = parts.at_least(self, "weight", weight)
 
     def setup(self, model: Players) -> None:
         require_one_rationale(self, model)

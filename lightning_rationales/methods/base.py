@@ -1,22 +1,53 @@
-"""The interface of a method."""
+"""The interface of a method, and the model as a method sees it."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Literal, TypeVar
+from typing import Literal, Protocol, TypeVar
 
 from torch import Tensor, nn
 
 from lightning_rationales.backbones.base import Backbone
 from lightning_rationales.errors import InputError, require
+from lightning_rationales.lengths import Length, Offer
+from lightning_rationales.objectives import SparsityObjective
 from lightning_rationales.players.explainer import Explainer
-from lightning_rationales.players.protocol import Players
+from lightning_rationales.players.predictor import Predictor
+from lightning_rationales.players.targets import Target
 from lightning_rationales.progress import Part
-from lightning_rationales.records import Batch, Step, Task
+from lightning_rationales.records import Batch, Step, Task, UnitScores
+from lightning_rationales.samplers import MaskSampler
 
 Losses = dict[str, Tensor]  # by name; each is `[batch]`
 Splits = Callable[[str, str], Iterator[Batch]]  # from "train" or "val", and a title for the progress bar
 _Explainer = TypeVar("_Explainer", bound=Explainer)
+
+
+class Players(Protocol):
+    """What a `Method` may use of the model. There is no explainer under a sampler that is a rule."""
+
+    task: Task
+    explainer: Explainer | None
+    sampler: MaskSampler
+    length: Length | None
+    objective: SparsityObjective | None
+    predictor: Predictor
+    target: Target
+
+    @property
+    def terms(self) -> Iterable[nn.Module]: ...
+
+    def new_predictor(self) -> Predictor:
+        """One more reader of masked text: a copy of the predictor's backbone, under a head of its own."""
+
+    def score_units(self, batch: Batch) -> UnitScores:
+        """The explainer's scores, with the budget that the settings allow."""
+
+    def offer(self, batch: Batch, scores: UnitScores) -> Offer:
+        """What a `Length` chooses among."""
+
+    def fit_length(self, batches: Iterator[Batch]) -> None:
+        """Show the length the validation batches. The model does it itself before each validation."""
 
 
 def task_loss(step: Step) -> Losses:

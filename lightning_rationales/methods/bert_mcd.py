@@ -2,9 +2,8 @@
 
 import torch
 
-from lightning_rationales.methods.base import Losses, Phase, require_separate_players
+from lightning_rationales.methods.base import Losses, Phase, Players, require_separate_players
 from lightning_rationales.methods.taught import Taught
-from lightning_rationales.players.protocol import Players
 from lightning_rationales.records import Step
 
 

@@ -9,10 +9,9 @@ from torch.nn.functional import pad
 from lightning_rationales.backbones.base import Backbone
 from lightning_rationales.errors import require
 from lightning_rationales.masks import softmax_over
-from lightning_rationales.methods.base import Losses, Method, Phase, explainer_of
+from lightning_rationales.methods.base import Losses, Method, Phase, Players, explainer_of
 from lightning_rationales.players.explainer import Explainer, LinearExplainer
 from lightning_rationales.players.predictor import Predictor
-from lightning_rationales.players.protocol import Players
 from lightning_rationales.players.targets import Target
 from lightning_rationales.records import Batch, Step, Task
 

@@ -1,8 +1,7 @@
 """Discriminatively aligned rationalization (Liu et al. 2024)."""
 
-from lightning_rationales.methods.base import Losses, Phase
+from lightning_rationales.methods.base import Losses, Phase, Players
 from lightning_rationales.methods.taught import Taught
-from lightning_rationales.players.protocol import Players
 from lightning_rationales.records import Step
 
 

@@ -5,12 +5,12 @@ from typing import cast
 import torch
 from torch import Tensor
 
+from lightning_rationales import parts
 from lightning_rationales.backbones.base import Attending, Backbone
 from lightning_rationales.errors import require
-from lightning_rationales.methods.base import Method, Phase, explainer_of
+from lightning_rationales.methods.base import Method, Phase, Players, explainer_of
 from lightning_rationales.players.explainer import Explainer, LinearExplainer
 from lightning_rationales.players.predictor import Predictor
-from lightning_rationales.players.protocol import Players
 from lightning_rationales.players.targets import Target
 from lightning_rationales.records import Batch, Task
 
@@ -29,8 +29,7 @@ class FRESH(Method):
 
     def __init__(self, teacher_epochs: int = 2) -> None:
         super().__init__()
-        require(teacher_epochs >= 1, f"FRESH's teacher_epochs must be 1 or more, got {teacher_epochs}.")
-        self.teacher_epochs = self.preliminary_epochs = teacher_epochs
+        self.teacher_epochs = self.preliminary_epochs = parts.at_least(self, "teacher_epochs", teacher_epochs, 1)
 
     def new_explainer(self, task: Task, backbone: Backbone) -> Explainer:
         return AttentionExplainer()

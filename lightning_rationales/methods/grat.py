@@ -6,12 +6,10 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import binary_cross_entropy_with_logits
 
+from lightning_rationales import parts
 from lightning_rationales.backbones.base import Backbone
-from lightning_rationales.errors import require
 from lightning_rationales.masks import softmax_over, weigh
-from lightning_rationales.methods.base import Losses, Method, Phase, evaluating, require_one_rationale
-from lightning_rationales.objectives.base import checked_weight
-from lightning_rationales.players.protocol import Players
+from lightning_rationales.methods.base import Losses, Method, Phase, Players, evaluating, require_one_rationale
 from lightning_rationales.records import Batch, Step
 
 
@@ -34,11 +32,10 @@ class GRAT(Method):
         self, guider_epochs: int = 2, guide_weight: float = 10.0, match_weight: float = 1.5, decay: float = 1e-5
     ) -> None:
         super().__init__()
-        require(guider_epochs >= 0, f"GRAT's guider_epochs must be 0 or more, got {guider_epochs}.")
-        self.guider_epochs = self.preliminary_epochs = guider_epochs
-        self.guide_weight = checked_weight(self, "guide_weight", guide_weight)
-        self.match_weight = checked_weight(self, "match_weight", match_weight)
-        self.decay = checked_weight(self, "decay", decay)
+        self.guider_epochs = self.preliminary_epochs = parts.at_least(self, "guider_epochs", guider_epochs)
+        self.guide_weight = parts.at_least(self, "guide_weight", guide_weight)
+        self.match_weight = parts.at_least(self, "match_weight", match_weight)
+        self.decay = parts.at_least(self, "decay", decay)
 
     def setup(self, model: Players) -> None:
         require_one_rationale(self, model)

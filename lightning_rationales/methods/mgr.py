@@ -5,9 +5,8 @@ import copy
 from torch import nn
 
 from lightning_rationales.errors import require
-from lightning_rationales.methods.base import Method, Phase, explainer_of, require_separate_players
+from lightning_rationales.methods.base import Method, Phase, Players, explainer_of, require_separate_players
 from lightning_rationales.players.explainer import LinearExplainer
-from lightning_rationales.players.protocol import Players
 
 
 class MGR(Method):

@@ -12,10 +12,9 @@ from torch import Tensor, nn
 from lightning_rationales.backbones.base import WithWordVectors
 from lightning_rationales.errors import require
 from lightning_rationales.methods.a2r import A2R
-from lightning_rationales.methods.base import Phase, Splits, explainer_of, require_one_rationale
+from lightning_rationales.methods.base import Phase, Players, Splits, explainer_of, require_one_rationale
 from lightning_rationales.players.base import ClassHead
 from lightning_rationales.players.explainer import LinearExplainer
-from lightning_rationales.players.protocol import Players
 from lightning_rationales.ranks import gather_objects
 from lightning_rationales.records import Batch, Step
 
@@ -37,13 +36,12 @@ class NoiseInjection(A2R):
 
     def setup(self, model: Players) -> None:
         require_one_rationale(self, model)
-        explainer = explainer_of(model, LinearExplainer)
+        explainer, reader = explainer_of(model, LinearExplainer), model.predictor.encoder
         require(
-            explainer.encoder.reads_pieces and model.predictor.encoder.reads_pieces,
+            explainer.encoder.reads_pieces and reader.reads_pieces,
             "NoiseInjection replaces word pieces, so it needs backbones that read them, as Transformer and GRU do.",
         )
         self.soft_head = ClassHead(explainer.feature_size, model.target.size)
-        reader = model.predictor.encoder
         vectors = reader.word_vectors() if isinstance(reader, WithWordVectors) else None
         tables = (vectors or reader).modules()
         self.replacer = Replacer(min(table.num_embeddings for table in tables if isinstance(table, nn.Embedding)))

@@ -12,10 +12,10 @@ from torch import Tensor, nn
 
 from lightning_rationales.backbones.base import Backbone
 from lightning_rationales.errors import require
-from lightning_rationales.methods.base import Method, explainer_of
+from lightning_rationales.methods.base import Method, Players, explainer_of
 from lightning_rationales.players.explainer import Explainer, LinearExplainer
 from lightning_rationales.players.predictor import Predictor
-from lightning_rationales.players.protocol import Players
+from lightning_rationales.players.priors import word_counts
 from lightning_rationales.players.targets import Target
 from lightning_rationales.records import Batch, Task
 from lightning_rationales.solvers.penalties import fit_head
@@ -34,7 +34,7 @@ class ClassExplainer(Explainer):
 
     def forward(self, batch: Batch) -> tuple[Tensor, Tensor]:
         features = self.encoder.units(batch).float()
-        logits = (features * self.head.weight[batch.targets][:, None]).sum(-1) * _words(batch).sqrt()
+        logits = (features * self.head.weight[batch.targets][:, None]).sum(-1) * word_counts(batch).sqrt()
         return logits, features[..., :1]
 
 
@@ -74,7 +74,7 @@ class PostHoc(Method):
 
         def rows(batch: Batch) -> Rows:
             masks = self.masks(batch, model.task)
-            weights = masks * _words(batch)
+            weights = masks * word_counts(batch)
             sums = torch.einsum("pbu,buf->pbf", weights, explainer.encoder.units(batch).float())
             logits = torch.cat([predict(batch, mask) for mask in masks])
             features = sums / weights.sum(-1, keepdim=True).sqrt()
@@ -90,11 +90,3 @@ class PostHoc(Method):
 
 def _squared_error(outputs: Tensor, targets: Tensor) -> Tensor:
     return (outputs - targets).square().mean(-1) / 2
-
-
-def _words(batch: Batch) -> Tensor:
-    """In each unit `[batch, units]`; 0 on padding."""
-    words = torch.zeros(batch.unit_sizes.shape)
-    for row, spans in zip(words, batch.unit_spans, strict=True):
-        row[: len(spans)] = torch.from_numpy(spans[:, 1] - spans[:, 0])
-    return words.to(batch.unit_sizes.device)

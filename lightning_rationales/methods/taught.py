@@ -6,10 +6,9 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from lightning_rationales.errors import require
+from lightning_rationales import parts
 from lightning_rationales.host import fetch
-from lightning_rationales.methods.base import Method, Phase, Splits, evaluating, require_one_rationale
-from lightning_rationales.players.protocol import Players
+from lightning_rationales.methods.base import Method, Phase, Players, Splits, evaluating, require_one_rationale
 from lightning_rationales.ranks import gather_objects
 from lightning_rationales.records import Step
 
@@ -25,8 +24,7 @@ class Taught(Method):
 
     def __init__(self, teacher_epochs: int = 2) -> None:
         super().__init__()
-        require(teacher_epochs >= 1, f"{type(self).__name__}'s teacher_epochs must be 1 or more, got {teacher_epochs}.")
-        self.teacher_epochs = self.preliminary_epochs = teacher_epochs
+        self.teacher_epochs = self.preliminary_epochs = parts.at_least(self, "teacher_epochs", teacher_epochs, 1)
 
     def setup(self, model: Players) -> None:
         require_one_rationale(self, model)

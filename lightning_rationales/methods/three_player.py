@@ -2,9 +2,8 @@
 
 from torch import Tensor
 
-from lightning_rationales.methods.base import Losses, Method, Phase, require_separate_players
-from lightning_rationales.objectives.base import checked_weight
-from lightning_rationales.players.protocol import Players
+from lightning_rationales import parts
+from lightning_rationales.methods.base import Losses, Method, Phase, Players, require_separate_players
 from lightning_rationales.records import Step
 
 
@@ -20,8 +19,8 @@ class ThreePlayer(Method):
 
     def __init__(self, weight: float = 1.0, margin: float = 0.3) -> None:
         super().__init__()
-        self.weight = checked_weight(self, "weight", weight)
-        self.margin = checked_weight(self, "margin", margin)
+        self.weight = parts.at_least(self, "weight", weight)
+        self.margin = parts.at_least(self, "margin", margin)
 
     def setup(self, model: Players) -> None:
         require_separate_players(self, model)

@@ -7,6 +7,7 @@ import os
 import pickle
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from types import FunctionType
 from typing import Any
 
 import numpy as np
@@ -107,7 +108,7 @@ def require_resumable(part: nn.Module) -> None:
         return
     restore_state(restored, state_of(trained))
     restored.load_state_dict(trained.state_dict())
-    for name in _differences(trained, restored, "self", set()):
+    for name, _ in sorted(_inner_snapshots(trained).items() ^ _inner_snapshots(restored).items()):
         raise InputError(
             f"{type(part).__name__} cannot be saved: on_progress changes `{name}`, which would start again on "
             "resuming. Keep a number in an attribute of the part itself, or work it out from `step` and `epoch`."
@@ -118,10 +119,10 @@ def require_resumable(part: nn.Module) -> None:
 def refusing_unsaved_changes(model: nn.Module) -> Iterator[None]:
     """Around a training step: refuse a user's part in which it changes an object that is not saved."""
     own = [part for _, part in _parts_in(model) if not parts.is_ours(part)]
-    snapshots = list(map(_unsaved_objects, own))
+    snapshots = list(map(_public_snapshots, own))
     yield
     for part, before in zip(own, snapshots, strict=True):
-        for name, after in _unsaved_objects(part).items():
+        for name, after in _public_snapshots(part).items():
             require(
                 before.get(name, after) == after,
                 f"{type(part).__name__} cannot be saved: training changes `self.{name}`, which would start again on "
@@ -130,19 +131,40 @@ def refusing_unsaved_changes(model: nn.Module) -> Iterator[None]:
             )
 
 
-class _PicklerWithoutWeights(pickle.Pickler):
-    def persistent_id(self, value: Any) -> int | None:
-        return id(value) if isinstance(value, nn.Module | nn.Parameter) else None
+class _Snapshot(pickle.Pickler):
+    """It gives equal objects equal bytes, which are never loaded. Weights are left out, as they are saved."""
+
+    def persistent_id(self, value: Any) -> Any:
+        if isinstance(value, nn.Module | nn.Parameter | type | FunctionType):
+            return getattr(value, "__qualname__", type(value).__name__)
+        return value.detach().to_dense().cpu().double().numpy() if isinstance(value, Tensor) else None
 
 
-def _unsaved_objects(part: nn.Module) -> dict[str, bytes]:
-    pickles = {}
-    for name in vars(part).keys() - _NOT_STATE - _attributes(part).keys():
-        if not name.startswith("_"):
-            with suppress(TypeError, AttributeError, pickle.PicklingError):
-                _PicklerWithoutWeights(stream := io.BytesIO()).dump(vars(part)[name])
-                pickles[name] = stream.getvalue()
-    return pickles
+def _unsaved(module: nn.Module) -> dict[str, Any]:
+    """The attributes that no checkpoint holds."""
+    saved = _NOT_STATE.union(_attributes(module) if isinstance(module, Part) else ())
+    return {name: value for name, value in vars(module).items() if name not in saved}
+
+
+def _snapshots(values: dict[str, Any]) -> dict[str, bytes]:
+    snapshots = {}
+    for name, value in values.items():
+        with suppress(TypeError, AttributeError, pickle.PicklingError):
+            _Snapshot(stream := io.BytesIO()).dump(value)
+            snapshots[name] = stream.getvalue()
+    return snapshots
+
+
+def _public_snapshots(part: nn.Module) -> dict[str, bytes]:
+    return _snapshots({name: value for name, value in _unsaved(part).items() if not name.startswith("_")})
+
+
+def _inner_snapshots(part: nn.Module) -> dict[str, bytes]:
+    """Also of its buffers, and of its modules' attributes."""
+    values = dict(part.named_buffers(prefix="self"))
+    for place, module in part.named_modules(prefix="self"):
+        values |= {f"{place}.{name}": value for name, value in _unsaved(module).items()}
+    return _snapshots(values)
 
 
 def _parts_in(model: nn.Module) -> Iterator[tuple[str, Part]]:
@@ -252,29 +274,3 @@ def _unpacked(packed: Any) -> Any:
 
 def _same(one: Any, other: Any) -> bool:
     return json.dumps(one) == json.dumps(other)  # as text, NaN equals itself
-
-
-def _same_numbers(one: Any, other: Any) -> bool:
-    return one.shape == other.shape and not ((one != other) & (one == one)).any()  # NaN differs from itself
-
-
-def _differences(one: Any, other: Any, name: str, seen: set[int]) -> Iterator[str]:
-    """The names of whatever differs between two objects, however deep it lies."""
-    if isinstance(one, Tensor | np.ndarray):
-        if type(one) is not type(other) or not _same_numbers(one, other):
-            yield name
-    elif isinstance(one, dict) and isinstance(other, dict):
-        for key in {**one, **other}:
-            inner = name if key in ("_modules", "_buffers", "_parameters") else f"{name}.{key}"
-            yield from _differences(one.get(key), other.get(key), inner, seen)
-    elif isinstance(one, list | tuple) and isinstance(other, list | tuple) and len(one) == len(other):
-        for ours, theirs in zip(one, other, strict=True):
-            yield from _differences(ours, theirs, name, seen)
-    elif getattr(one, "__dict__", None) and type(one) is type(other):
-        if one is not other and id(one) not in seen:
-            seen.add(id(one))
-            yield from _differences(vars(one), vars(other), name, seen)
-    elif not callable(one):
-        with suppress(TypeError, pickle.PicklingError):
-            if pickle.dumps(one) != pickle.dumps(other):
-                yield name

@@ -19,7 +19,6 @@ from lightning_rationales.methods.joint import Joint
 from lightning_rationales.network import requirements
 from lightning_rationales.network.assembly import Backbones
 from lightning_rationales.network.attributes import note_as_built
-from lightning_rationales.network.finite import FiniteWatch
 from lightning_rationales.network.objections import find_objections
 from lightning_rationales.network.predictions import add_objections, predictions_of
 from lightning_rationales.network.settings import Settings, takes_settings
@@ -92,7 +91,7 @@ class Network(nn.Module):
         self.explainer, self.predictor = self.backbones.build(task, self.settings, self.target, explains, supplied)
         self.method.setup(self)
         self.sampler.setup(self.explainer.feature_size if self.explainer else 0)
-        self.finite = FiniteWatch()
+        self.finite = requirements.FiniteWatch()
         note_as_built(self)
 
     def new_predictor(self) -> Predictor:

@@ -2,7 +2,8 @@
 
 from torch import Tensor
 
-from lightning_rationales.objectives.base import LossTerm, checked_weight
+from lightning_rationales import parts
+from lightning_rationales.objectives.base import LossTerm
 from lightning_rationales.records import Step
 
 
@@ -18,8 +19,8 @@ class Agreement(LossTerm):
 
     def __init__(self, weight: float = 1.0, full_text_weight: float = 1.0) -> None:
         super().__init__()
-        self.weight = checked_weight(self, "weight", weight)
-        self.full_text_weight = checked_weight(self, "full_text_weight", full_text_weight)
+        self.weight = parts.at_least(self, "weight", weight)
+        self.full_text_weight = parts.at_least(self, "full_text_weight", full_text_weight)
 
     def forward(self, step: Step) -> Tensor:
         full = step.predict(step.scores.valid.float())

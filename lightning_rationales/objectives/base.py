@@ -1,17 +1,13 @@
 """The interfaces of an objective and of a loss term."""
 
-from torch import Tensor, nn
+from torch import Tensor
 
-from lightning_rationales.errors import require
 from lightning_rationales.progress import Part
 from lightning_rationales.records import Selection, Step, UnitScores
 
 
 class SparsityObjective(Part):
     """A penalty on how much is selected. Store each constructor argument under its own name."""
-
-    def __init__(self) -> None:
-        super().__init__()
 
     def forward(self, selection: Selection, scores: UnitScores) -> Tensor:
         """Each example's penalty `[batch]`, already weighted."""
@@ -26,14 +22,6 @@ class LossTerm(Part):
     #: Whether examples with gold get this term instead of the sparsity objective.
     replaces_objective: bool = False
 
-    def __init__(self) -> None:
-        super().__init__()
-
     def forward(self, step: Step) -> Tensor:
         """Each example's loss `[batch]`, already weighted."""
         raise NotImplementedError(f"{type(self).__name__} must define forward(step).")
-
-
-def checked_weight(part: nn.Module, name: str, value: float) -> float:
-    require(value >= 0, f"{type(part).__name__}'s {name} must be 0 or more, got {value}.")
-    return value

@@ -2,7 +2,8 @@
 
 from torch import Tensor
 
-from lightning_rationales.objectives.base import LossTerm, checked_weight
+from lightning_rationales import parts
+from lightning_rationales.objectives.base import LossTerm
 from lightning_rationales.records import Step
 
 
@@ -15,7 +16,7 @@ class Continuity(LossTerm):
 
     def __init__(self, weight: float = 0.1) -> None:
         super().__init__()
-        self.weight = checked_weight(self, "weight", weight)
+        self.weight = parts.at_least(self, "weight", weight)
 
     def forward(self, step: Step) -> Tensor:
         pairs = step.scores.valid[:, 1:]

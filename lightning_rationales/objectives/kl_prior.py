@@ -5,8 +5,9 @@ from typing import Literal
 import torch
 from torch import Tensor
 
+from lightning_rationales import parts
 from lightning_rationales.errors import require
-from lightning_rationales.objectives.base import SparsityObjective, checked_weight
+from lightning_rationales.objectives.base import SparsityObjective
 from lightning_rationales.records import Selection, UnitScores
 
 _MARGIN = 1e-6  # SparseMAP's marginals are often exactly 0 or 1, where the gradient is infinite
@@ -23,7 +24,7 @@ class KLPrior(SparsityObjective):
     def __init__(self, beta: float = 1.0, reduction: Literal["mean", "sum"] = "mean") -> None:
         super().__init__()
         require(reduction in ("mean", "sum"), f"KLPrior's reduction must be mean or sum, got {reduction!r}.")
-        self.beta = checked_weight(self, "beta", beta)
+        self.beta = parts.at_least(self, "beta", beta)
         self.reduction = reduction
 
     def forward(self, selection: Selection, scores: UnitScores) -> Tensor:

@@ -3,7 +3,8 @@
 import torch
 from torch import Tensor
 
-from lightning_rationales.objectives.base import SparsityObjective, checked_weight
+from lightning_rationales import parts
+from lightning_rationales.objectives.base import SparsityObjective
 from lightning_rationales.records import Selection, UnitScores
 
 
@@ -16,7 +17,7 @@ class L0(SparsityObjective):
 
     def __init__(self, weight: float = 0.05) -> None:
         super().__init__()
-        self.weight = checked_weight(self, "weight", weight)
+        self.weight = parts.at_least(self, "weight", weight)
 
     def forward(self, selection: Selection, scores: UnitScores) -> Tensor:
         return self.weight * scores.mean(selection.probs)
@@ -35,8 +36,8 @@ class ControlledL0(SparsityObjective):
 
     def __init__(self, weight: float = 0.5, multiplier_lr: float = 0.0) -> None:
         super().__init__()
-        self.weight = checked_weight(self, "weight", weight)
-        self.multiplier_lr = checked_weight(self, "multiplier_lr", multiplier_lr)
+        self.weight = parts.at_least(self, "weight", weight)
+        self.multiplier_lr = parts.at_least(self, "multiplier_lr", multiplier_lr)
         self.register_buffer("multiplier", torch.tensor(float(weight)))
 
     def forward(self, selection: Selection, scores: UnitScores) -> Tensor:

@@ -2,7 +2,8 @@
 
 from torch import Tensor
 
-from lightning_rationales.objectives.base import SparsityObjective, checked_weight
+from lightning_rationales import parts
+from lightning_rationales.objectives.base import SparsityObjective
 from lightning_rationales.records import Selection, UnitScores
 
 
@@ -17,8 +18,8 @@ class SparsityContinuity(SparsityObjective):
 
     def __init__(self, sparsity_weight: float = 1.0, continuity_weight: float = 1.0, pooled: bool = False) -> None:
         super().__init__()
-        self.sparsity_weight = checked_weight(self, "sparsity_weight", sparsity_weight)
-        self.continuity_weight = checked_weight(self, "continuity_weight", continuity_weight)
+        self.sparsity_weight = parts.at_least(self, "sparsity_weight", sparsity_weight)
+        self.continuity_weight = parts.at_least(self, "continuity_weight", continuity_weight)
         self.pooled = pooled
 
     def forward(self, selection: Selection, scores: UnitScores) -> Tensor:

@@ -3,7 +3,8 @@
 from torch import Tensor
 from torch.nn.functional import binary_cross_entropy_with_logits
 
-from lightning_rationales.objectives.base import LossTerm, checked_weight
+from lightning_rationales import parts
+from lightning_rationales.objectives.base import LossTerm
 from lightning_rationales.records import Step
 
 
@@ -21,7 +22,7 @@ class Supervision(LossTerm):
 
     def __init__(self, weight: float = 1.0) -> None:
         super().__init__()
-        self.weight = checked_weight(self, "weight", weight)
+        self.weight = parts.at_least(self, "weight", weight)
 
     def forward(self, step: Step) -> Tensor:
         losses = binary_cross_entropy_with_logits(step.scores.logits, step.gold.float(), reduction="none")

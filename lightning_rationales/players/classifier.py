@@ -10,13 +10,13 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from tqdm.auto import tqdm
 
 from lightning_rationales.backbones.memory import key_of, read_vectors, write_vectors
 from lightning_rationales.errors import InputError, require
 from lightning_rationales.lexical import encodable
 from lightning_rationales.pretrained import fetching
 from lightning_rationales.records import Span
+from lightning_rationales.stages import tracked
 
 _SUM_TOLERANCE = 0.02  # probabilities may have been rounded
 _NO_LIMIT = 1_000_000  # a tokenizer that knows of none gives a number far above this
@@ -139,14 +139,12 @@ class Classifier:
         with self.remembering():
             assert self._known is not None
             new = sorted(self.unanswered(texts), key=len)  # like lengths share a batch
-            with tqdm(desc="Asking", total=len(new), unit=" texts", disable=not progress, leave=False) as bar:
-                for first in range(0, len(new), self.batch_size):
-                    batch = new[first : first + self.batch_size]
-                    answers = dict(zip((key_of((text,)) for text in batch), self._checked(batch), strict=True))
-                    if self._file is not None:
-                        write_vectors(self._file, {key: row.astype(np.float32) for key, row in answers.items()})
-                    self._known |= answers
-                    bar.update(len(batch))
+            batches = [new[first : first + self.batch_size] for first in range(0, len(new), self.batch_size)]
+            for batch in tracked(batches, "Asking", "batches", len(batches)) if progress else batches:
+                answers = dict(zip((key_of((text,)) for text in batch), self._checked(batch), strict=True))
+                if self._file is not None:
+                    write_vectors(self._file, {key: row.astype(np.float32) for key, row in answers.items()})
+                self._known |= answers
             return np.array([self._known[key_of((text,))] for text in texts], np.float64).reshape(-1, len(self.classes))
 
     def _checked(self, texts: list[str]) -> np.ndarray:

@@ -72,9 +72,6 @@ class Explainer(Player):
     #: Whether it keeps the usual explainer, as `self.scorer`. If not, that one's settings are refused.
     keeps_scorer: bool = False
 
-    def __init__(self) -> None:
-        super().__init__()
-
     def setup(self, scorer: "LinearExplainer", predictor: Predictor, target: Target) -> None:
         """Build the layers, from the usual explainer and the other players. Called once, before state loading."""
 

@@ -3,22 +3,25 @@
 from collections.abc import Callable, Mapping
 from functools import partial
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import pad
 
-from lightning_rationales.host import upload
+from lightning_rationales.host import upload_rows
 from lightning_rationales.lexical import STEM_LETTERS, query_overlap, unit_texts
 from lightning_rationales.records import Batch
 
 
 def overlap(batch: Batch, letters: int | None = STEM_LETTERS) -> Tensor:
     """Each unit's TF-IDF cosine with the query `[batch, units]`."""
-    cosines = np.zeros(batch.valid.shape, np.float32)
-    for row, example, spans in zip(cosines, batch.examples, batch.unit_spans, strict=True):
-        row[: len(spans)] = query_overlap(example.query, unit_texts(example, spans), letters)
-    return upload(cosines, batch.valid.device)
+    rows = zip(batch.examples, batch.unit_spans, strict=True)
+    cosines = [query_overlap(example.query, unit_texts(example, spans), letters) for example, spans in rows]
+    return upload_rows(cosines, batch.unit_sizes)
+
+
+def word_counts(batch: Batch) -> Tensor:
+    """In each unit `[batch, units]`; 0 on padding."""
+    return upload_rows([spans[:, 1] - spans[:, 0] for spans in batch.unit_spans], batch.unit_sizes)
 
 
 def _neighbours(batch: Batch) -> Tensor:
@@ -33,11 +36,7 @@ def _opening(batch: Batch) -> Tensor:
 
 
 def _length(batch: Batch) -> Tensor:
-    """The logarithm of the unit's words."""
-    words = np.ones(batch.valid.shape, np.float32)
-    for row, spans in zip(words, batch.unit_spans, strict=True):
-        row[: len(spans)] = spans[:, 1] - spans[:, 0]
-    return upload(words, batch.valid.device).log()
+    return word_counts(batch).clamp(min=1).log()
 
 
 PRIORS: dict[str, Callable[[Batch], Tensor]] = {

@@ -30,9 +30,6 @@ class MaskSampler(Part):
     #: When `scores.gold` and `scores.has_gold` are filled in.
     reads_gold: Literal["never", "training", "always"] = "never"
 
-    def __init__(self) -> None:
-        super().__init__()
-
     def setup(self, feature_size: int) -> None:
         """Build any layers over `scores.features`. Called once, before optimisers and state loading."""
 

@@ -60,7 +60,7 @@ def read_for_prediction(path: Path, trust_code: bool) -> tuple[Network, Tokenize
     description = checkpoint[CHECKPOINT_KEY]
     if not trust_code:
         require_trusted(for_prediction(description), f"The checkpoint {path}")
-    model = predicting_model(description, checkpoint["state_dict"])
+    model = predicting_model(description, checkpoint["state_dict"], path)
     if _TOKENIZER_KEY in checkpoint:
         return model, Tokenizer.from_str(checkpoint[_TOKENIZER_KEY]), description
     return model, Vocabulary.of_encoder(model.settings.encoder).tokenizer, description
@@ -94,7 +94,7 @@ def restore(model: Network, checkpoint: Checkpoint) -> None:
         "Make the model with Rationalizer.load_from_checkpoint, which keeps them.",
     )
     _keep_another_length(model, checkpoint, description)
-    model.task = task_as_trained(model, checkpoint)
+    model.task = _task_as_trained(model, checkpoint, Task.from_dict(description["task"]))
     model.target = target_for(model.task, model.settings).to(model.predictor.head.weight.device)
     note_as_built(model.target)
     calibrate_as_stored(model.target, description)
@@ -111,9 +111,8 @@ def _keep_another_length(model: Network, checkpoint: Checkpoint, description: De
     checkpoint["state_dict"] = weights | ({} if model.length is None else model.length.state_dict(prefix="length."))
 
 
-def task_as_trained(model: Network, checkpoint: Checkpoint) -> Task:
+def _task_as_trained(model: Network, checkpoint: Checkpoint, trained: Task) -> Task:
     """The model's task on the checkpoint's scale, once the checkpoint is known to be of this model."""
-    trained = Task.from_dict(migrated(checkpoint.get(CHECKPOINT_KEY, {}), "The checkpoint")["task"])
     require(
         trained.labels == model.task.labels,
         f"The checkpoint has the labels {list(trained.labels)}, but the data has {list(model.task.labels)}.",

@@ -7,10 +7,11 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any, TypeVar
 
+from torch import nn
+
 from lightning_rationales import parts
 from lightning_rationales.backbones.base import Backbone
 from lightning_rationales.backbones.joined import Joined
-from lightning_rationales.backbones.text_encoder import CONVENTIONS
 from lightning_rationales.lengths import Length
 from lightning_rationales.methods.base import Method
 from lightning_rationales.network.attributes import restore_state, state_of
@@ -24,6 +25,9 @@ from lightning_rationales.storage.migrations import FORMAT_VERSION, ROLES, Descr
 
 _Model = TypeVar("_Model", bound=Network)
 _BACKBONES = ("backbone", "predictor_backbone")
+_BASES = dict(zip(ROLES, (MaskSampler, Length, SparsityObjective, LossTerm, Method, Backbone, Backbone), strict=True))
+# The keys of a backbone's `stored` that say what its features mean. Weights that were trained under others do not fit.
+_CONVENTIONS = ("pooling", "modules", "prompt", "irrelevant")
 
 
 def describe(model: Network) -> Description:
@@ -61,22 +65,16 @@ def _describe_subclass(model: Network) -> Description | None:
 def describe_parts(model: Network, with_stored: bool = True) -> Description:
     """The model's arguments that are parts."""
 
-    def of_backbone(backbone: Backbone | None) -> Any:
-        if isinstance(backbone, Joined):
-            return [of_backbone(member) for member in backbone.members]
-        if backbone is None:
-            return None
-        return parts.describe(backbone) | ({"stored": backbone.stored} if with_stored else {})
+    def described(part: Any) -> Any:
+        if isinstance(part, Joined):
+            part = part.members
+        if isinstance(part, nn.ModuleList):
+            return list(map(described, part))
+        stored = {"stored": part.stored} if with_stored and isinstance(part, Backbone) else {}
+        return None if part is None else parts.describe(part) | stored
 
-    return {
-        "sampler": parts.describe(model.sampler),
-        "length": None if model.length is None else parts.describe(model.length),
-        "objective": None if model.objective is None else parts.describe(model.objective),
-        "terms": [parts.describe(term) for term in model.terms],
-        "method": parts.describe(model.method),
-        "backbone": of_backbone(model.backbones.main),
-        "predictor_backbone": of_backbone(model.backbones.of_predictor),
-    }
+    backbones = {"backbone": model.backbones.main, "predictor_backbone": model.backbones.of_predictor}
+    return {role: described(backbones[role] if role in backbones else getattr(model, role)) for role in ROLES}
 
 
 def for_prediction(description: Description) -> Description:
@@ -108,16 +106,10 @@ def _by_name(value: Any, key: str = "") -> Any:
 
 def build_model(description: Description, kind: type[_Model], **overrides: Any) -> _Model:
     """A `kind`, or the stored subclass of it, with untrained weights. It imports the modules that are named."""
-    arguments = description["settings"] | {
-        "task": Task.from_dict(description["task"]),
-        "sampler": parts.build(description["sampler"], MaskSampler),
-        "length": description["length"] and parts.build(description["length"], Length),
-        "objective": description["objective"] and parts.build(description["objective"], SparsityObjective),
-        "terms": [parts.build(term, LossTerm) for term in description["terms"]],
-        "method": _method(description),
-        "backbone": _backbone(description["backbone"]),
-        "predictor_backbone": _backbone(description["predictor_backbone"]),
-    }
+    arguments = description["settings"] | {"task": Task.from_dict(description["task"])}
+    arguments |= {role: _built(description[role], base) for role, base in _BASES.items()}
+    if description["method"] is None:
+        arguments["method"] = _Trained(description["explainer"])
     if subclass := description["subclass"]:
         stored_kind = parts.class_of(subclass["class_path"], Network)
         kind = stored_kind if issubclass(stored_kind, kind) else kind
@@ -133,7 +125,7 @@ def reads_otherwise(model: Network, earlier: Description) -> bool:
     return any(
         ours["stored"].get(key) != theirs["stored"].get(key)
         for ours, theirs in _counterparts(json.loads(json.dumps(describe_parts(model))), earlier)
-        for key in CONVENTIONS
+        for key in _CONVENTIONS
     )
 
 
@@ -163,23 +155,18 @@ class _Trained(Method):
         self.described = described
 
     def new_explainer(self, task: Task, backbone: Backbone) -> Explainer | None:
-        return None if self.described is None else parts.build(self.described, Explainer)
+        return _built(self.described, Explainer)
 
 
-def _method(description: Description) -> Method:
-    if description["method"] is None:
-        return _Trained(description["explainer"])
-    return parts.build(description["method"], Method)
-
-
-def _backbone(described: Any) -> Any:
+def _built(described: Any, base: type) -> Any:
     if isinstance(described, list):
-        return [_backbone(member) for member in described]
+        return [_built(member, base) for member in described]
     if described is None:
         return None
-    backbone = parts.build(described, Backbone)
-    backbone.stored = dict(described["stored"])
-    return backbone
+    part = parts.build(described, base)
+    if isinstance(part, Backbone):
+        part.stored = dict(described["stored"])
+    return part
 
 
 def calibrate_as_stored(target: Target, description: Description) -> None:

@@ -7,9 +7,9 @@ from pathlib import Path
 
 import torch
 from safetensors import SafetensorError, safe_open
-from safetensors.torch import load_file, load_model, save_model
+from safetensors.torch import load_file, save_model
 from tokenizers import Tokenizer
-from torch import Tensor, nn
+from torch import Tensor
 
 from lightning_rationales import parts
 from lightning_rationales.data.tables.table import Layout
@@ -67,19 +67,16 @@ def predicting_copy(model: Network) -> Network:
     return predicting_model(describe(model), model.state_dict())
 
 
-def predicting_model(description: Description, weights: Mapping[str, Tensor]) -> Network:
-    with torch.random.fork_rng(devices=[]):
-        model = _untrained(description)
-    needed = model.predicting_parts()
-    lacking = needed.load_state_dict(weights, strict=False).missing_keys
-    require(not lacking, f"The model lacks the weights {sorted(lacking)[:3]}.")
-    return model
-
-
-def _untrained(description: Description) -> Network:
-    with weights_to_follow():
-        kind = PostHocNetwork if "classifier" in description else Network
-        return build_model(for_prediction(description), kind).eval()
+def predicting_model(description: Description, weights: Mapping[str, Tensor], what: object = "The model") -> Network:
+    """`what` names the weights, should they be refused."""
+    with torch.random.fork_rng(devices=[]), weights_to_follow():
+        model = build_model(for_prediction(description), PostHocNetwork if "classifier" in description else Network)
+    try:
+        lacking = model.predicting_parts().load_state_dict(weights, strict=False).missing_keys
+    except RuntimeError as error:
+        raise InputError(f"{what} is damaged, or is of another model: {str(error)[:200]}") from None
+    require(not lacking, f"{what} lacks the weights {sorted(lacking)[:3]}.")
+    return model.eval()
 
 
 def write_export(
@@ -98,65 +95,40 @@ def write_export(
 
 
 def read_export(folder: Path, trust_code: bool) -> tuple[Network, Tokenizer, Description]:
-    with _refusing_damage(folder):
-        description = _read_description(folder)
+    description, tokenizer, weights = read_weights(folder)
+    with _refusing_damage(folder / DESCRIPTION, KeyError, TypeError, AttributeError):
         if not trust_code:
             require_trusted(for_prediction(description), f"The model {folder}")
-        model = _untrained(description)
-    _load_weights(model.predicting_parts(), folder / WEIGHTS)
-    return model, _read_tokenizer(folder), description
+        model = predicting_model(description, weights, folder / WEIGHTS)
+    for name, values in model.named_parameters():  # format 1 has no checksums
+        require(values.sum().isfinite(), f"{folder / WEIGHTS} is damaged: the weights {name} are not finite.")
+    return model, tokenizer, description
 
 
 def read_weights(folder: Path) -> tuple[Description, Tokenizer, dict[str, Tensor]]:
     """An exported model without building it, so that nothing is imported."""
-    with _refusing_damage(folder):
-        description = _read_description(folder)
+    for name in (DESCRIPTION, WEIGHTS, TOKENIZER):
+        require((folder / name).is_file(), f"{folder} is not an exported model: it has no {name}.")
+    with _refusing_damage(folder / DESCRIPTION, json.JSONDecodeError, KeyError, TypeError, AttributeError):
+        description = migrated(json.loads(read_text(folder / DESCRIPTION)), f"The model {folder}")
         Task.from_dict(description["task"])
-    try:
-        with safe_open(folder / WEIGHTS, "pt") as file:
-            weights, aliases = load_file(folder / WEIGHTS), file.metadata() or {}
-    except SafetensorError as error:
-        raise InputError(f"{folder / WEIGHTS} is damaged: {str(error)[:200]}") from None
+        checksums = description.get("sha256", {})
+        for name in (WEIGHTS, TOKENIZER):
+            require(
+                name not in checksums or checksums[name] == file_sha256(folder / name),
+                f"{folder / name} is damaged, or is of another model: its checksum is not the one that was saved.",
+            )
+    with _refusing_damage(folder / TOKENIZER, Exception):  # tokenizers raises nothing more specific
+        tokenizer = Tokenizer.from_file(str(folder / TOKENIZER))
+    with _refusing_damage(folder / WEIGHTS, SafetensorError), safe_open(folder / WEIGHTS, "pt") as file:
+        weights, aliases = load_file(folder / WEIGHTS), file.metadata() or {}
     shared = {name: weights[kept] for name, kept in aliases.items() if kept in weights}  # they are stored once
-    return description, _read_tokenizer(folder), weights | shared
+    return description, tokenizer, weights | shared
 
 
 @contextmanager
-def _refusing_damage(folder: Path) -> Iterator[None]:
+def _refusing_damage(file: Path, *signs: type[Exception]) -> Iterator[None]:
     try:
         yield
-    except (json.JSONDecodeError, KeyError, TypeError, AttributeError) as error:
-        raise InputError(f"{folder / DESCRIPTION} is damaged ({type(error).__name__}: {error}).") from None
-
-
-def _read_description(folder: Path) -> Description:
-    for name in (DESCRIPTION, WEIGHTS, TOKENIZER):
-        require((folder / name).is_file(), f"{folder} is not an exported model: it has no {name}.")
-    description = migrated(json.loads(read_text(folder / DESCRIPTION)), f"The model {folder}")
-    _check_files(folder, description.get("sha256", {}))
-    return description
-
-
-def _read_tokenizer(folder: Path) -> Tokenizer:
-    try:
-        return Tokenizer.from_file(str(folder / TOKENIZER))
-    except Exception as error:  # tokenizers raises nothing more specific
-        raise InputError(f"{folder / TOKENIZER} is damaged: {error}") from None
-
-
-def _check_files(folder: Path, checksums: dict[str, str]) -> None:
-    for name in (WEIGHTS, TOKENIZER):
-        require(
-            name not in checksums or checksums[name] == file_sha256(folder / name),
-            f"{folder / name} is damaged, or is of another model: its checksum is not the one that was saved.",
-        )
-
-
-def _load_weights(model: nn.Module, path: Path) -> None:
-    try:
-        missing, _ = load_model(model, path, strict=False)
-    except (SafetensorError, RuntimeError) as error:
-        raise InputError(f"{path} is damaged, or is of another model: {str(error)[:200]}") from None
-    require(not missing, f"{path} lacks the weights {sorted(missing)[:3]}.")
-    for name, weights in model.named_parameters():  # format 1 has no checksums
-        require(weights.sum().isfinite(), f"{path} is damaged: the weights {name} are not finite.")
+    except signs as error:
+        raise InputError(f"{file} is damaged ({type(error).__name__}: {str(error)[:200]}).") from None

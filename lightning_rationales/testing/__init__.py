@@ -8,9 +8,7 @@
 Each works on a copy of the part, needs no network, and raises an `AssertionError` that names the broken rule.
 """
 
-from lightning_rationales.testing.backbones import check_backbone
-from lightning_rationales.testing.methods import check_method
-from lightning_rationales.testing.objectives import check_objective
-from lightning_rationales.testing.samplers import check_sampler
+from lightning_rationales.testing.models import check_backbone, check_method
+from lightning_rationales.testing.selection import check_objective, check_sampler
 
 __all__ = ["check_backbone", "check_method", "check_objective", "check_sampler"]

@@ -12,7 +12,7 @@ from tokenizers import Tokenizer, models, normalizers, pre_tokenizers, trainers
 from torch.nn.functional import normalize
 
 import lightning_rationales as lr
-from lightning_rationales.backbones import sentence_modules
+from lightning_rationales.backbones import unitwise
 from lightning_rationales.data.legibility import illegible_share
 from tests.corpora import table_rows, write_csv
 from tests.parts.test_backbones import encoder_like
@@ -55,7 +55,7 @@ LAYOUTS = {
 @pytest.mark.parametrize("layout", LAYOUTS)
 def test_unitwise_gives_the_vectors_of_sentence_transformers_also_once_exported(layout, data):
     expected = sentence_model(data.encoder, **LAYOUTS[layout]).encode(SENTENCES, convert_to_tensor=True)
-    assert sentence_modules.is_plain("made") == (layout == "plain")
+    assert unitwise.is_plain("made") == (layout == "plain")
     model = lr.Rationalizer(data.task, "made", backbone=lr.Unitwise(), shared_encoder=True).eval()
     lr.TrainedModel(model, data.vocabulary).save("exported")
     shutil.rmtree("made")
@@ -105,10 +105,10 @@ def test_offline_an_encoder_whose_pooling_is_not_cached_is_refused(monkeypatch):
         (repository / name).parent.mkdir(parents=True)
         (repository / name).write_text("abc")
     with pytest.raises(lr.InputError, match="Cannot tell how the encoder maker/encoder makes its vectors"):
-        sentence_modules.is_plain("maker/encoder")
+        unitwise.is_plain("maker/encoder")
     (repository / ".no_exist/abc").mkdir(parents=True)  # as the Hub's client notes a file that is not there
     (repository / ".no_exist/abc/modules.json").touch()
-    assert sentence_modules.is_plain("maker/encoder")
+    assert unitwise.is_plain("maker/encoder")
 
 
 @pytest.mark.parametrize("backbone", [lr.Unitwise, lambda: lr.Unitwise(frozen=False), lr.Transformer])
@@ -183,7 +183,7 @@ def test_an_encoder_that_cannot_read_the_text_is_refused_unless_it_is_not_used(b
 def test_the_direct_path_agrees_with_sentence_transformers(name, data):
     from sentence_transformers import SentenceTransformer
 
-    assert sentence_modules.is_plain(name)
+    assert unitwise.is_plain(name)
     stock, backbone = SentenceTransformer(name, device="cpu"), built(lr.Unitwise(prompt="query: "), data.task, name)
     expected = stock.encode(SENTENCES, prompt="query: ", convert_to_tensor=True)
     assert (backbone.units(batch_of(data, SENTENCES))[0] * expected).sum(-1).min() > 0.999

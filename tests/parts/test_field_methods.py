@@ -12,7 +12,7 @@ from sklearn.feature_extraction.text import CountVectorizer
 
 import lightning_rationales as lr
 from lightning_rationales.runs.setup import parse
-from lightning_rationales.testing.backbones import _batch_of
+from lightning_rationales.testing.models import Bench
 from lightning_rationales.training.step import phase_losses
 from tests.parts.test_methods import NO_DROPOUT, model_of, players_changed_by_each_update
 from tests.support import plain_trainer, unit_scores
@@ -211,7 +211,7 @@ def test_noise_spares_the_top_tfidf_piece_the_query_and_evaluation(data, batch):
 @torch.no_grad()
 def test_deleting_a_losing_sentence_leaves_best_sentences_output_unchanged(tiny):
     setup = parse("fit", [*tiny, "-c", "best_sentence"])
-    model, on = setup.model().eval(), type("On", (), {"data": setup.data()})
+    model, on = setup.model().eval(), Bench(None, setup.data())
     batch = next(iter(setup.data().test_dataloader()))
     _, selection, output = model(batch)
     alone = [model.predict_from(batch, batch.valid * (torch.arange(batch.valid.shape[1]) == j)) for j in range(40)]
@@ -222,7 +222,7 @@ def test_deleting_a_losing_sentence_leaves_best_sentences_output_unchanged(tiny)
         sentences = [example.text[slice(*example.characters(span))] for span in example.sentences]
         del sentences[int(mask.argmin())]
         shorter = lr.Example(example.id, *lr.segment("\n".join(sentences)), example.query, example.label)
-        torch.testing.assert_close(model(_batch_of(on, [shorter]))[2][0], expected)
+        torch.testing.assert_close(model(on.batch_of([shorter]))[2][0], expected)
 
 
 @pytest.mark.parametrize("queries_vary", [False, True])

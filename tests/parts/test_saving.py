@@ -181,9 +181,31 @@ class Thinning(lr.GumbelBernoulli):
         self.dropout.p *= 0.9
 
 
+class Fading(lr.GumbelBernoulli):
+    def setup(self, feature_size):
+        self.register_buffer("scale", torch.ones(2), persistent=False)
+
+    def on_progress(self, step, epoch):
+        self.scale *= 0.9
+
+
+class Scheduled(lr.GumbelBernoulli):
+    def setup(self, feature_size):
+        self.schedule = {"rule": lambda rate: 0.9 * rate, "rate": torch.ones(2)}
+
+    def on_progress(self, step, epoch):
+        self.schedule["rate"] = self.schedule["rule"](self.schedule["rate"])
+
+
 @pytest.mark.parametrize(
     ("sampler", "named"),
-    [(Doubling(), "`temperature`"), (Popping(lean=1.0), "`lean`"), (Thinning(), "`self.dropout.p`")],
+    [
+        (Doubling(), "`temperature`"),
+        (Popping(lean=1.0), "`lean`"),
+        (Thinning(), "`self.dropout.p`"),
+        (Fading(), "`self.scale`"),
+        (Scheduled(), "`self.schedule`"),
+    ],
 )
 def test_what_cannot_be_saved_is_named_before_training_and_by_the_checks(sampler, named, data):
     with pytest.raises(AssertionError, match=f"'saving'.*{named}"):

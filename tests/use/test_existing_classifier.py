@@ -99,9 +99,10 @@ def test_it_finds_the_reason_and_keeps_the_classifiers_answer(unit, fit):
         assert result.holds
 
 
-def test_the_calls_are_announced_batched_and_few(fit, caplog):
+def test_the_calls_are_announced_batched_and_few(fit, caplog, capsys):
     classifier = Counting()
     explainer = fit(classifier, batch_size=8)
+    assert "Asking:   0%" not in capsys.readouterr().err  # a log gets no progress bar
     announced = int(re.search(r"at most (\d+) texts", caplog.text)[1])
     assert len(classifier.asked) == len(set(classifier.asked)) <= announced <= 8 * len(TEXTS)
     assert max(map(len, classifier.batches)) == 8

@@ -14,14 +14,13 @@ from lightning_rationales.errors import require
 from lightning_rationales.host import upload
 from lightning_rationales.lexical import unit_texts
 from lightning_rationales.masks import as_rows, weigh
-from lightning_rationales.methods.base import Splits
+from lightning_rationales.methods.base import Players, Splits
 from lightning_rationales.methods.convex.method import Convex
 from lightning_rationales.methods.convex.scorer import centre_logits, enough, fit_to_gold, unit_rows
 from lightning_rationales.objectives import Supervision
 from lightning_rationales.players.base import ClassHead
 from lightning_rationales.players.explainer import Explainer, LinearExplainer
 from lightning_rationales.players.predictor import Predictor
-from lightning_rationales.players.protocol import Players
 from lightning_rationales.players.targets import Target
 from lightning_rationales.ranks import gather_items
 from lightning_rationales.records import Batch, Task
