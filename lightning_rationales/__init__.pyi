@@ -77,8 +77,8 @@ from .records import Selection as Selection
 from .records import Step as Step
 from .records import Task as Task
 from .records import UnitScores as UnitScores
-from .runs.fitting import fit as fit
 from .runs.post_hoc import fit_explainer as fit_explainer
+from .runs.run import fit as fit
 from .samplers import FirstUnits as FirstUnits
 from .samplers import FullText as FullText
 from .samplers import GaussianSparseMAP as GaussianSparseMAP

@@ -1,7 +1,8 @@
-"""The short commands, which only parse, call and print: `evaluate`, `audit`, `score` and `configs`."""
+"""The short commands, which only parse, call and print: `evaluate`, `audit`, `inspect`, `score` and `configs`."""
 
 import argparse
 import json
+import logging
 import sys
 from collections.abc import Sequence
 from pathlib import Path
@@ -12,14 +13,16 @@ from lightning_rationales.cli import flags
 from lightning_rationales.errors import require
 from lightning_rationales.files import read_text, write_json, write_text
 from lightning_rationales.reports import terminal
+from lightning_rationales.reports.passages import Passage, label_text
 
 # The other flags are arguments of `evaluate`.
 _NOT_SETTINGS = ("model", "file", "output", "device", "trust_code", "classifier")
+_EXAMPLES_SHOWN, _LONGEST_GAP = 3, 240
 
 
-def run(command: str, arguments: Sequence[str]) -> int:
-    {"evaluate": _evaluate, "audit": _audit, "score": _score, "configs": _configs}[command](arguments)
-    return 0
+def run(command: str, arguments: Sequence[str]) -> None:
+    commands = {"evaluate": _evaluate, "audit": _audit, "inspect": _inspect, "score": _score, "configs": _configs}
+    commands[command](arguments)
 
 
 def _evaluate(arguments: Sequence[str]) -> None:
@@ -55,13 +58,35 @@ def _audit(arguments: Sequence[str]) -> None:
     options = parser.parse_args(arguments)
 
     from lightning_rationales.runs.auditing import audit_run
-    from lightning_rationales.runs.review import REPORT, titled
+    from lightning_rationales.runs.review import titled
 
     review = audit_run(options.run.expanduser(), options.device, options.trust_code)
     console = Console()
     terminal.print_scores(console, review.audit_scores)
     terminal.print_findings(console, titled(review.findings or []), is_audited=True)
-    print(f"\nReport: {options.run / REPORT}")
+    print(f"\nReport: {options.run / 'report.html'}")
+
+
+def _inspect(arguments: Sequence[str]) -> None:
+    from lightning_rationales.runs.setup import parse
+
+    data = parse("inspect", arguments).data()
+    task, console = data.task, Console()
+    kind = "Regression" if task.is_regression else f"Classification into {len(task.labels)} classes"
+    print(f"{kind}, with {task.reading.unit} units and the {task.reading.window} window.")
+    for level, line in data.summary.in_brief():
+        print(terminal.without_controls(("Warning: " if level >= logging.WARNING else "") + line))
+    header, rows = data.summary.table()
+    terminal.print_table(console, header, rows)
+    terminal.print_legend(console, ("gold", "unread"))
+    name = next((name for name in header[1:] if name in task.gold_splits), header[1])
+    split = data.split(name)
+    with_gold = split.column("has_gold").nonzero()[0].tolist() or range(len(split))
+    for index in with_gold[:: max(len(with_gold) // _EXAMPLES_SHOWN, 1)][:_EXAMPLES_SHOWN]:
+        encoded = split[index]
+        example = encoded.example
+        title = f"{example.id} ({name}): {label_text(example.label)}"
+        terminal.print_passage(console, title, example.query, Passage.of(example, [], encoded.window), _LONGEST_GAP)
 
 
 def _score(arguments: Sequence[str]) -> None:

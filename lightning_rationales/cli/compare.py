@@ -8,8 +8,6 @@ from pathlib import Path
 
 from rich.console import Console
 
-from lightning_rationales.compare.slurm import Slurm, read_request
-from lightning_rationales.compare.worker import SRUN_ADVICE
 from lightning_rationales.config import files
 from lightning_rationales.errors import TrainingError, require
 from lightning_rationales.reports import terminal
@@ -50,31 +48,25 @@ def _parser() -> argparse.ArgumentParser:
     return parser
 
 
-def _slurm(options: argparse.Namespace) -> Slurm | None:
-    if options.cluster == "slurm":
-        require(options.gpus is None, "--gpus names this machine's GPUs. On a cluster, give --sbatch gpus-per-node=1.")
-        return Slurm(read_request(options.sbatch), options.jobs)
-    if options.cluster is None:
-        require(not options.sbatch and not options.wait, "--sbatch and --wait need --cluster slurm.")
-    elif options.sbatch:
-        read_request(options.sbatch)
-        log.warning("The runs are made on this machine, where --sbatch has no effect.")
-    return None
-
-
-def run(command: str, arguments: Sequence[str]) -> int:
+def run(command: str, arguments: Sequence[str]) -> None:
     options, flags = _parser().parse_known_args(arguments)
     require(options.jobs is None or options.jobs >= 1, f"--jobs must be 1 or more, got {options.jobs}.")
-    slurm = _slurm(options)
+    require(options.cluster or not (options.sbatch or options.wait), "--sbatch and --wait need --cluster slurm.")
 
-    from lightning_rationales.compare import outputs, plan, schedule, summary
-    from lightning_rationales.compare.cluster import Submissions
-    from lightning_rationales.compare.comparison import read_comparison
-    from lightning_rationales.compare.folder import holding, require_no_stale_runs
+    from lightning_rationales.compare import cluster, outputs, plan, schedule, summary
+    from lightning_rationales.compare.rows import require_no_stale_runs
+    from lightning_rationales.compare.worker import SRUN_ADVICE
+    from lightning_rationales.runs.folder import RunFolder
 
+    request, slurm = cluster.read_request(options.sbatch), None
+    if options.cluster == "slurm":
+        require(options.gpus is None, "--gpus names this machine's GPUs. On a cluster, give --sbatch gpus-per-node=1.")
+        slurm = cluster.Slurm(request, options.jobs)
+    elif options.sbatch:
+        log.warning("The runs are made on this machine, where --sbatch has no effect.")
     path = files.find(options.config[0])
     folder = options.run_dir or Path("runs") / path.stem
-    comparison, slots = read_comparison(path), schedule.slots(options.jobs, options.gpus)
+    comparison, slots = plan.read_comparison(path), schedule.slots(options.jobs, options.gpus)
     log.info("Checking every variant.")
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", SRUN_ADVICE)
@@ -82,17 +74,18 @@ def run(command: str, arguments: Sequence[str]) -> int:
     jobs = [job for row in rows for job in row.jobs_due]
     if options.check:
         require_no_stale_runs(rows)
-        lines = Submissions(slurm, folder, jobs).listing() if slurm else [str(job.folder.path) for job in jobs]
-        print("\n".join(lines))
-        return 0
-    with holding(folder):
+        lines = cluster.Submissions(slurm, folder, jobs).standings() if slurm else [job.folder.path for job in jobs]
+        print(*lines, sep="\n")
+        return
+    outputs.require_own(folder)
+    with RunFolder(folder).held():
         require_no_stale_runs(rows)
         while True:  # twice, where tuning decides which further seeds to run
             if slurm is None:
                 schedule.run_all(jobs, slots)
-            elif not Submissions(slurm, folder, jobs).carry_out(options.wait):
+            elif not cluster.Submissions(slurm, folder, jobs).carry_out(options.wait):
                 print("The same command reports on the runs, and writes the tables when all are done. --wait waits.")
-                return 0
+                return
             require_no_stale_runs(rows)
             tried, jobs = jobs, [job for row in rows for job in row.jobs_due]
             if len(jobs) == len(tried):
@@ -103,6 +96,5 @@ def run(command: str, arguments: Sequence[str]) -> int:
     terminal.print_table(console, *table)
     terminal.print_findings(console, outputs.list_doubts(results))
     print(f"Tables, plots and report.html: {folder}")
-    if failed := [job for job in jobs if not job.folder.metrics.exists()]:
+    if failed := [job for job in jobs if not job.folder.is_finished]:
         raise TrainingError(f"{len(failed)} of {len(jobs)} runs failed. The same command tries them again.")
-    return 0

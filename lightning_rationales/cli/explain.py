@@ -62,7 +62,7 @@ def _parser() -> argparse.ArgumentParser:
     return parser
 
 
-def run(command: str, arguments: Sequence[str]) -> int:
+def run(command: str, arguments: Sequence[str]) -> None:
     options = _parser().parse_intermixed_args(arguments)
     _check(options)
     model = flags.load_model(options)
@@ -86,7 +86,6 @@ def run(command: str, arguments: Sequence[str]) -> int:
         raise InputError(f"{results.refusal}\nThe {results.tally.total():,} results before it are {where}.")
     if options.format != "terminal":
         results.warn()
-    return 0
 
 
 def _check(options: argparse.Namespace) -> None:

@@ -16,7 +16,7 @@ _COMMANDS = {
     "explain": ("explain", "predict and highlight the rationale for new text"),
     "audit": ("commands", "run the slower checks on a finished run, and add them to its findings"),
     "evaluate": ("commands", "score a model on the new rows of a labelled table"),
-    "inspect": ("inspect", "show the data as the model will see it"),
+    "inspect": ("commands", "show the data as the model will see it"),
     "compare": ("compare", "run methods by settings by seeds, and tabulate them"),
     "score": ("commands", "score a results file, as ERASER's scorer does"),
     "configs": ("commands", "list the shipped configs, or print one"),
@@ -49,6 +49,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     command = _parser().parse_args(arguments[:1] or ["--help"]).command
     try:
         with as_a_command():
-            return import_module(f"{__package__}.{_COMMANDS[command][0]}").run(command, arguments[1:])
+            import_module(f"{__package__}.{_COMMANDS[command][0]}").run(command, arguments[1:])
     except Failed as failure:
         return failure.args[0]
+    return 0

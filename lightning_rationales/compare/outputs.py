@@ -8,18 +8,27 @@ from typing import Any
 
 from matplotlib.figure import Figure
 
-from lightning_rationales.compare.comparison import Comparison
+from lightning_rationales.compare.plan import Comparison
 from lightning_rationales.compare.rows import AMOUNTS, describe
 from lightning_rationales.compare.summary import Result
+from lightning_rationales.errors import require
 from lightning_rationales.files import atomic, write_text
 from lightning_rationales.reports import figures, markup
 from lightning_rationales.reports.glossary import finding_title, in_words
 from lightning_rationales.reports.markup import Table
 from lightning_rationales.reports.pages import documents, write_page
 from lightning_rationales.runs import tracking
-from lightning_rationales.runs.naming import data_in_words, encoder_in_words
+from lightning_rationales.runs.folder import read_json
+from lightning_rationales.runs.wording import data_in_words, encoder_in_words
 
 _AGREEMENT, _LENGTH = "seed_agreement", "test/selected"
+
+
+def require_own(folder: Path) -> None:
+    """Refuse a folder in which the outputs would replace someone else's files."""
+    if not ((folder / "costs.md").exists() or any(folder.glob("runs/*/seed-*"))):
+        for name in ("table.md", "table.tex", "table.csv", "report.html", "plots"):
+            require(not (folder / name).exists(), f"{folder / name} is no comparison's. Choose another --run_dir.")
 
 
 def write_outputs(folder: Path, comparison: Comparison, results: Sequence[Result], scores: Sequence[str]) -> Table:
@@ -42,23 +51,24 @@ def write_outputs(folder: Path, comparison: Comparison, results: Sequence[Result
     (folder / "report.html").unlink(missing_ok=True)  # with no finished run there is none
     first = next((result for result in results if result.jobs), None)
     if first is not None:
-        setup = first.jobs[0].setup
-        data, encoders = _subject(results)
+        job, configs = first.jobs[0], [job.config for result in results for job in result.row.jobs]
+        data, encoders = ("; ".join(dict.fromkeys(map(words, configs))) for words in (data_in_words, encoder_in_words))
         cases = {result.title: result.cases for result in results if result.examples == first.examples}
+        worded = {title: (list(map(_heading, header)), rows) for title, (header, rows) in shown.items()}
         write_page(
             folder / "report.html",
             "comparison.html",
             title=f"Methods compared on {data}",
             about=f"The comparison {folder.resolve().name}, with {encoders}.",
             findings=doubts,
-            tables={title: _worded(table) for title, table in shown.items()} | {"Cost of a run": costs},
+            tables=worded | {"Cost of a run": costs},
             meanings=[(f"{_heading(key)}, {key}", _in_words(key)[1]) for key in shown["Scores"][0][2:]],
             notes=notes,
             figures={title: figures.as_data_url(figure) for title, figure in plots.items()},
             split="test",
-            documents=documents(setup.data().task, cases),
+            documents=documents(job.setup.data().task, cases),
         )
-        if (wandb := setup.config["wandb"])["project"]:
+        if (wandb := job.config["wandb"])["project"]:
             settings = tracking.WandbSettings(**wandb | {"name": "summary", "keys": {}})
             config = {"rows": [result.row.name for result in results], "baseline": comparison.baseline}
             with tracking.wandb_run(settings, folder, "summary", config) as run:
@@ -73,11 +83,6 @@ def _in_words(key: str) -> tuple[str, str]:
 def _heading(key: str) -> str:
     name, _ = _in_words(key)
     return f"{name} (validation)" if key.startswith("val/") else name
-
-
-def _worded(table: Table) -> Table:
-    header, rows = table
-    return [_heading(key) for key in header], rows
 
 
 def _score_table(results: Sequence[Result], scores: Sequence[str], with_range: bool) -> Table:
@@ -147,7 +152,7 @@ def _cost_table(results: Sequence[Result]) -> Table:
         minutes = [f"{mean(f'{part}_seconds') / 60:.1f}" for part in ("training", "evaluation")]
         return [f"{mean('epochs'):.3g}", *minutes, f"{max(run.get('peak_memory_gb') or 0 for run in runs):.1f}"]
 
-    rows = [[r.title, *cells([job.folder.read_facts() for job in r.jobs])] for r in results if r.jobs]
+    rows = [[r.title, *cells([read_json(job.folder.facts) for job in r.jobs])] for r in results if r.jobs]
     return ["Method", "Epochs", "Training minutes", "Evaluation minutes", "Peak GB"], rows
 
 
@@ -193,13 +198,6 @@ def _write_plots(folder: Path, plots: dict[str, Figure]) -> None:
     for title, figure in plots.items():
         with atomic(folder / f"{title.replace(' ', '_').replace('/', '_').lower()}.png") as scratch:
             figure.savefig(scratch, dpi=150)
-
-
-def _subject(results: Sequence[Result]) -> tuple[str, str]:
-    """The names of the data, and of the encoders."""
-    configs = [job.setup.config for result in results for job in result.row.jobs]
-    data = "; ".join(dict.fromkeys(map(data_in_words, configs)))
-    return data, "; ".join(dict.fromkeys(map(encoder_in_words, configs)))
 
 
 def list_doubts(results: Sequence[Result]) -> list[tuple[str, str]]:

@@ -3,26 +3,32 @@
 import hashlib
 import json
 import re
+import unicodedata
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from itertools import combinations, product
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
+
+import jsonargparse
+import yaml
 
 from lightning_rationales import parts
-from lightning_rationales.compare.comparison import RULES, Comparison, Grid, Variant
 from lightning_rationales.compare.rows import AMOUNTS, Job, Row, Settings, describe
 from lightning_rationales.config import files, stacking
+from lightning_rationales.config.command_line import Flags
 from lightning_rationales.config.files import Config
-from lightning_rationales.config.flags import Flags
 from lightning_rationales.errors import InputError, require
+from lightning_rationales.files import read_text
 from lightning_rationales.methods.base import Method
+from lightning_rationales.metrics.scoring import SCORE_NAMES
 from lightning_rationales.records import Task
 from lightning_rationales.runs.folder import RunFolder
-from lightning_rationales.runs.origins import origins_of
-from lightning_rationales.runs.run import monitor_for
-from lightning_rationales.runs.setup import Setup, resolve
+from lightning_rationales.runs.run import Run, monitor_for
+from lightning_rationales.runs.setup import Setup, refusing, resolve
 
+_RULES = {rule: f"{rule.title()}Units" for rule in ("random", "first", "last", "longest", "overlap")}
+Grid = dict[str, list[Any]]
 _NO_USE_TO_A_RULE = ("model.sampler", "model.objective", "model.terms", "model.method", "model.length")
 _SET_FOR_EACH_RUN = {
     "seed_everything": "Give `seeds`",
@@ -32,18 +38,87 @@ _SET_FOR_EACH_RUN = {
 }
 
 
-def _points(grid: Grid) -> Iterator[Settings]:
-    for key, values in grid.items():
-        require(values, f"The grid has no values for {key}.")
-    return (dict(zip(grid, values, strict=True)) for values in product(*grid.values()))
+@dataclass
+class Variant:
+    configs: list[str] = field(default_factory=list)
+    settings: Settings = field(default_factory=dict)
+    grid: Grid = field(default_factory=dict)
+    tune: Grid = field(default_factory=dict)
+    seeds: list[int] | None = None
 
 
-def _folder_name(variant: str, settings: Settings) -> str:
-    """Readable, and different for different settings."""
-    readable = re.sub(r"[^\w.=+-]+", "_", f"{variant} {describe(settings)}".strip())[:80].lstrip(".")
-    if readable == variant:
-        return variant
-    return f"{readable}-{hashlib.sha256(json.dumps([variant, settings], default=str).encode()).hexdigest()[:6]}"
+@dataclass
+class Comparison:
+    """A comparison's config. docs/comparisons.md describes each key."""
+
+    base: list[str] = field(default_factory=list)
+    settings: Settings = field(default_factory=dict)
+    variants: dict[str, Variant] = field(default_factory=dict)
+    grid: Grid = field(default_factory=dict)
+    seeds: list[int] = field(default_factory=lambda: [1, 2, 3])
+    rules: Literal["trained", "untrained", "none"] = "trained"
+    baseline: str | None = None
+    tune_on: str | None = None
+    tuning_seeds: int | None = None
+    scores: list[str] | None = None
+
+
+def read_comparison(path: Path) -> Comparison:
+    raw = files.read(path)
+    require(
+        isinstance(raw.get("variants"), dict) and raw["variants"],
+        f"{path} is not a comparison: it needs `variants`, a mapping from names to overlays or settings.",
+    )
+
+    def checked(kind: type, values: Any, place: str) -> Any:
+        known = list(kind.__annotations__)
+        require(isinstance(values, dict), f"{place}: expected a mapping with some of the keys {known}.")
+        for key in values:
+            require(key in known, f"{place}: unknown key {key!r}; expected one of {known}.")
+        values = {k: [v] if k in ("base", "configs") and isinstance(v, str) else v for k, v in values.items()}
+        parser = jsonargparse.ArgumentParser(exit_on_error=False)
+        parser.add_class_arguments(kind, skip={"variants"})
+        with refusing(f"{place}: "):
+            parser.parse_object({key: value for key, value in values.items() if key != "variants"})
+        return kind(**values)
+
+    _check_names(path, with_rules=raw.get("rules") != "none")
+    raw["variants"] = {
+        str(name): checked(Variant, {"configs": v} if isinstance(v, str | list) else v or {}, f"{path}, variant {name}")
+        for name, v in raw["variants"].items()
+    }
+    comparison: Comparison = checked(Comparison, raw, str(path))
+    require(
+        comparison.tune_on is None or comparison.tune_on.startswith("val/"),
+        f"{path}: tuning chooses on validation scores only, so tune_on cannot be {comparison.tune_on}.",
+    )
+    require(comparison.tuning_seeds is None or comparison.tuning_seeds >= 1, f"{path}: tuning_seeds must be 1 or more.")
+    for name in comparison.scores or ():
+        split, _, score = name.partition("/")
+        require(
+            split in ("val", "test") and score in SCORE_NAMES,
+            f"{path}: no score is called {name}. Each is val/ or test/ and one of {', '.join(SCORE_NAMES)}.",
+        )
+    return comparison
+
+
+def _check_names(path: Path, with_rules: bool) -> None:
+    """A variant's name is its folder's, and some file systems ignore case. This reads the names as they are written."""
+    document: Any = yaml.compose(read_text(path), yaml.SafeLoader)
+    sections = {key.value: value for key, value in document.value}
+    names = [name for name, _ in sections["variants"].value]
+    written = {name.value for name in names}
+    taken = {rule: f"the rule {rule}" for rule in _RULES if with_rules and rule not in written}
+    for name in names:
+        place = f"{path}, line {name.start_mark.line + 1}"
+        is_text = not name.tag.endswith((":bool", ":null"))
+        require(is_text, f"{place}: YAML does not read the variant's name {name.value} as text. Put it in quotes.")
+        folded = unicodedata.normalize("NFC", name.value).casefold()
+        require(
+            folded not in taken,
+            f"{place}: the variant {name.value} could share a folder with {taken.get(folded)}. Give it another name.",
+        )
+        taken[folded] = f"the variant {name.value}"
 
 
 def plan(
@@ -56,11 +131,10 @@ def plan(
 ) -> list[Row]:
     """Every row with its runs, each checked as far as it can be without training or, if `elsewhere`, its devices."""
 
-    def read(names: Sequence[str]) -> list[Config]:
-        return stacking.read_in_order([files.find(name, path.parent, but_not=path) for name in names])
+    def near(names: Sequence[str]) -> list[Path]:
+        return [files.find(name, path.parent, but_not=path) for name in names]
 
-    paths = [files.find(name, path.parent, but_not=path) for name in comparison.base]
-    paths += [files.find(name, None, but_not=path) for name in overlays]
+    paths = near(comparison.base) + [files.find(name, but_not=path) for name in overlays]
     base = [*stacking.read_in_order(paths), comparison.settings]
     flags = Flags.of(arguments)
     _require_none_set_for_each_run([comparison.settings, dict(flags.settings)])
@@ -69,21 +143,19 @@ def plan(
         seeds = variant.seeds or comparison.seeds
         require(seeds and len(set(seeds)) == len(seeds), "It needs seeds, all different.")
         row = Row(name, point, is_trained=command == "fit", tuning_seeds=comparison.tuning_seeds)
-        own = [*read(variant.configs), variant.settings, point]
+        own = [*stacking.read_in_order(near(variant.configs)), variant.settings, point]
+        tune_on = comparison.tune_on if variant.tune else None
         for tuned in _points(variant.tune):
             _require_none_set_for_each_run([variant.settings, point, tuned])
             _require_true_label([*point.items(), *tuned.items()], [*own, tuned], flags)
-            stacked = stacking.stack([*base, *own, tuned, *flags.layers()])
-            setup = resolve(command, stacked, flags.requests, name)
-            origins = origins_of(setup.config)
-            checked = _on_any_machine(setup) if elsewhere else setup
-            row.monitor = _check(checked, command, comparison.tune_on if variant.tune else None)
-            row.criterion = comparison.tune_on or row.monitor
-            place, labelled = folder / "runs" / _folder_name(name, point | tuned), Row(name, point | tuned)
-            jobs = [
-                Job(command, _seeded(setup, seed, labelled, folder), RunFolder(place / f"seed-{seed}"), seed, origins)
-                for seed in seeds
-            ]
+            setup = resolve(command, stacking.stack([*base, *own, tuned, *flags.layers()]), flags.requests)
+            run = _checked(setup, command, elsewhere)
+            row.monitor = run.monitor
+            row.criterion = monitor_for(run.data.task, tune_on or run.monitor)
+            place, jobs = folder / "runs" / _folder_name(name, point | tuned), []
+            for seed in seeds:
+                config = _seeded(setup.config, seed, Row(name, point | tuned), folder)
+                jobs.append(Job(command, setup, config, RunFolder(place / f"seed-{seed}"), run.origins))
             row.candidates.append((tuned, jobs))
         return row
 
@@ -105,6 +177,20 @@ def plan(
     return rows
 
 
+def _points(grid: Grid) -> Iterator[Settings]:
+    for key, values in grid.items():
+        require(values, f"The grid has no values for {key}.")
+    return (dict(zip(grid, values, strict=True)) for values in product(*grid.values()))
+
+
+def _folder_name(variant: str, settings: Settings) -> str:
+    """Readable, and different for different settings."""
+    readable = re.sub(r"[^\w.=+-]+", "_", f"{variant} {describe(settings)}".strip())[:80].lstrip(".")
+    if readable == variant:
+        return variant
+    return f"{readable}-{hashlib.sha256(json.dumps([variant, settings], default=str).encode()).hexdigest()[:6]}"
+
+
 def _says_nothing(rule: str, task: Task) -> bool:
     return (rule == "overlap" and not task.queries_vary) or (rule == "longest" and task.reading.unit == "word")
 
@@ -114,10 +200,10 @@ def _rules(comparison: Comparison, base: Sequence[Config], flags: Flags) -> list
     if comparison.rules == "none":
         return []
     settings: Settings = {"model.objective": None, "model.terms": None}
-    method = stacking.stack([*base, *flags.layers()])["model"].get("method")
-    if method and parts.class_of(method["class_path"], Method).needs_explainer:
+    model = stacking.stack([*base, *flags.layers()])["model"]
+    if model.get("method") and parts.class_of(model["method"]["class_path"], Method).needs_explainer:
         settings["model.method"] = None
-    if stacking.stack([*base, *flags.layers()])["model"].get("length"):  # a run scores the rules at its own lengths
+    if model.get("length"):  # a run scores the rules at its own lengths
         settings["model.length"] = None
     fixed = ("model.sampler", *settings)
     kept = replace(flags, settings=[(key, value) for key, value in flags.settings if not key.startswith(fixed)])
@@ -125,7 +211,7 @@ def _rules(comparison: Comparison, base: Sequence[Config], flags: Flags) -> list
     command = "fit" if comparison.rules == "trained" else "test"
     return [
         (rule, Variant(settings=settings | {"model.sampler": sampler}, grid=grid), command, kept)
-        for rule, sampler in RULES.items()
+        for rule, sampler in _RULES.items()
         if rule not in comparison.variants
     ]
 
@@ -167,25 +253,20 @@ def _undoes(later: str, key: str, value: Any) -> bool:
     return f"{key}.".startswith(f"{later}.") or reaches_into_it or len(amounts) > 1
 
 
-def _on_any_machine(setup: Setup) -> Setup:
-    require(setup.trainer.get("num_nodes", 1) == 1, "On a cluster each run has one node: trainer.num_nodes must be 1.")
-    devices = {"accelerator": "cpu", "devices": 1, "strategy": "auto", "precision": None}
-    return replace(setup, trainer=setup.trainer | devices)
+def _checked(setup: Setup, command: str, elsewhere: bool) -> Run:
+    if elsewhere:
+        require(setup.trainer["num_nodes"] == 1, "On a cluster each run has one node: trainer.num_nodes must be 1.")
+        setup.trainer |= {"accelerator": "cpu", "devices": 1, "strategy": "auto", "precision": None}  # for this check
+    run = setup.check(command)
+    run.data.split("test")
+    return run
 
 
-def _check(setup: Setup, command: str, tune_on: str | None) -> str:
-    setup.check(command)
-    data = setup.data()
-    data.split("test")
-    monitor_for(data.task, tune_on)
-    return monitor_for(data.task, setup.options.monitor)
-
-
-def _seeded(setup: Setup, seed: int, row: Row, folder: Path) -> Setup:
-    wandb: Mapping[str, Any] = setup.config["wandb"]
+def _seeded(config: Config, seed: int, row: Row, folder: Path) -> Config:
+    wandb = config["wandb"]
     if wandb["project"]:
         point = {key.replace(".", "/"): value for key, value in row.point.items()}  # W&B reads a dot as nesting
         keys = wandb["keys"] | {"row": row.name, "variant": row.variant, "grid": point}
         group = wandb["group"] or folder.resolve().name
-        wandb = {**wandb, "group": group, "name": f"{row.name}, seed {seed}", "keys": keys}
-    return replace(setup, config=setup.config | {"seed_everything": seed, "wandb": wandb})
+        wandb = wandb | {"group": group, "name": f"{row.name}, seed {seed}", "keys": keys}
+    return config | {"seed_everything": seed, "wandb": wandb}

@@ -5,17 +5,13 @@ import os
 import subprocess
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 from queue import SimpleQueue
 
 import torch
-import yaml
 
 from lightning_rationales.compare.rows import Job
-from lightning_rationales.compare.worker import Launch, last_error
+from lightning_rationales.compare.worker import last_error
 from lightning_rationales.errors import require
-from lightning_rationales.files import write_text
-from lightning_rationales.parts import PACKAGE
 
 log = logging.getLogger(__name__)
 Environment = dict[str, str]
@@ -37,7 +33,7 @@ def slots(jobs: int | None, gpus: str | None) -> list[Environment]:
 
 def run_all(jobs: Sequence[Job], environments: Sequence[Environment]) -> None:
     """Skip the finished runs, resume the broken ones, and start the rest."""
-    waiting = [job for job in jobs if not job.folder.metrics.exists()]
+    waiting = [job for job in jobs if not job.folder.is_finished]
     log.info("%d runs: %d finished, %d to do.", len(jobs), len(jobs) - len(waiting), len(waiting))
     free: SimpleQueue[Environment] = SimpleQueue()
     for environment in environments:
@@ -57,16 +53,8 @@ def run_all(jobs: Sequence[Job], environments: Sequence[Environment]) -> None:
         pool.shutdown(cancel_futures=True)
 
 
-def prepare(job: Job) -> Launch:
-    """Write the run's config beside its folder, and say how to start it."""
-    folder = job.folder
-    write_text(job.config, yaml.safe_dump(job.setup.config, sort_keys=False))
-    arguments = ["-m", PACKAGE, job.command, "--config", str(job.config), "--run_dir", str(folder.path)]
-    return Launch(arguments, job.output, Path(folder.lock.lock_file), folder.metrics)
-
-
 def _run(job: Job, environment: Environment, progress: str) -> None:
-    launch = prepare(job)
+    launch = job.prepare()
     if not launch.is_needed():
         return
     log.info("%s %s %s", progress, "Resuming" if job.folder.last.exists() else "Starting", job.folder.path)

@@ -11,7 +11,7 @@ import numpy as np
 
 from lightning_rationales.audit.checks import quick_checks
 from lightning_rationales.audit.findings import Finding
-from lightning_rationales.compare.comparison import Comparison
+from lightning_rationales.compare.plan import Comparison
 from lightning_rationales.compare.rows import Job, Row, Settings, describe
 from lightning_rationales.data.results import read_answered
 from lightning_rationales.metrics.bootstrap import difference_intervals, resampled_scores
@@ -19,18 +19,10 @@ from lightning_rationales.metrics.scoring import count
 from lightning_rationales.metrics.selections import Choice, agreement
 from lightning_rationales.reports.passages import Case
 from lightning_rationales.runs import review
+from lightning_rationales.runs.folder import read_json
 
 _USUAL_SCORES = ("task_f1_micro", "task_f1", "mse", "iou_f1_0.1", "iou_f1", "token_f1", "selected")
-_OF_THE_PREDICTOR = (
-    "task_f1",
-    "task_f1_macro",
-    "task_f1_micro",
-    "accuracy",
-    "mse",
-    "ece",
-    "comprehensiveness",
-    "sufficiency",
-)
+_OF_THE_PREDICTOR = ("task_f1", "accuracy", "mse", "ece", "comprehensiveness", "sufficiency")  # how their names begin
 
 
 @dataclass
@@ -51,7 +43,7 @@ class Result:
     @property
     def is_complete(self) -> bool:
         """Whether every run has finished, those that only tuned included."""
-        return len(self.jobs) == self.planned and all(job.folder.metrics.exists() for job in self.row.jobs_due)
+        return len(self.jobs) == self.planned and all(job.folder.is_finished for job in self.row.jobs_due)
 
     @property
     def seeds_with(self) -> Counter[str]:
@@ -88,68 +80,58 @@ class Result:
 
 def summarise(comparison: Comparison, rows: Sequence[Row]) -> tuple[list[Result], list[str]]:
     """A result for each row, and the names of the scores to show."""
-    results = [_tuned(row) for row in rows]
-    for result in results:
-        for job in result.jobs:
-            stored, findings = _judgement(job) if result.row.is_trained else (job.folder.scores(), [])
-            result.findings.append(findings)
-            for name, value in stored.items():
-                if result.row.is_trained or name.partition("/")[2] not in _OF_THE_PREDICTOR:
-                    result.values.setdefault(name, []).append(value)
+    results = list(map(_result_of, rows))
     usual = [f"test/{name}" for name in _USUAL_SCORES if any(f"test/{name}" in r.values for r in results)]
     scores = comparison.scores or usual
-    tested = [name for name in scores if name.startswith("test/")]
+    tested = [name for name in scores if name.startswith("test/")] if comparison.baseline else []
     for result in results:
-        _read_examples(result, [name.removeprefix("test/") for name in tested] if comparison.baseline else [])
+        _read_examples(result, [name.removeprefix("test/") for name in tested])
     baselines = [result for result in results if result.row.variant == comparison.baseline and result.jobs]
-    for result in results:
+    for result in (result for result in results if result.resamples and result.row.variant != comparison.baseline):
         point = result.row.point
         peers = (other for other in baselines if all(point.get(k, v) == v for k, v in other.row.point.items()))
-        baseline = next(peers, None)
-        if (
-            result.resamples
-            and baseline
-            and result.row.variant != comparison.baseline
-            and result.examples == baseline.examples
-        ):
-            for name, (low, high) in zip(
-                tested, difference_intervals(result.resamples, baseline.resamples), strict=True
-            ):
-                if name in result.values and name in baseline.values and not math.isnan(low):
-                    change = statistics.fmean(result.values[name]) - statistics.fmean(baseline.values[name])
-                    result.differences[name] = (change, float(low), float(high))
+        if (baseline := next(peers, None)) and result.examples == baseline.examples:
+            _add_differences(result, baseline, tested)
     return results, scores
 
 
-def _judgement(job: Job) -> tuple[dict[str, float], list[Finding]]:
-    """A run's scores and findings. One that predates findings is checked now, and left as it is."""
-    if (findings := review.stored_findings(job.folder)) is not None:
-        return job.folder.scores(), findings
-    data = job.setup.data()
-    evidence = review.gather_evidence(data, review.stored_answers(job.folder, data), job.setup.parts["sampler"])
-    return evidence.scores | job.folder.scores(), quick_checks(evidence)
-
-
-def _tuned(row: Row) -> Result:
-    tuned, jobs = row.chosen()
-    return Result(row, tuned, [job for job in jobs if job.folder.metrics.exists()], len(jobs))
+def _result_of(row: Row) -> Result:
+    tuned, planned = row.chosen()
+    result = Result(row, tuned, [job for job in planned if job.folder.is_finished], len(planned))
+    for job in result.jobs:
+        scores, findings = read_json(job.folder.metrics), review.stored_findings(job.folder) if row.is_trained else []
+        if findings is None:  # a run from before there were any is checked now, and left as it is
+            data = job.setup.data()
+            evidence = review.gather_evidence(data, review.stored_answers(job.folder, data), job.setup.parts["sampler"])
+            scores, findings = evidence.scores | scores, quick_checks(evidence)
+        result.findings.append(findings)
+        for name, value in scores.items():
+            if row.is_trained or not name.partition("/")[2].startswith(_OF_THE_PREDICTOR):
+                result.values.setdefault(name, []).append(value)
+    return result
 
 
 def _read_examples(result: Result, resampled: Sequence[str]) -> None:
-    if not result.jobs:
+    tested = [job for job in result.jobs if job.folder.results("test").exists()]  # a trainer may test no batches
+    if not tested:
         return
-    data = result.jobs[0].setup.data()
-    examples = list(data.examples("test"))
-    choices = []
-    for job in result.jobs:
-        if not job.folder.results("test").exists():  # the trainer was told to test no batches
-            continue
+    data = tested[0].setup.data()
+    examples, choices = list(data.examples("test")), []
+    for job in tested:
         answered = read_answered(job.folder.results("test"), examples)
         choices.append([Choice.of(*pair, data.task.reading.unit) for pair in answered])
         if resampled:
-            result.resamples[job.seed] = resampled_scores([count(e.annotation(), p) for e, p in answered], resampled)
+            counts = [count(example.annotation(), prediction) for example, prediction in answered]
+            result.resamples[job.config["seed_everything"]] = resampled_scores(counts, resampled)
         if not result.cases:
             cases = (Case.of(example, prediction) for example, prediction in answered)
             result.cases = [c if result.row.is_trained else replace(c, answer=None, confidence=None) for c in cases]
     if len(choices) > 1:
         result.agreement = agreement(choices)
+
+
+def _add_differences(result: Result, baseline: Result, scores: Sequence[str]) -> None:
+    for name, (low, high) in zip(scores, difference_intervals(result.resamples, baseline.resamples), strict=True):
+        if name in result.values and name in baseline.values and not math.isnan(low):
+            change = statistics.fmean(result.values[name]) - statistics.fmean(baseline.values[name])
+            result.differences[name] = (change, float(low), float(high))

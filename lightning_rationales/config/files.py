@@ -74,9 +74,6 @@ def read(path: Path) -> Config:
     version = config.pop("format_version", FORMAT_VERSION)
     check_format(version, FORMAT_VERSION, f"The config {path}")
     is_recorded = {"patience", "data", "model", "trainer"} <= set(config)  # by a run, and not written by hand
-    return _from_1(config) if version == 1 and is_recorded else config
-
-
-def _from_1(config: Config) -> Config:
-    """The config that does today what a run of release 0.1.0 did."""
-    return config | {"model": arguments_from_2(config["model"])}
+    if version == 1 and is_recorded:  # so that it does today what it did under release 0.1.0
+        config["model"] = arguments_from_2(config["model"])
+    return config

@@ -45,10 +45,7 @@ TRAINER_DEFAULTS: Config = {
     "enable_model_summary": False,
 }
 # What every run starts from: Sparse IB on one device.
-DEFAULTS: Config = {
-    "model": {"sampler": "GumbelBernoulli", "objective": "KLPrior"},
-    "trainer": TRAINER_DEFAULTS,
-}
+DEFAULTS: Config = {"model": {"sampler": "GumbelBernoulli", "objective": "KLPrior"}, "trainer": TRAINER_DEFAULTS}
 
 
 def read_in_order(paths: Sequence[Path]) -> list[Config]:
@@ -78,12 +75,12 @@ def _differing(earlier: Config, later: Config) -> list[str]:
     return [key for key, value in _settings(later) if key in old and old[key] != value]
 
 
-def stack(layers: Iterable[Mapping[str, Any]], base: Config | None = None) -> Config:
-    """Later settings over earlier ones, from an earlier stack or else from the defaults."""
+def stack(layers: Iterable[Mapping[str, Any]]) -> Config:
+    """Later settings over earlier ones, and all over the defaults."""
     if str(Path.cwd()) not in sys.path:
         sys.path.append(str(Path.cwd()))  # where a layer's my_module.MyClass may be
-    stacked = stack([DEFAULTS], {}) if base is None else copy.deepcopy(base)
-    for layer in layers:
+    stacked: Config = {}
+    for layer in (DEFAULTS, *layers):
         settings = list(_settings(copy.deepcopy(layer)))
         for key, value in settings:
             if key.startswith("model.") and value is not None:

@@ -33,7 +33,7 @@ from lightning_rationales.errors import InputError, require
 from lightning_rationales.inference import Explanations, TrainedModel
 from lightning_rationales.objectives import Supervision
 from lightning_rationales.parts import PACKAGE
-from lightning_rationales.runs.fitting import fit
+from lightning_rationales.runs.run import fit
 from lightning_rationales.runs.setup import resolve
 
 _SEEDS = 2**31 - 1
@@ -209,7 +209,7 @@ def fit_recipe(
     stacked = stacking.stack([*stacking.read_in_order([files.find(str(name)) for name in recipes]), *overlays])
     is_for_tables = stacked["data"].get("class_path") == f"{PACKAGE}.TableDataModule"
     require(is_for_tables, f"The recipe must be one for tables, such as table_quick, and {list(recipes)} is not.")
-    setup = resolve("fit", stacked, [], "estimator")
+    setup = resolve("fit", stacked)
     described: Any = setup.data()
     rows, layout = _rows(texts, Layout.of(vars(described)), described.group_column)
     for name, cells in {"label": labels, "rationale": rationales}.items():
@@ -222,7 +222,7 @@ def fit_recipe(
     terms = list(setup.parts["terms"] or ())
     with tempfile.TemporaryDirectory() as cache:
         data.encode_into(Path(cache))
-        setup = replace(setup, _data=data)
+        setup.built.data = data
         learns_from_gold = (
             any(isinstance(term, Supervision) for term in terms) or not setup.parts["sampler"].needs_explainer
         )

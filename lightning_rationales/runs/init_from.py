@@ -9,7 +9,6 @@ from typing import Any, Self
 from tokenizers import Tokenizer
 from torch import Tensor
 
-from lightning_rationales.config import files
 from lightning_rationales.data.modules.base import RationaleDataModule
 from lightning_rationales.data.modules.table import TableDataModule
 from lightning_rationales.data.split_record import Content, SplitKeeper
@@ -19,7 +18,6 @@ from lightning_rationales.inference.loading import find_model, run_of, split_rec
 from lightning_rationales.progress import Part
 from lightning_rationales.records import Task
 from lightning_rationales.runs.folder import RunFolder
-from lightning_rationales.runs.splits import split_of
 from lightning_rationales.storage.description import Description, build_model, describe
 from lightning_rationales.storage.export import read_weights
 from lightning_rationales.storage.transfer import require_same_backbones, take_weights
@@ -50,9 +48,10 @@ class Earlier:
             return cls("The earlier model", source._description, tokenizer, weights, source._split_record)
         require(not Path(source).is_file(), f"{source} is a file. init_from takes a run's folder, or a model's folder.")
         folder = find_model(source)
-        run = run_of(folder)
-        split = split_of(RunFolder(run), data) if run else split_record_of(folder)
-        return cls(str(source), *read_weights(folder), split, _tables_of(RunFolder(run)) if run else ())
+        if (path := run_of(folder)) is None:
+            return cls(str(source), *read_weights(folder), split_record_of(folder))
+        run = RunFolder(path)
+        return cls(str(source), *read_weights(folder), run.split_record(data.encoder), _tables_of(run))
 
     @property
     def task(self) -> Task:
@@ -132,8 +131,7 @@ class Earlier:
 
 
 def _tables_of(run: RunFolder) -> list[Path]:
-    data = files.read(run.config).get("data") if run.config.is_file() else None
-    settings = (data or {}).get("init_args") or {}
+    settings = (run.read_config().get("data") or {}).get("init_args") or {}
     if "text_column" not in settings or not Path(settings["source"]).exists():
         return []
     paths = map(Path, [settings["source"], *(settings.get("corrections") or ())])

@@ -1,23 +1,29 @@
-"""`fit_explainer`: rationales for a classifier that is already in use."""
+"""Rationales for a classifier that is already in use: `fit_explainer`, and the recipe `existing_classifier`."""
 
 import hashlib
 import logging
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
+import yaml
+from jsonargparse import Namespace
+from pytorch_lightning.cli import LightningArgumentParser
 
 from lightning_rationales import __version__
 from lightning_rationales.backbones.base import Backbone
 from lightning_rationales.backbones.word_states import WordStates
+from lightning_rationales.config import stacking
+from lightning_rationales.config.command_line import CommandLine
 from lightning_rationales.data.batching import collate, evaluation_batches
 from lightning_rationales.data.documents import documents_in
 from lightning_rationales.data.encoding import Encoded
 from lightning_rationales.data.legibility import MOST_ILLEGIBLE
-from lightning_rationales.data.tables.table import Layout
+from lightning_rationales.data.tables.formats import Quote
+from lightning_rationales.data.tables.table import Layout, Table
 from lightning_rationales.data.vocabulary import Vocabulary
 from lightning_rationales.errors import require
 from lightning_rationales.files import write_json
@@ -29,6 +35,7 @@ from lightning_rationales.network.post_hoc import PostHocNetwork
 from lightning_rationales.players.classifier import Classifier
 from lightning_rationales.records import Batch, Reading, Task, Unit
 from lightning_rationales.runs.folder import RunFolder
+from lightning_rationales.runs.setup import answered, make_absolute, refusing
 from lightning_rationales.stages import tracked
 from lightning_rationales.storage.description import describe
 from lightning_rationales.storage.export import write_export
@@ -38,6 +45,7 @@ log = logging.getLogger(__name__)
 _FEWEST_TEXTS = 20
 _VALIDATION_SHARE, _MOST_VALIDATION_TEXTS = 0.15, 300
 _TEXTS_A_BATCH = 16
+_NOT_THE_MODELS = {"classifier", "texts", "unit", "text_column", "language", "run_dir", "seed"}
 
 
 def fit_explainer(
@@ -103,8 +111,12 @@ def fit_explainer(
     explaining = Explaining(model, Vocabulary.of_encoder(encoder))
     rows = list({row.seed: row for row in map(explaining.encoded, documents) if row is not None}.values())
     _check_texts(rows, explaining.vocabulary)
-    with _claimed(folder, rows) as answers, asked.remembering(answers), torch.no_grad():
-        scores = _fit(model, method, explaining, rows)
+    with folder.held() if folder else nullcontext(), torch.no_grad():
+        if folder:  # unlike the files of other runs, the answers outlast a refusal: they were paid for
+            data_hash = hashlib.sha256(str([row.seed for row in rows]).encode()).hexdigest()
+            write_json(folder.environment, {"lightning_rationales": __version__, "data_sha256": data_hash})
+        with asked.remembering(folder.path / "answers" if folder else None):
+            scores = _fit(model, method, explaining, rows)
         layout = Layout(list(documents[0].origin.text_columns) or None)
         description = describe(model) | {"classifier": asked.describe(), "scores": scores, "table": vars(layout)}
         if folder:
@@ -129,19 +141,6 @@ def _check_texts(rows: Sequence[Encoded], vocabulary: Vocabulary) -> None:
     )
 
 
-@contextmanager
-def _claimed(folder: RunFolder | None, rows: Sequence[Encoded]) -> Iterator[Path | None]:
-    """Gives the place for the answers. Unlike the files of other runs, they outlast a refusal: they were paid for."""
-    if folder is None:
-        yield None
-        return
-    folder.make(exist_ok=True)
-    with folder.held():
-        data_hash = hashlib.sha256(str([row.seed for row in rows]).encode()).hexdigest()
-        write_json(folder.environment, {"lightning_rationales": __version__, "data_sha256": data_hash})
-        yield folder.path / "answers"
-
-
 def _fit(model: PostHocNetwork, method: PostHoc, explaining: Explaining, rows: list[Encoded]) -> dict[str, float]:
     """Returns the scores on the texts that were held out."""
     order = np.random.default_rng(method.seed).permutation(len(rows))
@@ -159,7 +158,13 @@ def _fit(model: PostHocNetwork, method: PostHoc, explaining: Explaining, rows: l
         for mask in method.masks(batch, model.task)
         for text in model.texts_under(batch, mask)
     ]
-    _announce(len(model.classifier.unanswered(parts)), sum(_most_tries(model.length, row) for row in validation))
+    to_learn = len(model.classifier.unanswered(parts))
+    log.log(
+        logging.INFO if log.isEnabledFor(logging.INFO) else logging.WARNING,  # calls may cost money, so it is shown
+        "The classifier will be asked about at most %s texts: %s to learn from, and the rest to check the result.",
+        f"{to_learn + sum(_most_tries(model.length, row) for row in validation):,}",
+        f"{to_learn:,}",
+    )
     probabilities = model.classifier.probabilities(parts, progress=True)
     require(
         np.ptp(probabilities, axis=0).any(), "The classifier gives every text the same scores: nothing explains that."
@@ -183,11 +188,50 @@ def _most_tries(length: Length | None, row: Encoded) -> int:
     return len(row.units) if length is not None and length.asks_predictor else 1
 
 
-def _announce(to_learn: int, to_check: int) -> None:
-    """Calls may cost money, so this is said also where the log shows only warnings."""
-    log.log(
-        logging.INFO if log.isEnabledFor(logging.INFO) else logging.WARNING,
-        "The classifier will be asked about at most %s texts: %s to learn from, and the rest to check the result.",
-        f"{to_learn + to_check:,}",
-        f"{to_learn:,}",
-    )
+def fit_by_recipe(line: CommandLine) -> tuple[TrainedModel, Path]:
+    """The explainer and its run's folder. With no labels and no epochs, it needs no Trainer."""
+    parser, parsed = parse(line)
+    require(parsed.model.classifier, "Name the classifier, on the Hugging Face Hub or as a folder: --model.classifier.")
+    require(parsed.data.source, "Name a table of texts as --data.source. They need no labels.")
+    make_absolute(parsed, "model.classifier", "model.encoder", "data.source")
+    with refusing():
+        arguments = vars(parser.instantiate(parsed).model)
+    data = parsed.data
+    table = Table(Path(data.source), data.encoding, data.sheet, data.columns, quote=data.quote)
+    folder = RunFolder(Path(parsed.run_dir).expanduser()) if parsed.run_dir else RunFolder.new(line.name)
+    arguments |= {"unit": data.unit, "language": data.language, "text_column": data.text_column}
+    if folder.is_new:
+        log.info("If this run fails, go on with it by adding --run_dir %s", folder.path)
+    try:
+        trained = fit_explainer(texts=table, run_dir=folder.path, seed=parsed.seed_everything, **arguments)
+    finally:
+        if folder.is_new:
+            folder.remove_if_empty()
+    config = yaml.safe_load(parser.dump(parsed))
+    config.pop("run_dir", None)
+    folder.write_config(config | {"data": {"class_path": "TableDataModule", "init_args": config["data"]}})
+    return trained, folder.path
+
+
+def parse(line: CommandLine) -> tuple[LightningArgumentParser, Namespace]:
+    parser = LightningArgumentParser(prog="lr-cli fit --config existing_classifier", exit_on_error=False)
+    add = parser.add_argument
+    add("--config", action="config", help="A config: a file, or the name of a shipped one.")
+    add("--run_dir", type=str | None, help="The run's folder. Give that of a run which failed, to go on with it.")
+    add("--seed_everything", type=int, default=0, help="The run's seed.")
+    add("--model.classifier", type=str | None, help="Its name on the Hugging Face Hub, or its folder.")
+    parser.add_function_arguments(fit_explainer, "model", skip=set(_NOT_THE_MODELS))
+    add("--data.source", type=str | None, help="A table of texts. They need no labels.")
+    add("--data.unit", type=Unit, default="sentence", help="What is selected.")
+    add("--data.language", type=str, default="en", help="The texts' language code.")
+    add("--data.text_column", type=list[str] | str | None, help="The text. Several columns are joined.")
+    add("--data.columns", type=list[str] | None, help="The columns' names, for a table with no header.")
+    add("--data.encoding", type=str | None, help="A text file's encoding.")
+    add("--data.quote", type=Quote | None, help="What quotes the cells of a CSV file.")
+    add("--data.sheet", type=str | None, help="A workbook's sheet.")
+    usual = stacking.stack([])  # the sampler and the Trainer that every other run starts from
+    model = {key: value for key, value in line.stacked["model"].items() if (key, value) not in usual["model"].items()}
+    given = {key: value for key, value in line.stacked.items() if (key, value) not in usual.items()}
+    given |= {"model": model, "data": line.stacked.get("data", {}).get("init_args", {})}
+    with refusing():
+        return parser, answered(parser, line.requests, parser.parse_object(given))

@@ -4,9 +4,9 @@ import json
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from functools import partial
-from pathlib import Path
 from typing import Any
 
+from lightning_rationales.audit.checks import quick_checks
 from lightning_rationales.audit.evidence import Answered, Evidence, Sample
 from lightning_rationales.audit.findings import Finding, for_export
 from lightning_rationales.config.files import Config
@@ -21,12 +21,12 @@ from lightning_rationales.records import Example, Prediction
 from lightning_rationales.reports.glossary import finding_title
 from lightning_rationales.reports.pages import RunPage
 from lightning_rationales.reports.passages import Case
-from lightning_rationales.runs.curves import read_curves
 from lightning_rationales.runs.folder import RunFolder
-from lightning_rationales.runs.naming import checkpoint_in_words, data_in_words, parts_in_words, reading_in_words
+from lightning_rationales.runs.logs import read_curves
+from lightning_rationales.runs.wording import checkpoint_in_words, data_in_words, parts_in_words, reading_in_words
 from lightning_rationales.samplers import MaskSampler
+from lightning_rationales.training.evaluation import Evaluated
 
-FINDINGS, AUDIT, REPORT = "findings.json", "audit.json", "report.html"
 _VAL_SHARE_OF_TIME = 0.2
 
 
@@ -62,7 +62,7 @@ def stored_answers(folder: RunFolder, data: RationaleDataModule) -> dict[str, An
 
 def stored_findings(folder: RunFolder) -> list[Finding] | None:
     """None for a run from before there were findings."""
-    path = folder.path / FINDINGS
+    path = folder.findings
     try:
         return [Finding(**entry) for entry in json.loads(read_text(path))] if path.is_file() else None
     except (json.JSONDecodeError, TypeError) as error:
@@ -89,28 +89,16 @@ class Review:
         findings = None if self.findings is None else for_export(self.findings)
         return {"scores": self.scores | self.audit_scores, "findings": findings}
 
-    def write(self, folder: RunFolder, config: Config, data: RationaleDataModule, facts: Mapping[str, Any]) -> Path:
-        """Write the findings and the report, and return the report's path."""
-        self._page(folder, config, data, facts).write(folder.path / REPORT)
-        if self.audit_scores:
-            write_json(folder.path / AUDIT, self.audit_scores)
-        else:
-            (folder.path / AUDIT).unlink(missing_ok=True)  # a resumed run is another model
-        if self.findings is not None:
-            write_json(folder.path / FINDINGS, [asdict(finding) for finding in self.findings])
-        return folder.path / REPORT
-
-    def _page(self, folder: RunFolder, config: Config, data: RationaleDataModule, facts: Mapping[str, Any]) -> RunPage:
-        evidence, split = self.evidence, self.evidence.split
-        notes = [line for _, line in data.summary.in_brief()]
-        curves = read_curves(folder.curves)
-        return RunPage(
+    def write(self, folder: RunFolder, config: Config, data: RationaleDataModule, facts: Mapping[str, Any]) -> None:
+        """The report and the findings."""
+        evidence, split, curves = self.evidence, self.evidence.split, read_curves(folder.curves)
+        RunPage(
             data=data_in_words(config),
             reading=reading_in_words(evidence.task, self.scores.get(f"{split}/selected")),
             parts=parts_in_words(config),
             task=evidence.task,
             config=config,
-            notes=notes,
+            notes=[line for _, line in data.summary.in_brief()],
             findings=None if self.findings is None else titled(self.findings),
             is_audited=bool(self.audit_scores),
             scores=self.scores | self.audit_scores,
@@ -122,4 +110,22 @@ class Review:
             linear_answers=evidence.linear_answers.get(split, ()),
             choices=evidence.choices.get(split, ()),
             phrases=evidence.phrases.get(split, {}),
-        )
+        ).write(folder.report)
+        if self.audit_scores:
+            write_json(folder.audit, self.audit_scores)
+        else:
+            folder.audit.unlink(missing_ok=True)  # a resumed run is another model
+        if self.findings is not None:
+            write_json(folder.findings, [asdict(finding) for finding in self.findings])
+
+
+def review_of(
+    data: RationaleDataModule, model: Network, evaluated: Mapping[str, Evaluated], is_trained: bool
+) -> Review:
+    """That of a run which has just ended."""
+    evidence = gather_evidence(data, {split: one.answered for split, one in evaluated.items()}, model.sampler, model)
+    if not is_trained:
+        evidence = replace(evidence, task=replace(evidence.task, constant=None), train=Sample([], 0))  # no baselines
+        return Review(evidence, evidence.scores, None)
+    evidence.totals = {split: one.totals for split, one in evaluated.items()}  # counted already
+    return Review(evidence, evidence.scores, quick_checks(evidence))

@@ -112,11 +112,11 @@ def _truth(data: Path, split: str, first: dict[str, Any]) -> tuple[list[tuple[An
     is_regression = type(first.get("classification")) in (int, float) and "classification_scores" not in first
     if data.suffix in (".yaml", ".yml"):
         # These import torch, which scoring ERASER's own files must not wait for.
-        from lightning_rationales.runs.folder import RunFolder
+        from lightning_rationales.runs.folder import RunFolder, read_json
         from lightning_rationales.runs.setup import parse
 
         module = parse("score", ["--config", str(data)]).data()
-        if data.name == "config.yaml" and (record := RunFolder(data.parent).read_split()):
+        if data.name == "config.yaml" and (record := read_json(RunFolder(data.parent).split)):
             module.keep_split(record)
         examples = list(module.examples(split))
     else:

@@ -12,7 +12,7 @@ from lightning_rationales.data.modules.base import RationaleDataModule
 from lightning_rationales.errors import InputError, require
 from lightning_rationales.files import write_text
 from lightning_rationales.parts import PACKAGE, class_path_of
-from lightning_rationales.reports.passages import Case, marked_html
+from lightning_rationales.reports.passages import marked_html
 from lightning_rationales.runs.review import Review
 
 _STEP = "trainer/global_step"  # WandbLogger logs it with every value
@@ -55,6 +55,10 @@ class WandbSettings:
                 1 <= len(tag) <= _LONGEST_TAG,
                 f"W&B takes tags of 1 to {_LONGEST_TAG} characters, and {tag!r} has {len(tag)}. Change --wandb.tags.",
             )
+
+    def allow_text_of(self, data: RationaleDataModule) -> bool:
+        is_public = class_path_of(type(data)) in _PUBLIC_DATA  # a subclass may read anything
+        return is_public if self.documents is None else self.documents
 
 
 def active_run() -> Any:
@@ -101,38 +105,23 @@ def _start(settings: WandbSettings, folder: Path, job_type: str) -> Any:
     return run
 
 
-@dataclass
-class Tracker:
-    """A W&B run, and whether it may be given any of the documents' text."""
-
-    run: Any
-    gets_documents: bool
-
-    @classmethod
-    def of(cls, run: Any, settings: WandbSettings, data: RationaleDataModule) -> "Tracker":
-        is_public = class_path_of(type(data)) in _PUBLIC_DATA  # a subclass may read anything
-        return cls(run, is_public if settings.documents is None else settings.documents)
-
-    def log_review(self, review: Review) -> None:
-        self.run.summary.update(review.scores | review.audit_scores)
-        if review.findings is not None:
-            findings = list(map(asdict, review.findings)) if self.gets_documents else for_export(review.findings)
-            self.run.summary.update({"findings": findings})
-
-    def log_documents(self, review: Review) -> None:
-        if self.gets_documents:
-            self.run.log({f"{review.evidence.split}/rationales": _rationale_table(review.cases)})
+def log_review(run: Any, review: Review, with_text: bool) -> None:
+    """The scores, and the findings, which may quote the documents."""
+    run.summary.update(review.scores | review.audit_scores)
+    if review.findings is not None:
+        findings = list(map(asdict, review.findings)) if with_text else for_export(review.findings)
+        run.summary.update({"findings": findings})
 
 
-def _rationale_table(cases: Sequence[Case]) -> Any:
+def log_documents(run: Any, review: Review) -> None:
     """Examples from all through the split, with their rationales highlighted."""
     import wandb
 
-    rows = []
+    cases, table = review.cases, wandb.Table(["id", "query", "label", "prediction", "rationale"], [])
     for case in cases[:: max(len(cases) // _TABLE_ROWS, 1)][:_TABLE_ROWS]:
         rationale = wandb.Html(marked_html(case.passage), data_is_not_path=True)
-        rows.append([str(case.id), case.query, case.label, case.answer, rationale])
-    return wandb.Table(["id", "query", "label", "prediction", "rationale"], rows)
+        table.add_data(str(case.id), case.query, case.label, case.answer, rationale)
+    run.log({f"{review.evidence.split}/rationales": table})
 
 
 def log_summary(run: Any, records: Sequence[Mapping[str, Any]]) -> None:

@@ -7,7 +7,7 @@ import torch
 from pytorch_lightning.loggers import CSVLogger
 
 import lightning_rationales as lr
-from lightning_rationales.runs.curves import read_curves
+from lightning_rationales.runs.logs import read_curves
 from tests.support import plain_trainer, read_json
 
 

@@ -9,7 +9,7 @@ import yaml
 
 from lightning_rationales.cli.main import main
 from lightning_rationales.compare import schedule, worker
-from lightning_rationales.compare.slurm import Slurm, read_request
+from lightning_rationales.compare.cluster import Slurm, read_request
 from lightning_rationales.compare.worker import SECONDS_OF_NOTICE, Launch, Worker
 from tests.support import ROOT, read_json
 
@@ -172,7 +172,7 @@ def test_srun_is_told_the_jobs_cores(given, expected, slurm):
 
 def test_times_are_read_as_sbatch_reads_them():
     minutes = {"90": 90, "90:01": 91, "4:30:00": 270, "2-0": 2880, "1-2:30": 1590, "0-1:00:30": 61}
-    assert {time: read_request([f"time={time}"]).minutes for time in minutes} == minutes
+    assert {time: read_request([f"time={time}"])["time"] for time in minutes} == minutes
 
 
 def test_lightning_sees_no_slurm_in_a_run(monkeypatch):

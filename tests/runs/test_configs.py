@@ -8,9 +8,9 @@ import pytest
 import yaml
 
 import lightning_rationales as lr
-from lightning_rationales.compare.comparison import read_comparison
-from lightning_rationales.compare.plan import plan
+from lightning_rationales.compare.plan import plan, read_comparison
 from lightning_rationales.config import files, stacking
+from lightning_rationales.config.command_line import CommandLine
 from lightning_rationales.runs.setup import parse
 from tests.corpora import table_rows, write_beer, write_csv, write_reviews
 
@@ -76,7 +76,7 @@ def test_an_overlay_changes_what_it_names_and_nothing_else(name, odd):
 
 def test_a_recipe_does_not_undo_an_overlay_that_came_first():
     assert resolved("-c", "cpu", "-c", "table") == resolved("-c", "table", "-c", "cpu")
-    assert parse("fit", ["-c", "cpu", "-c", "table"]).name == "table"
+    assert CommandLine.of(["-c", "cpu", "-c", "table"]).name == "table"
 
 
 def test_a_users_recipe_that_undoes_an_overlay_says_so(caplog):

@@ -142,7 +142,7 @@ def test_after_sigterm_a_requeued_job_ends_as_an_unbroken_one(flags, step, saved
 
 def test_two_runs_that_start_in_one_second_get_two_folders(monkeypatch):
     monkeypatch.setattr(folder, "datetime", type("Stopped", (), {"now": lambda: datetime(2030, 1, 1)}))
-    assert folder.RunFolder.new("a") != folder.RunFolder.new("a")
+    assert folder.RunFolder.new("a").path != folder.RunFolder.new("a").path
 
 
 @pytest.mark.parametrize("damage", ["overwritten", "truncated", "overwritten in format 1"])

@@ -19,7 +19,7 @@ from pytorch_lightning.cli import LightningCLI
 import lightning_rationales as lr
 from lightning_rationales import stages
 from lightning_rationales.config import files
-from lightning_rationales.runs import progress, trainers
+from lightning_rationales.runs import logs, trainers
 from tests.corpora import read_lines
 from tests.support import ROOT, plain_trainer, read_json
 
@@ -177,8 +177,8 @@ def test_a_trainer_of_ones_own_that_cannot_work_is_told_why(encoder, reviews):
 
 
 def test_a_piped_run_says_its_device_pace_and_scores_in_a_few_lines(tiny, cli, monkeypatch):
-    monkeypatch.setattr(progress, "_LARGE_ENCODER", 10)
-    monkeypatch.setattr(progress, "_FIRST_STEPS", 2)
+    monkeypatch.setattr(logs, "_LARGE_ENCODER", 10)
+    monkeypatch.setattr(logs, "_FIRST_STEPS", 2)
     monkeypatch.setattr(stages, "SECONDS_BETWEEN_LINES", 0)
     out, err = cli("fit", *tiny, *BRIEFLY, "--trainer.enable_progress_bar", "null", "--run_dir", "run")
     for said in ("Device: the CPU", "--config cpu", "An epoch of 6 batches takes about", "Epoch 0: batch 4 of 6."):

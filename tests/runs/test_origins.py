@@ -4,7 +4,7 @@ from types import ModuleType
 
 import pytest
 
-from lightning_rationales.runs.origins import origins_of
+from lightning_rationales.runs.environment import origins_of
 
 FILES = {
     "parts_of_mine.py": """

@@ -2,14 +2,15 @@
 
 import shutil
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 import torch
 from pytorch_lightning import Callback
 
 import lightning_rationales as lr
-from lightning_rationales.runs import interruptions
-from lightning_rationales.runs.curves import read_curves
+from lightning_rationales.runs import resuming
+from lightning_rationales.runs.logs import read_curves
 
 
 class Snapshots(Callback):
@@ -26,10 +27,8 @@ class Snapshots(Callback):
 @pytest.fixture
 def fit(encoder, reviews, monkeypatch):
     """Trains, and returns the last and the best weights, and the curves."""
-    monkeypatch.setattr(
-        "lightning_rationales.runs.run.Run._log_scores", lambda *_: None
-    )  # all this follows from the weights
-    monkeypatch.setattr("lightning_rationales.runs.run.finish", lambda *_: None)  # it follows from the weights
+    # All that comes after training follows from the weights.
+    monkeypatch.setattr("lightning_rationales.runs.run.Run._finish", lambda *_: SimpleNamespace(scores={}))
     monkeypatch.setattr("lightning_rationales.runs.run.Run._evaluate", lambda *_: {})
     data = lr.MoviesDataModule(reviews, encoder=encoder, batch_size=4, max_length=24)
 
@@ -56,7 +55,7 @@ def fit(encoder, reviews, monkeypatch):
     ids=["two validations an epoch", "phases and accumulation", "a limit of steps", "solved heads"],
 )
 def test_a_run_resumes_from_every_step(settings, steps, fit, monkeypatch):
-    monkeypatch.setattr(interruptions, "SECONDS_BETWEEN_SAVES", 0)
+    monkeypatch.setattr(resuming, "SECONDS_BETWEEN_SAVES", 0)
     snapshots = Snapshots()
     weights, curves = fit("run", callbacks=[snapshots], patience=99, **settings)
     assert len(snapshots.folders) == steps - 1

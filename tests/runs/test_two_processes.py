@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 import torch
 
-from lightning_rationales.runs.curves import read_curves
+from lightning_rationales.runs.logs import read_curves
 from tests.corpora import read_lines
 from tests.support import LR_CLI, METHODS, ROOT, SAMPLERS, process_group, read_json
 

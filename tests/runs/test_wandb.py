@@ -47,7 +47,7 @@ def test_without_the_overlay_wandb_is_not_started(tiny, cli, monkeypatch):
     ],
 )
 def test_private_text_goes_up_only_when_asked_for(flags, is_uploaded, tiny, cli, monkeypatch):
-    monkeypatch.setattr("lightning_rationales.runs.finishing.quick_checks", lambda _: [Finding("shortcut", "Acme")])
+    monkeypatch.setattr("lightning_rationales.runs.review.quick_checks", lambda _: [Finding("shortcut", "Acme")])
     cli("fit", *tiny, *OFFLINE, *flags, "--run_dir", "run")
     written = b"".join(path.read_bytes() for path in Path("run/wandb").rglob("*") if path.is_file())
     (run,) = read_offline_runs("run")

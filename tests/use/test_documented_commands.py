@@ -13,10 +13,9 @@ import pytest
 from pytorch_lightning.cli import LightningArgumentParser
 
 import lightning_rationales as lr
-from lightning_rationales.cli import post_hoc
 from lightning_rationales.cli.main import main
-from lightning_rationales.runs import parser as parsing
-from lightning_rationales.runs.setup import CommandLine
+from lightning_rationales.config.command_line import CommandLine
+from lightning_rationales.runs import post_hoc, setup
 from tests.support import ROOT
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")), *sorted(ROOT.glob("notebooks/*.ipynb"))]
@@ -49,7 +48,7 @@ def write_files_shown_in(text):
 def run_parser():
     parser = LightningArgumentParser(exit_on_error=False)
     parser.add_argument("--seed_everything", type=bool | int, default=1)
-    parsing.add_run_arguments(parser, lr.Rationalizer)
+    setup.add_run_arguments(parser, lr.Rationalizer)
     return parser
 
 
@@ -68,7 +67,7 @@ def parse_only(words, run_parser, monkeypatch):
         if "classifier" in line.stacked["model"]:
             post_hoc.parse(line)
         else:
-            parsing.checked(run_parser, line.stacked)
+            setup.checked(run_parser, line.stacked)
         return
     with monkeypatch.context() as patch:
         methods = ["parse_known_args"] if words[0] == "compare" else ["parse_args", "parse_intermixed_args"]

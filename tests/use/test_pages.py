@@ -5,11 +5,11 @@ import pytest
 from playwright.sync_api import sync_playwright
 from rich.console import Console
 
-from lightning_rationales.cli.summary import scores_in_words
 from lightning_rationales.records import Task
 from lightning_rationales.reports import figures, markup, passages, terminal
 from lightning_rationales.reports.pages import documents, write_page
 from lightning_rationales.reports.passages import Case, Passage, featured
+from lightning_rationales.runs.wording import scores_in_words
 from tests.corpora import read_lines, write_reviews
 
 SCRIPT = "</script><script>window.broken=1</script>"

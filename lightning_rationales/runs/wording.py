@@ -1,13 +1,14 @@
-"""A run's data, model and checkpoint, in words for the reader of a report."""
+"""A run in words: its data, its model, its checkpoint and its scores."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from lightning_rationales.config.files import Config
+from lightning_rationales.metrics.answers import score_name
 from lightning_rationales.metrics.scoring import lower_is_better
 from lightning_rationales.records import Task
-from lightning_rationales.reports.glossary import in_words
+from lightning_rationales.reports.glossary import RULES, in_words
 
 _WINDOWS = {"head": "the start of each text", "tfidf": "the part most like the query", "whole": "each whole text"}
 
@@ -71,3 +72,33 @@ def checkpoint_in_words(facts: Mapping[str, Any], curves: Sequence[Mapping[str, 
         f"Epoch {best['epoch']:.0f} was chosen, of epochs 0 to {checked[-1]['epoch']:.0f}: "
         f"its {name} on the validation rows was the best, at {best[monitor]:.3g}."
     )
+
+
+def scores_in_words(scores: Mapping[str, float], task: Task) -> Iterator[str]:
+    """The few that matter, each beside its baseline. The report has them all."""
+    main = score_name(task)
+    if main in scores:
+        line = f"{in_words(main)[0]}: {_number(scores[main])}."
+        if "linear_score" in scores:
+            line += f" A linear model on the whole text has {_number(scores['linear_score'])}."
+        if "constant_score" in scores:
+            line += f" Always giving one answer has {_number(scores['constant_score'])}."
+        yield line
+    if task.monitor == "val/task_f1_macro" and "task_f1_macro" in scores:
+        yield f"Macro F1, in which every class counts alike: {_number(scores['task_f1_macro'])}."
+    if "accuracy" in scores:
+        yield f"{scores['accuracy']:.1%} of the answers are right."
+    if "accuracy_contested" in scores:
+        yield f"{scores['contested']:.0%} are contested, and {scores['accuracy_contested']:.0%} of those are right."
+    if "selected" in scores:
+        yield f"The rationales hold {scores['selected']:.0%} of the words."
+    if "token_f1" in scores:
+        line = f"Token F1 against the gold rationales: {_number(scores['token_f1'])}."
+        rules = {rule: scores[key] for rule in RULES if (key := f"rule_{rule}_token_f1") in scores}
+        if best := max(rules, key=rules.__getitem__, default=None):
+            line += f" Taking {RULES[best].format(unit=task.reading.unit)} has {_number(rules[best])}."
+        yield line
+
+
+def _number(score: float) -> str:
+    return f"{score:.3f}" if score == 0 or 0.01 <= score < 100 else f"{score:.4g}"

@@ -1,13 +1,20 @@
-"""The lines that a run writes as it goes: its device, its pace, and each epoch."""
+"""What a run logs as it goes: its device, its pace, a line for each epoch, and its curves."""
 
+import csv
+import io
 import logging
 import time
+from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 import torch
 from pytorch_lightning import Callback, LightningModule, Trainer
+from pytorch_lightning.loggers import Logger
+from pytorch_lightning.utilities import rank_zero_only
 
 from lightning_rationales import stages
+from lightning_rationales.files import write_text
 
 log = logging.getLogger(__name__)
 
@@ -29,7 +36,7 @@ def say_device(trainer: Trainer, model: Any, is_training: bool) -> None:
         log.info("This encoder trains slowly on a CPU. Add --config cpu for a small one, which is far quicker.")
 
 
-def duration_in_words(seconds: float) -> str:
+def _in_words(seconds: float) -> str:
     if seconds < 100:
         return f"{seconds:.0f} s"
     return f"{seconds / 60:.0f} minutes" if seconds < 6000 else f"{seconds / 3600:.1f} hours"
@@ -58,7 +65,7 @@ class Pace(Callback):
         elif batches >= _FIRST_STEPS or seconds >= _FIRST_SECONDS or is_last:
             self._has_estimated, self._last_line = True, now
             if trainer.is_global_zero:
-                expected = duration_in_words(max(seconds / batches * total, 1))
+                expected = _in_words(max(seconds / batches * total, 1))
                 besides = "its validation" if module.method.needs_many_steps else "solving the heads"
                 log.info("An epoch of %d batches takes about %s, not counting %s.", total, expected, besides)
 
@@ -122,3 +129,44 @@ class EpochLog(Callback):
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         self.seconds = state_dict["seconds"]
+
+
+def read_curves(path: Path) -> list[dict[str, float]]:
+    if not path.is_file():
+        return []
+    with path.open(encoding="utf-8", newline="") as stream:
+        return [{name: float(value) for name, value in row.items() if value} for row in csv.DictReader(stream)]
+
+
+class CurveLogger(Logger):
+    """Writes `metrics.csv`, which a resumed run continues. Lightning's CSVLogger would delete it."""
+
+    name, version = "curves", None
+
+    def __init__(self, path: Path, resumed_at_step: int) -> None:
+        super().__init__()
+        self.path = path
+        self._rows = [row for row in read_curves(path) if row["step"] < resumed_at_step]
+        self._saved = len(self._rows)
+
+    def log_hyperparams(self, params: Any, *args: Any, **kwargs: Any) -> None:
+        """They are in config.yaml."""
+
+    @rank_zero_only
+    def log_metrics(self, metrics: Mapping[str, float], step: int | None = None) -> None:
+        self._rows.append({"step": step or 0, **{name: float(value) for name, value in metrics.items()}})
+        # The whole file is rewritten each time, so a long run does it less and less often.
+        if any(name.startswith("val/") for name in metrics) or len(self._rows) > 1.05 * self._saved:
+            self.finalize("running")
+
+    @rank_zero_only
+    def finalize(self, status: str) -> None:
+        if not self._rows:
+            return
+        text = io.StringIO()
+        names = sorted({name for row in self._rows for name in row}, key=lambda name: ("/" in name, name))
+        writer = csv.DictWriter(text, names, lineterminator="\n")
+        writer.writeheader()
+        writer.writerows({name: f"{value:.9g}" for name, value in row.items()} for row in self._rows)
+        write_text(self.path, text.getvalue())
+        self._saved = len(self._rows)
