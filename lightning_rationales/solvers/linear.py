@@ -67,18 +67,19 @@ class Scaling:
 
     mean: Tensor  # [features]
     scale: Tensor  # [features]
+    of_bias: float = 1.0  # the bias has no penalty, so this changes only the way to the solution
 
     @classmethod
-    def of(cls, rows: Rows, scales: Sequence[float]) -> "Scaling":
+    def of(cls, rows: Rows, scales: Sequence[float], of_bias: float = 1.0) -> "Scaling":
         """Centred on these rows, with a scale for each block."""
         means = [np.asarray(block.mean(0), np.float32).ravel() for block in rows.blocks]
         of_columns = np.repeat(np.array(scales, np.float32), list(map(len, means)))
-        return cls(torch.from_numpy(np.concatenate(means)), torch.from_numpy(of_columns))
+        return cls(torch.from_numpy(np.concatenate(means)), torch.from_numpy(of_columns), of_bias)
 
     def undone(self, head: Linear) -> Linear:
         """The head that gives on the features as they are what `head` gives on the scaled ones."""
         weight = head.weight * self.scale[:, None]
-        return Linear(weight, head.bias - self.mean @ weight)
+        return Linear(weight, self.of_bias * head.bias - self.mean @ weight)
 
 
 def _product(block: Matrix, columns: Tensor) -> np.ndarray:
@@ -112,6 +113,7 @@ def solve(
         total, of_weight, of_bias = (sum(rest, first) for first, *rest in zip(*shards.gather(own), strict=True))
         if scaling:
             of_weight.addr_(scaling.mean, of_bias, alpha=-1).mul_(scaling.scale[:, None])
+            of_bias *= scaling.of_bias
         of_weight.add_(head.weight, alpha=penalty)
         return float(total + penalty * head.weight.square().sum() / 2), torch.cat([of_bias, of_weight.flatten()])
 

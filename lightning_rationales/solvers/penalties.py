@@ -18,6 +18,8 @@ _ENOUGH_VALIDATION_ROWS = 200
 _FOLDS = 3
 _SEARCH_TOLERANCE = 0.03  # enough to rank the penalties
 _JITTER = 1e-4
+# Over many rows the loss curves far more along the bias than along any weight, which slows the solver threefold.
+_BIAS_SCALE_IF_MANY = 0.1
 _COST_OF_AN_ENTRY, _COST_OF_A_WEIGHT = 4, 10  # in a step of the solver, where an inner product of two rows costs 1
 
 Fold = tuple[np.ndarray, np.ndarray]  # the rows to fit on, and those held out
@@ -35,16 +37,18 @@ def fit_head(
 ) -> Solution:
     """The best head for the training rows. Given `shares`, only its penalty is chosen, on the validation rows alone."""
     fitted = training.sample(_MOST_TRAINING_ROWS)
-    sample = _Sample(Rows.stacked([*fitted, *validation.sample(_MOST_VALIDATION_ROWS)]), loss, outputs)
+    has_all_rows = sum(map(len, fitted)) == training.count()
+    rows = Rows.stacked([*fitted, *validation.sample(_MOST_VALIDATION_ROWS)])
+    sample = _Sample(rows, loss, outputs, 1.0 if has_all_rows else _BIAS_SCALE_IF_MANY)
     first, rest = np.split(np.arange(len(sample.rows)), [sum(map(len, fitted))])
     folds = list(_folds(first, rest, cross_validate=shares is None))
     candidates = _candidate_shares(len(sample.spreads)) if shares is None else shares[None]
     trials = [sample.best_penalty(candidate, folds) for candidate in candidates]
     best = trials.index(min(trials))
     (held_out_loss, penalty), shares = trials[best], candidates[best]
-    if len(first) == training.count():
+    if has_all_rows:
         return Solution(sample.solved(first, shares, penalty), shares, held_out_loss)
-    scaling = Scaling.of(sample.rows, sample.scales(shares))
+    scaling = sample.scaling(shares)
     head = scaling.undone(solve(training, loss, penalty, Linear.zeros(sample.rows.columns, outputs), scaling))
     if len(rest):
         held_out_loss = loss(head.outputs(sample.rows[rest]), sample.rows.targets[rest]).mean().item()
@@ -73,8 +77,8 @@ class _Sample:
     gets the Cholesky factor of the rows' inner products: the same problem, many times smaller.
     """
 
-    def __init__(self, rows: Rows, loss: Loss, outputs: int) -> None:
-        self.rows, self.loss, self.outputs = rows, loss, outputs
+    def __init__(self, rows: Rows, loss: Loss, outputs: int, bias_scale: float) -> None:
+        self.rows, self.loss, self.outputs, self.bias_scale = rows, loss, outputs, bias_scale
         self.spreads = np.array([spread(block) for block in rows.blocks])
         cost = _COST_OF_AN_ENTRY * rows.entries + _COST_OF_A_WEIGHT * rows.columns
         is_wide = len(rows) <= rows.columns and len(rows) ** 2 <= cost
@@ -83,9 +87,12 @@ class _Sample:
     def scales(self, shares: np.ndarray) -> list[float]:
         return (np.sqrt(shares) / self.spreads).tolist()
 
+    def scaling(self, shares: np.ndarray) -> Scaling:
+        return Scaling.of(self.rows, self.scales(shares), self.bias_scale)
+
     def _for_solver(self, shares: np.ndarray) -> tuple[Rows, Scaling | None]:
         if not self.products:
-            return self.rows, Scaling.of(self.rows, self.scales(shares))
+            return self.rows, self.scaling(shares)
         products = sum(block * scale**2 for block, scale in zip(self.products, self.scales(shares), strict=True))
         factor = np.linalg.cholesky(products + _JITTER * np.eye(len(self.rows)))
         return replace(self.rows, blocks=[factor.astype(np.float32)]), None
@@ -126,7 +133,7 @@ class _Sample:
         rows, scaling = self._for_solver(shares)
         head = solve(Shards(rows[fitted]), self.loss, penalty, Linear.zeros(rows.columns, self.outputs), scaling)
         if scaling is None:
-            scaling = Scaling.of(self.rows, self.scales(shares))
+            scaling = self.scaling(shares)
             of_rows = linalg.solve_triangular(rows.blocks[0].T, head.weight.numpy())
             centred = of_rows - of_rows.mean(0)  # the same as centring the features, which would make them dense
             weight = torch.from_numpy(np.concatenate([block.T @ centred for block in self.rows.blocks]))
