@@ -1,12 +1,11 @@
 """Reading BeerAdvocate reviews (McAuley et al. 2012), as Lei et al. (2016) released them."""
 
-import math
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Literal, get_args
 
 from lightning_rationales.data.corpus import Corpus, listed
-from lightning_rationales.data.eraser import checked_span
+from lightning_rationales.data.eraser import checked_span, number_or_nan
 from lightning_rationales.data.sources import as_folder
 from lightning_rationales.data.text import join_words
 from lightning_rationales.errors import InputError, require
@@ -89,25 +88,18 @@ class BeerFolder:
             ratings, _, text = line.strip("\r\n").partition("\t")
             require(len(ratings.split()) == len(ASPECTS), f"{place}: expected five ratings, a tab and words.")
             words = [word for word in text.replace("\t", " ").split(" ") if word]
-            yield place, words, _number(ratings.split()[self._column]), None
+            yield place, words, number_or_nan(ratings.split()[self._column]), None
 
     def _annotated(self, path: Path) -> Iterator[_Review]:
         for place, line in read_json_lines(path):
             try:
-                words, rating = [str(word) for word in line["x"]], _number(line["y"][self._column])
+                words, rating = [str(word) for word in line["x"]], number_or_nan(line["y"][self._column])
                 gold = [(start, end) for start, end in line[str(self._column)]]
             except (LookupError, TypeError, ValueError):
                 raise InputError(
                     f'{place}: expected words in "x", ratings in "y" and spans in "{self._column}".'
                 ) from None
             yield place, words, rating, [checked_span(start, end, len(words), place) for start, end in gold]
-
-
-def _number(value: str | float) -> float:
-    try:
-        return float(value)
-    except ValueError:
-        return math.nan
 
 
 def _sentences(words: Sequence[str]) -> list[Sequence[str]]:

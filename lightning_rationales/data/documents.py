@@ -80,7 +80,7 @@ def documents_of(table: Table, layout: Layout, id_prefix: str = "") -> Iterator[
     for number, row in enumerate(table.rows(columns), start=1):
         query = row.cells.get("query")
         require(not isinstance(query, list | dict), f"{row.place}: the query is a list or an object, not a text.")
-        cells = {name: cell for name, cell in row.record.columns.items() if column_key(name) or cell}
+        cells = {name: cell for name, cell in row.columns.items() if column_key(name) or cell}
         identifier = row.get("id") or f"{id_prefix}{number}"
         origin = Origin(identifier, row.place, number - 1, cells, tuple(columns.text), row.tokens)
         yield Document(row.text, row.get("query"), origin)

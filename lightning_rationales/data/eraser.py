@@ -4,7 +4,6 @@ import math
 import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 from functools import cached_property
 from itertools import chain
 from pathlib import Path
@@ -18,6 +17,7 @@ from lightning_rationales.files import detect_encoding, digest, read_json_lines,
 from lightning_rationales.records import Annotation, Example, Label, Span
 
 Sentences = list[list[str]]
+_Spans = dict[str, list[Span]]  # by document
 
 
 def _split_files(folder: Path) -> dict[str, list[Path]]:
@@ -40,30 +40,26 @@ class EraserFolder:
     def __init__(self, source: Path) -> None:
         self.folder = as_folder(source, holds_eraser, "ERASER data (train.jsonl, val.jsonl, test.jsonl)")
         self._files = _split_files(self.folder)
-        self.splits = list(self._files)
         self._documents = Documents(self.folder, source)
         self.size = self._documents.size
-        self._notes: list[str] = []
-        self._warnings: list[str] = []
 
     def fingerprint(self) -> str:
         return digest(chain(*self._files.values(), self._documents.files))
 
     def corpus(self, labels: Sequence[str] | None, regression: bool) -> Corpus:
         """Every split. Without `labels`, those of the first split are the only ones allowed."""
-        self._notes, self._warnings = [], []
+        notes: list[str] = []
         others = {self.folder / f"{name}.jsonl" for name in SPLIT_NAMES}.difference(*self._files.values())
-        self._warnings += [
-            f"{path.name} is not read: its split has a file." for path in sorted(others) if path.exists()
-        ]
+        warnings = [f"{path.name} is not read: its split has a file." for path in sorted(others) if path.exists()]
         if regression:
             labels = ()
         elif labels is None:
-            counts = Counter(str(annotation.label) for _, _, annotation in self._lines(self.splits[0], False))
-            labels = sorted(set(class_names(counts, self._notes).values()))
-            require(len(labels) > 1, f"{self._files[self.splits[0]][0]} needs two labels or more, found {labels}.")
-        examples = ((split, example) for split in self.splits for example in self._examples(split, labels))
-        return Corpus(examples, labels, notes=self._notes, warnings=self._warnings)
+            first = next(iter(self._files))
+            counts = Counter(str(annotation.label) for _, _, annotation in self._lines(first, False))
+            labels = sorted(set(class_names(counts, notes).values()))
+            require(len(labels) > 1, f"{self._files[first][0]} needs two labels or more, found {labels}.")
+        examples = ((split, example) for split in self._files for example in self._examples(split, labels, warnings))
+        return Corpus(examples, labels, notes=notes, warnings=warnings)
 
     def annotations(self, split: str, regression: bool) -> Iterator[tuple[Annotation, set[str]]]:
         """Each with the documents that its row, or else its id, and its evidence name."""
@@ -71,7 +67,7 @@ class EraserFolder:
             docids = _listed(line, place) or self._documents.named_by(str(annotation.id))
             yield annotation, {*docids, *(annotation.spans or ())}
 
-    def _examples(self, split: str, labels: Sequence[str]) -> Iterator[Example]:
+    def _examples(self, split: str, labels: Sequence[str], warnings: list[str]) -> Iterator[Example]:
         classes = {class_key(label): label for label in labels}
         unlisted_sizes: dict[int, str] = {}
         strays = []
@@ -94,9 +90,7 @@ class EraserFolder:
             require(isinstance(query, str), f"{place}: the query must be a string.")
             yield Example(annotation.id, *join_words(sentences, place), query, label, gold, documents)
         if strays:
-            self._warnings.append(
-                f"Evidence outside a row's docids is left out ({len(strays):,} rows), as in {strays[0]}."
-            )
+            warnings.append(f"Evidence outside a row's docids is left out ({len(strays):,} rows), as in {strays[0]}.")
 
     def _unlisted(self, annotation: Annotation, place: str, sizes: dict[int, str]) -> list[str]:
         """The documents of a row without docids. `sizes` keeps the first place with each number of them."""
@@ -123,12 +117,12 @@ class EraserFolder:
                 raise InputError(f"{place}: annotation_id is missing, or is neither a string nor an integer.")
             require(identifier not in seen, f"{place}: the annotation_id {identifier!r} was used before.")
             seen.add(identifier)
-            annotation = Annotation(identifier, _label(line.get("classification"), regression, place), None)
-            yield place, line, replace(annotation, **self._evidence(line.get("evidences") or [], place))
+            label = _label(line.get("classification"), regression, place)
+            yield place, line, Annotation(identifier, label, *self._evidence(line.get("evidences") or [], place))
 
-    def _evidence(self, groups: Any, place: str) -> dict[str, Any]:
-        words: dict[str, list[Span]] = {}
-        sentences: dict[str, list[Span]] = {}
+    def _evidence(self, groups: Any, place: str) -> tuple[_Spans, _Spans]:
+        words: _Spans = {}
+        sentences: _Spans = {}
         try:
             found = [(str(e["docid"]), e["start_token"], e["end_token"], e) for group in groups for e in group]
         except (KeyError, TypeError):
@@ -142,7 +136,7 @@ class EraserFolder:
             first, last = evidence.get("start_sentence"), evidence.get("end_sentence")
             if isinstance(first, int) and isinstance(last, int) and first >= 0:
                 sentences.setdefault(docid, []).append((first, last))
-        return {"spans": words, "sentence_spans": sentences}
+        return words, sentences
 
 
 def _listed(line: dict[str, Any], place: str) -> list[str]:
@@ -164,12 +158,16 @@ def _label(value: Any, regression: bool, place: str) -> Label:
     require(isinstance(value, str | int | float) and value != "", f"{place}: the classification is missing.")
     if not regression:
         return str(value)
-    try:
-        number = float(value)
-    except ValueError:
-        number = math.nan
+    number = number_or_nan(value)
     require(math.isfinite(number), f"{place}: regression needs a number as the classification, got {value!r}.")
     return number
+
+
+def number_or_nan(value: str | float) -> float:
+    try:
+        return float(value)
+    except ValueError:
+        return math.nan
 
 
 class Documents:

@@ -18,6 +18,7 @@ from lightning_rationales.records import Erasure, Example, Objection, Prediction
 # A document's numbers of words and of sentences, given its id and the place that names it.
 SizeOf = Callable[[str, str], tuple[int, int]]
 _WITHOUT, _ALONE = "comprehensiveness_classification_scores", "sufficiency_classification_scores"
+_KINDS = {str: "a label", tuple: "a list", float: "a number"}
 _NEGATIVE_SCORE = re.compile(r'classification_scores"\s*:\s*\{[^{}]*"\s*:\s*-')  # faster than parsing twice
 
 
@@ -60,7 +61,7 @@ def _line(prediction: Prediction) -> dict[str, Any]:
 def read_results(path: Path, size_of: SizeOf) -> Iterator[tuple[str, Prediction]]:
     """Each prediction after its place. Every line must have the same optional fields."""
     first, seen = None, set()
-    are_logits = _holds_logits(path)
+    are_logits = any(map(_NEGATIVE_SCORE.search, read_lines(path)))  # if any line's are, or are log-probabilities
     for place, line in read_json_lines(path):
         try:
             prediction = _prediction(line, place, size_of, are_logits)
@@ -76,11 +77,6 @@ def read_results(path: Path, size_of: SizeOf) -> Iterator[tuple[str, Prediction]
         yield place, prediction
 
 
-def _holds_logits(path: Path) -> bool:
-    """Whether any line has a negative class score. Then they all are logits, or log-probabilities."""
-    return any(map(_NEGATIVE_SCORE.search, read_lines(path)))
-
-
 def _softmax(logits: dict[str, float]) -> dict[str, float]:
     weights = np.exp(np.array(list(logits.values())) - max(logits.values()))
     return dict(zip(logits, (weights / weights.sum()).tolist(), strict=True))
@@ -89,9 +85,7 @@ def _softmax(logits: dict[str, float]) -> dict[str, float]:
 def _optional_fields(prediction: Prediction) -> set[str]:
     rationales = prediction.rationales.values()
     given = {
-        "a label as the classification": isinstance(prediction.label, str),
-        "a list as the classification": isinstance(prediction.label, tuple),
-        "a number as the classification": isinstance(prediction.label, float),
+        f"{_KINDS.get(type(prediction.label))} as the classification": prediction.label is not None,
         _WITHOUT: prediction.erasure.without is not None,
         _ALONE: prediction.erasure.alone is not None,
         "soft_rationale_predictions": any(r.word_scores is not None for r in rationales),
@@ -103,10 +97,8 @@ def _optional_fields(prediction: Prediction) -> set[str]:
 def _prediction(line: dict[str, Any], place: str, size_of: SizeOf, are_logits: bool) -> Prediction:
     identifier, label = line["annotation_id"], line.get("classification")
     require(isinstance(identifier, str | int), f"{place}: annotation_id must be a string or an integer.")
-    if isinstance(label, list):
-        require(
-            all(isinstance(name, str) for name in label), f"{place}: a list as the classification must hold strings."
-        )
+    if has_several := isinstance(label, list):
+        require(set(map(type, label)) <= {str}, f"{place}: a list as the classification must hold strings.")
         label = tuple(sorted(label))
     elif label is not None and not isinstance(label, str):
         require(
@@ -117,15 +109,11 @@ def _prediction(line: dict[str, Any], place: str, size_of: SizeOf, are_logits: b
 
     def distribution(record: dict[str, Any], name: str) -> dict[str, float] | None:
         scores = record.get(name)
-        if isinstance(label, tuple):  # each label has a probability of its own
+        if scores is None or has_several:  # each label has a probability of its own
             return scores
-        if scores is not None and not (
-            label in scores and (are_logits or min(scores.values()) >= 0 < sum(scores.values()))
-        ):
-            raise InputError(
-                f"{place}: {name} must be probabilities or logits that include the classification {label!r}."
-            )
-        return _softmax(scores) if scores and are_logits else scores
+        is_valid = label in scores and (are_logits or min(scores.values()) >= 0 < sum(scores.values()))
+        require(is_valid, f"{place}: {name} must be probabilities or logits that include the classification {label!r}.")
+        return _softmax(scores) if are_logits else scores
 
     def erasure(record: dict[str, Any]) -> Erasure:
         return Erasure(distribution(record, _WITHOUT), distribution(record, _ALONE))

@@ -8,8 +8,6 @@ from itertools import islice
 from typing import Any
 
 from lightning_rationales.data.split_record import SplitKeeper
-from lightning_rationales.data.tables.labels import LabelCells, task_type_of
-from lightning_rationales.data.tables.rationales import RationaleColumn
 from lightning_rationales.data.tables.reader import TableReader
 from lightning_rationales.data.tables.table import Layout, Table
 from lightning_rationales.errors import require
@@ -34,36 +32,27 @@ def score_table(
 ) -> dict[str, float]:
     """The scores of `metrics.json` that need one pass, and `rows`. Whatever limits them is logged."""
     task = explaining.model.task
-    cells = LabelCells(task_type_of(task), layout.label_separator or None)
-    rationales = RationaleColumn(layout.rationale_unit, bool(layout.skip_bad_rationales))
-    reader = TableReader(table, layout.columns("label", "query", "rationale"), cells, decimal, rationales, task.labels)
-    labels, seen = reader.survey(SplitKeeper(split_record))
+    reader = TableReader(table, layout.columns("label", "query", "rationale"), layout, decimal, task)
+    entries, seen = reader.unseen(SplitKeeper(split_record))
     require(
-        labels,
+        entries,
         f"{table.source}: the model was trained or validated on every row, so scores would be inflated. "
         "Give rows that are new, or pass --seen_rows (seen_rows=True).",
     )
     if seen:
         log.warning("Left out, as the model was trained or validated on them or on near copies: %s rows.", f"{seen:,}")
-    _check_labels(labels, task, table)
-
-    def examples() -> Iterator[Example]:
-        for place, example in reader.surveyed(task.reading):
-            yield replace(example, query=query_for(task, example.query, place))
-
-    shown = tracked(examples(), "Scoring", "rows", labels.total(), has_bar=progress)
-    totals = total(_counts(explaining, shown, task))
+    _check_classes(Counter(name for entry in entries for name in classes_in(entry.label)), task, table)
+    examples = (
+        replace(example, query=query_for(task, example.query, entry.place))
+        for entry, example in reader.examples(entries, task.reading)
+    )
+    totals = total(_counts(explaining, tracked(examples, "Scoring", "rows", len(entries), has_bar=progress), task))
     for warning in reader.warnings:
         log.warning("%s", warning)
-    return run_scores(totals, task.constant) | {"rows": labels.total()}
+    return run_scores(totals, task.constant) | {"rows": len(entries)}
 
 
-def _check_labels(labels: Counter[Any], task: Task, table: Table) -> None:
-    if task.is_regression:
-        return
-    names: Counter[str] = Counter()
-    for label, rows in labels.items():
-        names.update(dict.fromkeys(classes_in(label), rows))
+def _check_classes(names: Counter[str], task: Task, table: Table) -> None:
     unknown = sorted(names.keys() - set(task.labels))
     require(
         not unknown or len(unknown) < len(names),

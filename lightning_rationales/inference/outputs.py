@@ -61,7 +61,11 @@ class Explanations(list[Explanation]):
         require(any(item.units for item in self), "There is no explained text to make tasks of.")
         multilabel = any(isinstance(answer, tuple) for item in self for answer in (item.label, item.withheld))
         form = Form.of(self[0], self._labels, any(item.query for item in self), multilabel)
-        return write_tasks(self, form, Path(path).expanduser())
+        tasks = Path(path).expanduser()
+        config = config_beside(tasks)
+        write_text(tasks, task_lines(self, form))
+        write_text(config, form.config())
+        return config
 
     @property
     def _labels(self) -> list[str]:
@@ -259,12 +263,4 @@ def config_beside(tasks: Path) -> Path:
         f"The labelling config would replace {config}, which was edited or is not ours. "
         "Move that file, or give the tasks another name.",
     )
-    return config
-
-
-def write_tasks(items: Iterable[Explanation], form: Form, path: Path) -> Path:
-    """Write the tasks and their labelling config, and return the config's path."""
-    config = config_beside(path)
-    write_text(path, task_lines(items, form))
-    write_text(config, form.config())
     return config

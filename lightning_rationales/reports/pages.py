@@ -170,13 +170,8 @@ class RunPage:
         rows = []
         for least in _THRESHOLDS:
             share, accuracy = calibration.coverage(confidences, right, least)
-            rows.append(
-                [
-                    f"{least:g}",
-                    f"{share * len(right):,.0f} ({share:.0%})",
-                    "-" if accuracy is None else f"{accuracy:.3f}",
-                ]
-            )
+            answered = f"{share * len(right):,.0f} ({share:.0%})"
+            rows.append([f"{least:g}", answered, "-" if accuracy is None else f"{accuracy:.3f}"])
         return {
             "ece": calibration.expected_error(self.totals),
             "reliability": levels,

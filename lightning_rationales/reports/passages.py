@@ -4,12 +4,13 @@ import html
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import pairwise
+from numbers import Real
 
 import numpy as np
 
 from lightning_rationales.metrics.answers import is_right
 from lightning_rationales.metrics.calibration import confidence_of
-from lightning_rationales.records import Example, Label, Prediction, Span, Task
+from lightning_rationales.records import Example, Label, Prediction, Span, Task, classes_in
 from lightning_rationales.reports.markup import without_controls
 
 _WORTH_SHOWING = 0.8
@@ -95,9 +96,10 @@ def featured(task: Task, cases: Sequence[Case]) -> dict[int, str]:
 
 
 def label_text(label: Label | None, confidence: float | None = None) -> str:
-    if isinstance(label, tuple):
-        label = ", ".join(label) or "no label"
-    text = "no prediction" if label is None else label if isinstance(label, str) else f"{label:.4g}"
+    if label is None:
+        text = "no prediction"
+    else:
+        text = f"{label:.4g}" if isinstance(label, Real) else ", ".join(classes_in(label)) or "no label"
     return text if confidence is None else f"{text} ({confidence:.0%})"
 
 

@@ -18,9 +18,25 @@ ERASER_URL = "https://www.eraserbenchmark.com/zipped"
 
 
 class _EraserFormat(RationaleDataModule):
+    """A task of the benchmark names its `archive`, which is downloaded when no source is given."""
+
+    archive: ClassVar[str | None] = None
+    sha256: ClassVar[str | None] = None
+    labels: ClassVar[tuple[str, ...] | None] = None
+    regression = False
+
+    @property
+    def source_path(self) -> Path:
+        if self.archive and self.source is None:
+            return download(f"{ERASER_URL}/{self.archive}", self.sha256)
+        return super().source_path
+
     @cached_property
     def _files(self) -> EraserFolder:
         return EraserFolder(self.source_path)
+
+    def read(self) -> Corpus:
+        return self._files.corpus(self.labels, self.regression)
 
     def fingerprint(self) -> str:
         return self._files.fingerprint()
@@ -39,26 +55,8 @@ class EraserDataModule(_EraserFormat):
 
     regression: bool = field(default=False, kw_only=True)
 
-    def read(self) -> Corpus:
-        return self._files.corpus(None, self.regression)
 
-
-class _EraserTask(_EraserFormat):
-    """A task of the benchmark, which downloads itself when no source is given."""
-
-    archive: ClassVar[str]
-    labels: ClassVar[tuple[str, ...]]
-    sha256: ClassVar[str | None] = None
-
-    @property
-    def source_path(self) -> Path:
-        return download(f"{ERASER_URL}/{self.archive}", self.sha256) if self.source is None else super().source_path
-
-    def read(self) -> Corpus:
-        return self._files.corpus(self.labels, regression=False)
-
-
-class MoviesDataModule(_EraserTask):
+class MoviesDataModule(_EraserFormat):
     """The sentiment of film reviews (Pang and Lee 2004; Zaidan et al. 2007)."""
 
     archive = "movies.tar.gz"
@@ -66,14 +64,14 @@ class MoviesDataModule(_EraserTask):
     sha256 = "66e18d4e6c9df9e9f5544572b0bfe92a39673f74ecbfc3859b46cedb2f5b2dee"
 
 
-class FeverDataModule(_EraserTask):
+class FeverDataModule(_EraserFormat):
     """Whether a Wikipedia article supports a claim (Thorne et al. 2018)."""
 
     archive = "fever.tar.gz"
     labels = ("REFUTES", "SUPPORTS")
 
 
-class MultiRCDataModule(_EraserTask):
+class MultiRCDataModule(_EraserFormat):
     """Whether an answer to a question on a passage is right (Khashabi et al. 2018)."""
 
     archive = "multirc.tar.gz"
@@ -81,14 +79,14 @@ class MultiRCDataModule(_EraserTask):
     sha256 = "7d3364fad630d0949b40cc5c4b9fd7fac0ec9ebb3a31ffa92a491e3883edd826"
 
 
-class BoolQDataModule(_EraserTask):
+class BoolQDataModule(_EraserFormat):
     """Yes-or-no questions on Wikipedia articles (Clark et al. 2019)."""
 
     archive = "boolq.tar.gz"
     labels = ("False", "True")
 
 
-class EvidenceInferenceDataModule(_EraserTask):
+class EvidenceInferenceDataModule(_EraserFormat):
     """The effect that a clinical trial report found (Lehman et al. 2019)."""
 
     archive = "evidence_inference.tar.gz"

@@ -13,11 +13,11 @@ from lightning_rationales.data.modules.base import RationaleDataModule
 from lightning_rationales.data.split_record import SplitKeeper
 from lightning_rationales.data.tables.columns import Columns
 from lightning_rationales.data.tables.formats import Quote
-from lightning_rationales.data.tables.labels import LabelCells, TaskType, task_type_of
-from lightning_rationales.data.tables.rationales import RationaleColumn, RationaleUnit
+from lightning_rationales.data.tables.labels import TaskType
+from lightning_rationales.data.tables.rationales import RationaleUnit
 from lightning_rationales.data.tables.reader import TableReader
 from lightning_rationales.data.tables.splits import SplitPlan
-from lightning_rationales.data.tables.table import Table, name_in_memory
+from lightning_rationales.data.tables.table import Layout, Table, name_of
 from lightning_rationales.errors import require
 from lightning_rationales.records import Reading
 
@@ -85,18 +85,18 @@ class TableDataModule(RationaleDataModule):
         # The settings stay strings, for messages and configs.
         self._rows = None
         if not isinstance(self.source, str | os.PathLike | None):
-            self._rows, self.source = _held(self.source), name_in_memory(self.source)
+            self._rows, self.source = _held(self.source), name_of(self.source)
         given: Any = [] if self.corrections is None else self.corrections
         self._corrections = list(map(_held, given if isinstance(given, list | tuple) else [given]))
-        self.corrections = list(map(_name_of, self._corrections)) or None
+        self.corrections = list(map(name_of, self._corrections)) or None
 
     def add_to(self, source: Path, corrections: Sequence[Path]) -> None:
         """Read an earlier run's tables first, and this data as further corrections of them."""
         own = self._corrections
         if self._rows is not None or self.source_path.resolve() != source:
             own = [self._rows if self._rows is not None else self.source_path.resolve(), *own]
-        self._corrections = [*(path for path in corrections if str(path) not in map(_name_of, own)), *own]
-        self.source, self._rows, self.corrections = str(source), None, list(map(_name_of, self._corrections)) or None
+        self._corrections = [*(path for path in corrections if str(path) not in map(name_of, own)), *own]
+        self.source, self._rows, self.corrections = str(source), None, list(map(name_of, self._corrections)) or None
         for name in ("_table", "data_hash"):
             vars(self).pop(name, None)
         self.keep_task(self._earlier_task)
@@ -127,13 +127,8 @@ class TableDataModule(RationaleDataModule):
             self.val_share > 0 and self.test_share >= 0 and self.val_share + self.test_share < 1,
             "val_share must be above 0, test_share 0 or more, and the two together below 1.",
         )
-        earlier = self._earlier_task
-        task_type = task_type_of(earlier) if earlier else self.task_type
-        require(self.task_type in ("auto", task_type), f"The earlier model's task_type is {task_type}: keep to it.")
-        cells = LabelCells(task_type, self.label_separator or None)
-        rationales = RationaleColumn(self.rationale_unit, self.skip_bad_rationales)
-        known = earlier.labels if earlier else ()
-        reader = TableReader(self._table, self._columns, cells, self.decimal, rationales, known)
+        layout = Layout.of(vars(self))
+        reader = TableReader(self._table, self._columns, layout, self.decimal, self._earlier_task, self.task_type)
         shares = {"val": self.val_share} | ({"test": self.test_share} if self.test_share else {})
         plan = SplitPlan(shares, self.seed, self.allow_overlap, SplitKeeper(self._earlier_split))
         corpus = reader.corpus(plan, self.reading)
@@ -147,7 +142,3 @@ def _held(table: Any) -> Any:
     if isinstance(table, str | os.PathLike):
         return Path(table).expanduser().resolve()
     return table.copy() if hasattr(table, "itertuples") else table
-
-
-def _name_of(table: Any) -> str:
-    return str(table) if isinstance(table, Path) else name_in_memory(table)

@@ -1,4 +1,4 @@
-"""Reading a cell, finding the wanted columns, and turning a record into a row."""
+"""A table's row: reading its cells, and finding the wanted columns among them."""
 
 import ast
 import json
@@ -17,7 +17,6 @@ from lightning_rationales.errors import InputError, require
 _QUOTED = r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*\""""
 _ITEM = rf"{_QUOTED}|-?\d+\.?\d*"
 _NUMPY_ARRAY = re.compile(rf"\[\s*(?:{_ITEM})(?:\s+(?:{_ITEM}))+\s*\]")
-TEXT_JOINER = "\n\n"
 _SPARSE_ROLES = ("label", "rationale")  # JSON exports leave these keys out where nothing was annotated
 
 
@@ -49,27 +48,21 @@ def column_key(name: object) -> str:
 
 
 @dataclass
-class Record:
-    """What the reader of any format or annotation tool gives."""
+class Row:
+    """The reader of a format gives its place and columns, that of a tool what was annotated, and `Columns` the rest."""
 
     place: str  # "reviews.csv, line 12"
     columns: dict[Any, Any]  # under the names that the source gives them
     split: str | None = None  # when the source comes in splits
+    corrects: bool = False  # whether it replaces the earlier rows of its text
     annotated: dict[str, Any] = field(default_factory=dict)  # by role; it outranks the columns
     left_out: str | None = None  # why it must not be learnt from
-    corrects: bool = False  # whether it replaces the earlier rows of its text
-
-
-@dataclass
-class Row:
-    record: Record
-    text: str
-    cells: dict[str, Any]  # by role; only the roles whose columns exist
+    cells: dict[str, Any] = field(default_factory=dict)  # by role; only the roles whose columns exist
+    text: str = ""
     tokens: list[str] | None = None  # if the text was given as a list
 
-    @property
-    def place(self) -> str:
-        return self.record.place
+    def __post_init__(self) -> None:
+        self.keyed: dict[str | None, Any] = {column_key(name): cell for name, cell in self.columns.items()}
 
     def get(self, role: str) -> str:
         return tidy(cell_text(self.cells.get(role)))
@@ -83,17 +76,16 @@ class Columns:
     """
 
     def __init__(self, text: str | Sequence[str], roles: Mapping[str, str | Sequence[str] | None]) -> None:
-        self.text = _as_list(text)
+        self.text = as_list(text)
         require(self.text, "text_column must name at least one column.")
         self.required = [("text", name) for name in self.text]
-        self.required += [(role, name) for role, names in roles.items() if names for name in _as_list(names)]
+        self.required += [(role, name) for role, names in roles.items() if names for name in as_list(names)]
         taken = {column_key(name) for _, name in self.required}
         self.roles = {
-            role: _as_list(names or role)
+            role: as_list(names or role)
             for role, names in roles.items()
             if names or (names is None and role not in taken)
         }
-        self.named = {role for role, _ in self.required}
 
     def key(self, role: str) -> str | None:
         """The matching form of a role's first column."""
@@ -116,38 +108,38 @@ class Columns:
             for key in map(column_key, names):
                 require(keys.count(key) < 2, f"{place}: two columns are named {key!r}.")
 
-    def rows(self, records: Iterable[Record]) -> Iterator[Row]:
-        """The rows of one file. Its first record must have the columns, but for those that may be sparse."""
+    def filled_in(self, rows: Iterable[Row]) -> Iterator[Row]:
+        """The rows of one file. The first must have the columns, but for those that may be sparse."""
         first_place = None
-        names: dict[object, None] = {}
+        names: dict[object, Any] = {}
         annotated: set[str] = set()
-        for record in records:
+        for row in rows:
             if first_place is None:
-                first_place = record.place
-                self.check(list(record.columns), first_place, _SPARSE_ROLES)
-            names.update(dict.fromkeys(record.columns))
-            annotated.update(record.annotated)
-            yield self._row(record)
+                first_place = row.place
+                self.check(list(row.columns), first_place, _SPARSE_ROLES)
+            names.update(row.columns)
+            annotated.update(row.annotated)
+            self._fill_in(row)
+            yield row
         if first_place is not None:
             distinct = {column_key(name): name for name in names}
             self.check(list(distinct.values()), first_place, annotated)
 
-    def _row(self, record: Record) -> Row:
-        keyed = {column_key(name): cell for name, cell in record.columns.items()}
-        cells = {}
+    def _fill_in(self, row: Row) -> None:
         for role, names in self.roles.items():
-            if len(names) > 1:
-                cells[role] = {name: keyed.get(column_key(name)) for name in names}
-            elif column_key(names[0]) in keyed:
-                cells[role] = keyed[column_key(names[0])]
-        cells |= {role: cell for role, cell in record.annotated.items() if role in self.roles}
-        parts = [_text_or_tokens(keyed.get(column_key(name)), name, record.place) for name in self.text]
+            if role in row.annotated:
+                row.cells[role] = row.annotated[role]
+            elif len(names) > 1:
+                row.cells[role] = {name: row.keyed.get(column_key(name)) for name in names}
+            elif self.key(role) in row.keyed:
+                row.cells[role] = row.keyed[self.key(role)]
+        parts = [_text_or_tokens(row.keyed.get(column_key(name)), name, row.place) for name in self.text]
         texts = [part if isinstance(part, str) else " ".join(part) for part in parts]
-        tokens = parts[0] if len(parts) == 1 and isinstance(parts[0], list) else None
-        return Row(record, TEXT_JOINER.join(text for text in texts if text.strip()), cells, tokens)
+        row.text = "\n\n".join(text for text in texts if text.strip())
+        row.tokens = parts[0] if len(parts) == 1 and isinstance(parts[0], list) else None
 
 
-def _as_list(names: str | Sequence[str]) -> list[str]:
+def as_list(names: str | Sequence[str]) -> list[str]:
     return [names] if isinstance(names, str) else list(names)
 
 

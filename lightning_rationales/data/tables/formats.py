@@ -1,4 +1,4 @@
-"""The records of each format: grids under a header, rows that name their own columns, and a text file a row."""
+"""The rows of each format: grids under a header, rows that name their own columns, and a text file a row."""
 
 import csv
 import email
@@ -14,19 +14,11 @@ from typing import Any, Literal
 
 import numpy as np
 
+from lightning_rationales import files
 from lightning_rationales.data.corpus import SPLIT_NAMES
-from lightning_rationales.data.tables.columns import Columns, Record, cell_text, column_key
+from lightning_rationales.data.tables.columns import Columns, Row, cell_text, column_key
 from lightning_rationales.data.tables.passages import TAG
 from lightning_rationales.errors import InputError, require
-from lightning_rationales.files import (
-    MAX_LINE_LENGTH,
-    detect_encoding,
-    is_litter,
-    open_bytes,
-    read_json_lines,
-    read_lines,
-    read_text,
-)
 
 Quote = Literal["double", "single", "none"]
 _QUOTE_MARKS = {"double": '"', "single": "'", "none": None}
@@ -39,13 +31,13 @@ _NOT_CLASSES = ("__MACOSX", "unsup")  # the second holds the unlabelled reviews 
 _BRAT_SPAN = re.compile(r"T\d+\t(\S+) (\d+ \d+(?:;\d+ \d+)*)(?:\t(.*))?")
 
 
-def delimited_records(
+def delimited_rows(
     path: Path, columns: Columns, encoding: str | None, header: Sequence[str] | None, quote: Quote | None
-) -> Iterator[Record]:
+) -> Iterator[Row]:
     """Read with `csv`: pandas cannot name a row's line, and its fast parser drops stray quote marks."""
-    encoding = encoding or detect_encoding(path)
-    csv.field_size_limit(max(csv.field_size_limit(), MAX_LINE_LENGTH))
-    opening = [line[:100_000] for line in islice(read_lines(path, encoding), _HEADER_SEARCH_ROWS)]
+    encoding = encoding or files.detect_encoding(path)
+    csv.field_size_limit(max(csv.field_size_limit(), files.MAX_LINE_LENGTH))
+    opening = [line[:100_000] for line in islice(files.read_lines(path, encoding), _HEADER_SEARCH_ROWS)]
     if quote == "single":  # to find the separator and the header
         opening = [line.translate(str.maketrans("'\"", "\"'")) for line in opening]
     separators = "\t,;|" if header or ".tsv" in path.suffixes else ",;\t|"
@@ -105,7 +97,7 @@ def _quotes_are_text(quoted: _Grid, width: int) -> bool:
 
 
 def _delimited_grid(path: Path, encoding: str, dialect: dict[str, Any]) -> _Grid:
-    reader, line = csv.reader(read_lines(path, encoding), strict=True, **dialect), 1
+    reader, line = csv.reader(files.read_lines(path, encoding), strict=True, **dialect), 1
     try:
         for cells in reader:
             yield f"{path}, line {line}", cells
@@ -117,7 +109,7 @@ def _delimited_grid(path: Path, encoding: str, dialect: dict[str, Any]) -> _Grid
         ) from None
 
 
-def workbook_records(path: Path, columns: Columns, sheet: str | None, header: Sequence[str] | None) -> Iterator[Record]:
+def workbook_rows(path: Path, columns: Columns, sheet: str | None, header: Sequence[str] | None) -> Iterator[Row]:
     import pandas
     from python_calamine import CalamineError
 
@@ -139,7 +131,7 @@ def workbook_records(path: Path, columns: Columns, sheet: str | None, header: Se
     return _under_header(((f"{path}, row {number}", cells) for number, cells in rows), columns, path, header)
 
 
-def _under_header(grid: _Grid, columns: Columns, path: Path, header: Sequence[Any] | None) -> Iterator[Record]:
+def _under_header(grid: _Grid, columns: Columns, path: Path, header: Sequence[Any] | None) -> Iterator[Row]:
     """The rows below the first one that names the wanted columns. Titles and empty rows are passed over."""
     filled = ((place, cells) for place, cells in grid if any(cell_text(cell).strip() for cell in cells))
     opening = list(islice(filled, _HEADER_SEARCH_ROWS))
@@ -164,7 +156,7 @@ def _under_header(grid: _Grid, columns: Columns, path: Path, header: Sequence[An
                 f"A text that holds the separator must be in quotes. {_NAME_THE_QUOTE}"
             )
         if not _repeats_header(cells, keys):
-            yield Record(place, dict(zip(header, chain(cells, [None] * len(keys)), strict=False)))
+            yield Row(place, dict(zip(header, chain(cells, [None] * len(keys)), strict=False)))
 
 
 def _is_subheader(cells: Sequence[Any], keys: Sequence[str]) -> bool:
@@ -181,15 +173,15 @@ def _repeats_header(cells: Sequence[Any], keys: Sequence[str]) -> bool:
     return len(keys) > 1 and all(len(cell) < 2 * len(key) + 20 and column_key(cell) == key for cell, key in pairs)
 
 
-def json_records(path: Path, columns: Columns, encoding: str | None, by_line: bool) -> Iterator[Record]:
+def json_rows(path: Path, columns: Columns, encoding: str | None, by_line: bool) -> Iterator[Row]:
     """JSON Lines, a list of objects, an object that wraps one, an object of objects, or an object of columns."""
-    filled = (line.strip() for line in read_lines(path, encoding) if line.strip())
+    filled = (line.strip() for line in files.read_lines(path, encoding) if line.strip())
     first, second = next(filled, ""), next(filled, "")
     if not first.startswith("[") and (by_line or (first.endswith("}") and second.startswith("{"))):
-        yield from (Record(place, line) for place, line in read_json_lines(path, encoding) if line)
+        yield from (Row(place, line) for place, line in files.read_json_lines(path, encoding) if line)
         return
     try:
-        found = json.loads(read_text(path, encoding))
+        found = json.loads(files.read_text(path, encoding))
     except json.JSONDecodeError as error:
         raise InputError(f"{path}, line {error.lineno}: not valid JSON ({error.msg}).") from None
     if isinstance(found, dict):
@@ -197,7 +189,7 @@ def json_records(path: Path, columns: Columns, encoding: str | None, by_line: bo
     for number, item in enumerate(found if isinstance(found, list) else [found], start=1):
         require(isinstance(item, dict), f"{path}, item {number}: expected an object with the columns as keys.")
         if item:
-            yield Record(f"{path}, item {number}", item)
+            yield Row(f"{path}, item {number}", item)
 
 
 def _items_of(whole: dict[str, Any], text_key: str, path: Path) -> list[Any]:
@@ -214,7 +206,7 @@ def _items_of(whole: dict[str, Any], text_key: str, path: Path) -> list[Any]:
     return [dict(zip(whole, row, strict=True)) for row in zip(*cells, strict=True)]
 
 
-def parquet_records(path: Path, name_classes: bool) -> Iterator[Record]:
+def parquet_rows(path: Path, name_classes: bool) -> Iterator[Row]:
     import pyarrow
     from pyarrow.parquet import ParquetFile
 
@@ -227,13 +219,13 @@ def parquet_records(path: Path, name_classes: bool) -> Iterator[Record]:
         raise InputError(f"{path} is not a Parquet file, or is damaged.") from None
 
 
-def dataset_records(dataset: Any, name: str) -> Iterator[Record]:
+def dataset_rows(dataset: Any, name: str) -> Iterator[Row]:
     return _with_classes(dataset.with_format(None), dataset.features.to_dict(), name, name_classes=True)
 
 
 def _with_classes(
     rows: Iterable[dict[str, Any]], features: Mapping[str, Any], where: str, name_classes: bool
-) -> Iterator[Record]:
+) -> Iterator[Row]:
     """Rows whose `ClassLabel` numbers are replaced by their names. -1 is a label that is hidden."""
     classes = {}
     for column, feature in features.items():
@@ -246,10 +238,10 @@ def _with_classes(
 
     for number, row in enumerate(rows, start=1):
         renamed = {column: named(row[column], names) for column, names in classes.items() if column in row}
-        yield Record(f"{where}, row {number}", row | renamed)
+        yield Row(f"{where}, row {number}", row | renamed)
 
 
-def frame_records(frame: Any, name: str) -> Iterator[Record]:
+def frame_rows(frame: Any, name: str) -> Iterator[Row]:
     """A pandas DataFrame's rows as plain Python. An index counts as a column if it has a name."""
     import pandas
 
@@ -270,7 +262,7 @@ def frame_records(frame: Any, name: str) -> Iterator[Record]:
     require(not twice, f"{name}: two columns are named {next(iter(twice), '')!r}.")
     columns = list(frame.columns)  # an Index is slow to go through
     for number, cells in enumerate(frame.itertuples(index=False, name=None), start=1):
-        yield Record(f"{name}, row {number}", dict(zip(columns, map(plain, cells), strict=True)))
+        yield Row(f"{name}, row {number}", dict(zip(columns, map(plain, cells), strict=True)))
 
 
 @dataclass(frozen=True)
@@ -287,19 +279,16 @@ class TextFile:
 
 def find_text_files(source: Path, notes: list[str]) -> list[TextFile]:
     """The texts of `source/[split/][class/]`."""
-    parts: dict[Path, str | None] = {
-        folder: SPLIT_NAMES[folder.name.lower()] for folder in _folders(source) if folder.name.lower() in SPLIT_NAMES
-    }
-    if "train" not in parts.values():
-        parts = {source: None}
+    named = {folder: split for folder in _folders(source) if (split := SPLIT_NAMES.get(folder.name.lower()))}
+    parts: Mapping[Path, str | None] = named if "train" in named.values() else {source: None}
     found = []
     for part, split in parts.items():
         classes: dict[Path, str | None] = {folder: folder.name for folder in _folders(part)}
         for folder, label in (classes or {part: None}).items():
-            paths = [path for path in sorted(folder.rglob("*")) if _is_text(path, folder, bool(classes))]
+            paths = [path for path in _visible_files(folder) if _is_text(path, bool(classes))]
             found += [TextFile(path, path.relative_to(source).as_posix(), label, split) for path in paths]
     read = {path for file in found for path in (file.path, file.standoff)}
-    others = [path for path in sorted(source.rglob("*")) if _is_visible_file(path, source) and path not in read]
+    others = [path for path in _visible_files(source) if path not in read]
     if found and others:
         notes.append(f"Files that are not texts of a class are not read ({len(others):,}), such as {others[0]}.")
     return found
@@ -310,39 +299,36 @@ def _folders(parent: Path) -> list[Path]:
     return [path for path in folders if not path.name.startswith(".") and path.name not in _NOT_CLASSES]
 
 
-def _is_visible_file(path: Path, root: Path) -> bool:
-    return (
-        path.is_file()
-        and not is_litter(path)
-        and not any(part.startswith(".") for part in path.relative_to(root).parts)
-    )
+def _visible_files(folder: Path) -> list[Path]:
+    paths = (path for path in sorted(folder.rglob("*")) if path.is_file() and not files.is_litter(path))
+    return [path for path in paths if not any(part.startswith(".") for part in path.relative_to(folder).parts)]
 
 
-def _is_text(path: Path, root: Path, in_a_class: bool) -> bool:
+def _is_text(path: Path, in_a_class: bool) -> bool:
     suffix = path.suffix.lower()
     other_kind = suffix in ("", ".text", ".md", ".eml", ".html") or suffix[1:].isdigit()
-    return _is_visible_file(path, root) and (suffix == ".txt" or (in_a_class and other_kind))
+    return suffix == ".txt" or (in_a_class and other_kind)
 
 
-def text_file_records(files: list[TextFile], encoding: str | None) -> Iterator[Record]:
+def text_file_rows(texts: list[TextFile], encoding: str | None) -> Iterator[Row]:
     """Without a folder to give the class, the types of a text's brat spans do."""
-    for file in files:
+    for file in texts:
         columns: dict[str, Any] = {"id": file.name} | read_document(file.path, encoding)
         if file.standoff.is_file():
             columns["rationale"] = spans = list(_brat_spans(file.standoff, encoding))
             columns["label"] = sorted({span["type"] for span in spans})
         if file.label is not None:
             columns["label"] = file.label
-        yield Record(str(file.path), columns, file.split)
+        yield Row(str(file.path), columns, file.split)
 
 
 def read_document(path: Path, encoding: str | None, name: str | None = None) -> dict[str, str]:
     """A file's `text`. That of an e-mail is its decoded body, and it also has a `subject`."""
     if path.suffix.lower() != ".eml":
-        text = read_text(path, encoding)
+        text = files.read_text(path, encoding)
         require("\0" not in text, f"{name or path} is not a text file.")
         return {"text": text}
-    with open_bytes(path) as stream:
+    with files.open_bytes(path) as stream:
         mail = email.message_from_bytes(stream.read(), policy=email.policy.default)
         body: Any = mail.get_body(("plain", "html"))
         require(body is not None, f"{path}: the e-mail has no text.")
@@ -355,7 +341,7 @@ def read_document(path: Path, encoding: str | None, name: str | None = None) -> 
 
 def _brat_spans(path: Path, encoding: str | None) -> Iterator[dict[str, Any]]:
     """The `T` lines. A span in fragments gives one span for each, and its text joins them by spaces."""
-    for number, line in enumerate(read_lines(path, encoding), start=1):
+    for number, line in enumerate(files.read_lines(path, encoding), start=1):
         if not re.match(r"T\d", line):
             continue
         match = _BRAT_SPAN.fullmatch(line.rstrip("\r\n"))

@@ -3,7 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Container, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from itertools import chain
 from typing import Any, Literal
 
 from lightning_rationales.data.corpus import PLAIN_FORMS, class_key, class_names
@@ -22,12 +22,6 @@ _YES = ("1", "1.0", "1,0", "true", "yes", "y", "x")
 _NO = ("0", "0.0", "0,0", "false", "no", "n", "")
 _SHARE = r"true|false|1(\.0*)?|0(\.\d*)?|[\d.]+e-\d+"
 _LABEL_STUDIO_KEYS = ("choices", "rating", "number")
-
-
-def task_type_of(task: Task) -> TaskType:
-    if task.is_regression:
-        return "regression"
-    return "multilabel" if task.multilabel else "classification"
 
 
 def _number(text: str, decimal: str) -> float | None:
@@ -67,53 +61,21 @@ def class_of_each(counts: Counter[str], decimal: str | None, notes: list[str]) -
     return class_names(counts, notes, key=lambda text: numbers.get(text, class_key(text)))
 
 
-def as_known(name: str, known: Sequence[str], others: Container[str]) -> str:
-    """A model's class that is the same number as `name`, if the table does not also have it as the model spells it."""
-    value = _number(name.replace(",", "."), ".")
-    same = [label for label in known if value is not None and _number(label.replace(",", "."), ".") == value]
-    return same[0] if len(same) == 1 and same[0] not in others else name
+class LabelColumn:
+    """`read` each cell, and then ask what all of them mean.
 
+    The classes of a model's `earlier` task keep their spelling, and stay classes though no row has them.
+    """
 
-def interpret(
-    counts: Counter[str], places: Mapping[str, str], task_type: TaskType, decimal: str | None, notes: list[str]
-) -> dict[str, Label]:
-    """The class or the number that each spelling stands for. `places` says where each first appears."""
-    numbers = _numbers(places, decimal)
-    words, values = [text for text in counts if text not in numbers], set(numbers.values())
-    if task_type == "auto":
-        if words and len(values) > 2 and sum(counts[text] for text in numbers) > counts.total() / 2:
-            raise InputError(f"{places[words[0]]}: most labels are numbers, but {words[0]!r} is not. {_CHOOSE}")
-        if words or len(values) <= 2:
-            task_type = "classification"
-        elif code := next((text for text in numbers if re.match(r"0\d", text)), None):
-            raise InputError(f"{places[code]}: the label {code!r} could be a code or a number. {_CHOOSE}")
-        elif all(value.is_integer() for value in values):
-            raise InputError(
-                f"{next(iter(places.values()))}: the labels are {len(values)} whole numbers from {min(values):g} "
-                f"to {max(values):g}, which could be classes or a scale. {_CHOOSE}"
-            )
-        else:
-            task_type = "regression"
-    if task_type == "regression":
-        for text in words:
-            raise InputError(f"{places[text]}: the label {text!r} is not a number, or has another decimal mark.")
-        return dict(numbers)
-
-    classes = class_of_each(counts, decimal, notes)
-    require(len(set(classes.values())) > 1, f"{next(iter(places.values()))}: every label is {next(iter(counts))!r}.")
-    return dict(classes)
-
-
-@dataclass(frozen=True)
-class LabelCells:
-    """How a table's label cells are read."""
-
-    task_type: TaskType
-    separator: str | None
-
-    def __post_init__(self) -> None:
+    def __init__(self, task_type: TaskType, separator: str | None, decimal: str | None, earlier: Task | None) -> None:
+        if earlier:
+            kept = "regression" if earlier.is_regression else "multilabel" if earlier.multilabel else "classification"
+            require(task_type in ("auto", kept), f"The earlier model's task_type is {kept}: keep to it.")
+        self.task_type: str = kept if earlier else task_type
+        self.known = earlier.labels if earlier else ()
+        self._separator, self._decimal = separator, decimal
         require(
-            self.separator is None or self.task_type in ("auto", "multilabel"),
+            not separator or self.task_type in ("auto", "multilabel"),
             f"label_separator is for several labels a row, but task_type is {self.task_type}.",
         )
 
@@ -139,54 +101,101 @@ class LabelCells:
         )
         return quoted
 
-    def label_sets(self, cells: Sequence[str | Names], places: Sequence[str], notes: list[str]) -> list[Names] | None:
-        """Each row's labels if a row may have several, and otherwise None."""
-        if self.task_type in ("classification", "regression"):
-            return None
-        spellings = dict.fromkeys(cell for cell in cells if isinstance(cell, str))
-        _refuse_vectors(cells, places)
-        has_lists = any(isinstance(cell, tuple) and len(cell) > 1 for cell in cells)
-        joined = _joined(spellings)
-        if self.task_type == "auto" and self.separator is None and not has_lists:
-            if joined:
-                mark, text = joined
+    def names(self, cells: Sequence[str | Names], places: Sequence[str]) -> list[Names]:
+        """The names in each cell. `task_type` then says whether a row may have several."""
+        if self.task_type in ("auto", "multilabel"):
+            spellings = dict.fromkeys(cell for cell in cells if isinstance(cell, str))
+            lists = [cell for cell in cells if cell and not isinstance(cell, str)]
+            if lists and _are_vectors(lists):
+                place = places[cells.index(lists[0])]
+                raise InputError(f"{place}: the label {list(lists[0])} has a value for each class. {_VECTORS}")
+            mark, text = _joined(spellings)
+            if self.task_type == "multilabel" or self._separator or any(len(names) > 1 for names in lists):
+                self.task_type = "multilabel"
+                separator = self._separator or ("|" if any("|" in text for text in spellings) else mark)
+                return [_distinct(cell.split(separator)) if isinstance(cell, str) else cell for cell in cells]
+            if text:
                 raise InputError(
                     f"{places[cells.index(text)]}: is {text!r} one class or several labels? Set --data.task_type "
                     f"to classification, or to multilabel with --data.label_separator '{mark}'."
                 )
-            return None
-        separator = self.separator or self._usual_separator(spellings, joined)
-        notes.append("A row may have several labels, and one with an empty cell has none.")
-        return [_distinct(cell.split(separator)) if isinstance(cell, str) else cell for cell in cells]
+        return [(cell,) if cell and isinstance(cell, str) else tuple(cell) for cell in cells]
 
-    @staticmethod
-    def _usual_separator(spellings: Iterable[str], joined: tuple[str, str] | None) -> str:
-        return joined[0] if joined and not any("|" in text for text in spellings) else "|"
+    def labels(self, rows: Sequence[Names], places: Sequence[str], notes: list[str]) -> list[Label | None]:
+        """What each row's names stand for: a class, a number, or several labels."""
+        counts = Counter(chain.from_iterable(rows))
+        respelt = {name: _as_known(name, self.known, counts) for name in counts}
+        counts.update(dict.fromkeys(self.known, 0))
+        first_places: dict[str, str] = {}
+        for names, place in zip([*rows, self.known], [*places, "The model"], strict=True):
+            for name in names:
+                first_places.setdefault(name, place)
+        if self.task_type == "multilabel":
+            notes.append("A row may have several labels, and one with an empty cell has none.")
+        meanings = self._meanings(counts, first_places, notes)
+        known = {meanings[name]: name for name in self.known}
+        meanings = {name: known.get(meanings[spelling], meanings[spelling]) for name, spelling in respelt.items()}
+        if self.task_type == "multilabel":
+            return [tuple(sorted({str(meanings[name]) for name in names})) for names in rows]
+        return [meanings[names[0]] if names else None for names in rows]
+
+    def _meanings(self, counts: Counter[str], places: Mapping[str, str], notes: list[str]) -> Mapping[str, Label]:
+        """The class or the number that each spelling stands for. `places` says where each first appears."""
+        numbers, first = _numbers(places, self._decimal), next(iter(counts))
+        if self.task_type == "regression" or (self.task_type == "auto" and _are_a_scale(numbers, counts, places)):
+            for text in (text for text in counts if text not in numbers):
+                raise InputError(f"{places[text]}: the label {text!r} is not a number, or has another decimal mark.")
+            return numbers
+        classes = class_of_each(counts, self._decimal, notes)
+        require(len(set(classes.values())) > 1, f"{places[first]}: every label is {first!r}.")
+        return classes
 
 
-def _refuse_vectors(cells: Sequence[str | Names], places: Sequence[str]) -> None:
-    """Lists such as [1, 0] and [0, 1], or [0.2, 0.8], which would give every row the same labels or its own."""
-    lists = [cell for cell in cells if isinstance(cell, tuple) and cell]
+def _as_known(name: str, known: Sequence[str], others: Container[str]) -> str:
+    """A model's class that is the same number as `name`, if the table does not also have it as the model spells it."""
+    value = _number(name.replace(",", "."), ".")
+    same = [label for label in known if value is not None and _number(label.replace(",", "."), ".") == value]
+    return same[0] if len(same) == 1 and same[0] not in others else name
+
+
+def _are_a_scale(numbers: Mapping[str, float], counts: Counter[str], places: Mapping[str, str]) -> bool:
+    """Words and two numbers are classes, fractions are a scale, and anything else is refused."""
+    values = set(numbers.values())
+    if len(values) <= 2:
+        return False
+    if word := next((text for text in counts if text not in numbers), None):
+        is_rare = sum(counts[text] for text in numbers) > counts.total() / 2
+        require(not is_rare, f"{places[word]}: most labels are numbers, but {word!r} is not. {_CHOOSE}")
+        return False
+    if code := next((text for text in numbers if re.match(r"0\d", text)), None):
+        raise InputError(f"{places[code]}: the label {code!r} could be a code or a number. {_CHOOSE}")
+    require(
+        not all(value.is_integer() for value in values),
+        f"{next(iter(places.values()))}: the labels are {len(values)} whole numbers from {min(values):g} "
+        f"to {max(values):g}, which could be classes or a scale. {_CHOOSE}",
+    )
+    return True
+
+
+def _are_vectors(lists: Sequence[Names]) -> bool:
+    """As [1, 0] and [0, 1] are, or [0.2, 0.8]. They would give every row the same labels, or its own."""
     values = {name.casefold() for names in lists for name in names}
-    if lists and min(map(len, lists)) > 1 and all(re.fullmatch(_SHARE, value) for value in values):
-        raise InputError(
-            f"{places[cells.index(lists[0])]}: the label {list(lists[0])} has a value for each class. {_VECTORS}"
-        )
+    return min(map(len, lists)) > 1 and all(re.fullmatch(_SHARE, value) for value in values)
 
 
 def _distinct(names: Iterable[str]) -> Names:
     return tuple(dict.fromkeys(filter(None, map(tidy, names))))
 
 
-def _joined(spellings: Iterable[str]) -> tuple[str, str] | None:
-    """A separator and a label that it cuts into two or more labels which other rows have alone."""
+def _joined(spellings: Iterable[str]) -> tuple[str, str]:
+    """A separator and a label that it cuts into labels which other rows have alone; or else the usual one, and none."""
     words = [text for text in spellings if not is_number(text)]
     alone = set(map(class_key, spellings)) - {""}
     for mark in _SEPARATORS:
         for text in words:
             if len(alone.intersection(map(class_key, text.split(mark)))) > 1:
                 return mark, text
-    return None
+    return "|", ""
 
 
 def _unwrapped(found: Any) -> Any:

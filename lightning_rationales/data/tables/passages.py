@@ -3,7 +3,6 @@
 import html
 import re
 import unicodedata
-from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
@@ -36,7 +35,7 @@ class MarkedText:
     place: str
     tokens: list[str] | None = None  # if the text was given as a list, which one character joins
     doubts: list[str] = field(default_factory=list)  # what the parsers want the user to know
-    countings: Counter[str] = field(default_factory=Counter)  # how many offsets fit each way to count characters
+    units: list[Span] | None = None  # the characters of each thing that numbers count, unless they count characters
 
     @cached_property
     def words(self) -> np.ndarray:

@@ -14,7 +14,7 @@ from lightning_rationales.data.corpus import listed
 from lightning_rationales.data.near_copies import is_oversized
 from lightning_rationales.data.split_record import Content, SplitKeeper, strongest
 from lightning_rationales.errors import InputError, require
-from lightning_rationales.records import Label
+from lightning_rationales.records import Label, classes_in
 
 _FEW_GROUPS = 10  # or fewer: then a split of a tenth holds a single one
 _UNEVEN = 0.1  # how far the training share may be from what was asked
@@ -187,12 +187,10 @@ def clusters(*keys: Sequence[Hashable]) -> np.ndarray:
 
 
 def strata(labels: Sequence[Any]) -> list[Label]:
-    """The classes, each row's rarest label if it has several, or the quantile in which each target lies."""
-    if isinstance(labels[0], tuple):
-        counts = Counter(chain.from_iterable(labels))
-        return [min(names, key=lambda name: (counts[name], name), default="") for names in labels]
-    if isinstance(labels[0], str):
-        return list(labels)
+    """Each row's rarest class, or the quantile in which its target lies."""
+    if not isinstance(labels[0], float):
+        counts = Counter(chain.from_iterable(map(classes_in, labels)))
+        return [min(classes_in(label), key=lambda name: (counts[name], name), default="") for label in labels]
     count = max(min(_REGRESSION_STRATA, len(labels) // 10), 1)
     targets = np.array(labels)
     return np.searchsorted(np.quantile(targets, np.arange(1, count) / count), targets).tolist()

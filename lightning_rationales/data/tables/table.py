@@ -2,6 +2,7 @@
 
 import hashlib
 import re
+from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, fields, replace
@@ -11,19 +12,8 @@ from pathlib import Path
 from typing import Any, Self
 
 from lightning_rationales.data.corpus import SPLIT_NAMES
-from lightning_rationales.data.tables.columns import Columns, Record, Row, column_key
-from lightning_rationales.data.tables.formats import (
-    Quote,
-    TextFile,
-    dataset_records,
-    delimited_records,
-    find_text_files,
-    frame_records,
-    json_records,
-    parquet_records,
-    text_file_records,
-    workbook_records,
-)
+from lightning_rationales.data.tables import formats
+from lightning_rationales.data.tables.columns import Columns, Row, as_list, column_key
 from lightning_rationales.data.tables.rationales import RationaleUnit
 from lightning_rationales.data.tables.tools import as_annotated
 from lightning_rationales.errors import InputError, require
@@ -34,7 +24,7 @@ _DELIMITED = (".csv", ".tsv", ".txt", ".tab")
 _WORKBOOKS = (".xlsx", ".xlsm", ".xls", ".ods")
 _SHARD = re.compile(r"[a-z]+(?:[-_.](?:\d+|of|part|[0-9a-f]{16}))*")
 _FRAME, _DATASET = "<DataFrame>", "<Dataset>"
-_Part = tuple[str | None, Iterator[Record]]  # a file's or a data set's records, after their split
+_ROLES = ("text", "label", "query", "rationale", "id")
 _ROWS_SEEN = 100  # a JSON row may leave a key out
 
 
@@ -48,49 +38,42 @@ def is_table_name(path: Path) -> bool:
     return suffix_of(path) in {*TABLE_SUFFIXES, *_DELIMITED, *_WORKBOOKS} - {".txt"}
 
 
+@dataclass
 class Table:
-    """A file, a folder, a pandas DataFrame, or a Hugging Face data set: in memory, saved or by name.
+    """A file, a folder, a pandas DataFrame, or a Hugging Face data set: in memory, saved or by name."""
 
-    `header` names the columns of a grid that has none. Without `name_classes`, Parquet's stay numbers.
-    """
+    given: Any
+    encoding: str | None = None
+    sheet: str | None = None
+    header: Sequence[str] | None = None  # the columns of a grid that does not name them
+    name_classes: bool = True  # or else Parquet's stay numbers
+    quote: formats.Quote | None = None
 
-    def __init__(
-        self,
-        source: Any,
-        encoding: str | None = None,
-        sheet: str | None = None,
-        header: Sequence[str] | None = None,
-        name_classes: bool = True,
-        quote: Quote | None = None,
-    ) -> None:
-        self._encoding, self._sheet, self._header, self._name_classes = encoding, sheet, header, name_classes
-        self._quote = quote
+    def __post_init__(self) -> None:
+        self._is_held = not isinstance(self.given, Path)
+        self.source: Path = Path(name_of(self.given)) if self._is_held else self.given
         self.notes: list[str] = []
         self.corrections: list[Table] = []  # read after it: their rows replace its own of the same text, or are added
         self._skipped: list[Path] = []
         self._additions: list[Path] = []
-        self._held = None if isinstance(source, Path) else source
-        self.source = source if isinstance(source, Path) else Path(name_in_memory(source))
-        self._is_frame = hasattr(source, "itertuples")
-        self._is_dataset = not self._is_frame and (self._held is not None or _names_a_dataset(source))
-        if self._held is None and not self._is_dataset:
-            in_python = ". These rows were given in Python: pass them again, or a file of them"
-            hint = in_python if source.name in (_FRAME, _DATASET) else ""
-            require(source.exists(), f"{source}: no such file or folder{hint}.")
+        self._is_files = not (self._is_held or _names_a_dataset(self.source))
+        in_python = ". These rows were given in Python: pass them again, or a file of them"
+        hint = in_python if self.source.name in (_FRAME, _DATASET) else ""
+        require(not self._is_files or self.source.exists(), f"{self.source}: no such file or folder{hint}.")
 
     def fingerprint(self) -> str:
-        if self._held is not None:
+        if self._is_held:
             total = hashlib.sha256()
-            for split, records in self._parts_in_memory():
-                for record in records:
-                    total.update(ascii((split, record.columns)).encode())
+            for split, rows, _ in self._other_parts():
+                for row in rows:
+                    total.update(ascii((split, row.columns)).encode())
             return total.hexdigest()
-        if self._is_dataset and not self.source.exists():
-            versions: dict[str | None, str] = {}
+        if not self.source.exists():
+            versions: dict[str | None, str] = defaultdict(str)
             for name, dataset in self._datasets.items():
-                versions[SPLIT_NAMES.get(name)] = versions.get(SPLIT_NAMES.get(name), "") + dataset._fingerprint
-            return hashlib.sha256(str(versions).encode()).hexdigest()
-        if self._is_dataset:
+                versions[SPLIT_NAMES.get(name)] += dataset._fingerprint
+            return hashlib.sha256(str(dict(versions)).encode()).hexdigest()
+        if not self._is_files:
             return digest(sorted(path for path in self.source.rglob("*") if path.is_file()))
         if self._tables:
             return digest(self._tables)
@@ -98,37 +81,24 @@ class Table:
         return hashlib.sha256(ascii([digest(paths), *(file.name for file in self._texts)]).encode()).hexdigest()
 
     def rows(self, columns: Columns, corrects: bool = False) -> Iterator[Row]:
-        if self._is_frame or self._is_dataset:
-            self._require_no_header()
-            parts = [(split, records, False) for split, records in self._parts_in_memory()]
-        elif self._tables:
-            self.require_none_skipped(columns)
-            parts = [
-                (split, self._file_records(path, columns), path in self._additions)
-                for path, split in self._tables.items()
-            ]
-        else:
-            self._require_no_header()
-            parts = [(None, text_file_records(self._texts, self._encoding), False)]
-        for split, records, is_addition in parts:
-            placed = (replace(record, split=split) for record in records) if split else records
-            for row in columns.rows(as_annotated(placed, columns)):
-                row.record.corrects = corrects or is_addition
+        self.require_none_skipped(columns)
+        parts = [(split, self._file_rows(path, columns), path) for path, split in self._tables.items()]
+        for split, rows, path in parts or self._other_parts():
+            for row in columns.filled_in(as_annotated(rows, columns)):
+                row.split, row.corrects = split or row.split, corrects or path in self._additions
                 yield row
         for table in self.corrections:
             yield from table.rows(columns, corrects=True)
 
     def require_none_skipped(self, columns: Columns) -> None:
         """Beside the splits may lie only what holds nothing to learn from: metadata, and texts without labels."""
-        if self._is_frame or self._is_dataset or not self._tables:
+        if not self._tables:
             return
         sought = Columns(columns.text, {"label": None})
         for path in self._skipped:
             try:
-                rows = sought.rows(as_annotated(self._file_records(path, sought), sought))
-                is_labelled = any(
-                    row.get("label") or columns.key("label") in set(map(column_key, row.record.columns)) for row in rows
-                )
+                rows = sought.filled_in(as_annotated(self._file_rows(path, sought), sought))
+                is_labelled = any(row.get("label") or columns.key("label") in row.keyed for row in rows)
             except InputError:
                 is_labelled = suffix_of(path) != ".json"
             require(
@@ -138,11 +108,13 @@ class Table:
             )
 
     def _require_no_header(self) -> None:
-        require(not self._header, f"{self.source} names its own columns. --data.columns is for CSV, TSV and workbooks.")
+        require(not self.header, f"{self.source} names its own columns. --data.columns is for CSV, TSV and workbooks.")
 
     @cached_property
     def _tables(self) -> dict[Path, str | None]:
-        """The files with their splits; none if the source is a folder of texts."""
+        """The files with their splits; none for a frame, a data set or a folder of texts."""
+        if not self._is_files:
+            return {}
         if not self.source.is_dir():
             return {self.source: None}
         tables = (path for path in sorted(self.source.iterdir()) if suffix_of(path) in TABLE_SUFFIXES)
@@ -158,33 +130,35 @@ class Table:
         return {path: splits[path] for path in [*(p for p in splits if p not in self._additions), *self._additions]}
 
     @cached_property
-    def _texts(self) -> list[TextFile]:
-        return find_text_files(self.source, self.notes)
+    def _texts(self) -> list[formats.TextFile]:
+        return formats.find_text_files(self.source, self.notes)
 
-    def _file_records(self, path: Path, columns: Columns) -> Iterator[Record]:
+    def _file_rows(self, path: Path, columns: Columns) -> Iterator[Row]:
         suffix = suffix_of(path)
         if suffix in _WORKBOOKS:
-            return workbook_records(path, columns, self._sheet, self._header)
-        if suffix in _DELIMITED or (self._header and suffix not in TABLE_SUFFIXES):
-            return delimited_records(path, columns, self._encoding, self._header, self._quote)
+            return formats.workbook_rows(path, columns, self.sheet, self.header)
+        if suffix in _DELIMITED or (self.header and suffix not in TABLE_SUFFIXES):
+            return formats.delimited_rows(path, columns, self.encoding, self.header, self.quote)
         require(suffix in TABLE_SUFFIXES, f"{path}: not a known kind of table. Save it as one of {TABLE_SUFFIXES}.")
         self._require_no_header()
         if suffix == ".parquet":
-            return parquet_records(path, self._name_classes)
-        return json_records(path, columns, self._encoding, by_line=suffix != ".json")
+            return formats.parquet_rows(path, self.name_classes)
+        return formats.json_rows(path, columns, self.encoding, by_line=suffix != ".json")
 
-    def _parts_in_memory(self) -> list[_Part]:
-        if self._is_frame:
-            return [(None, frame_records(self._held, str(self.source)))]
-        return [
-            (SPLIT_NAMES.get(name), dataset_records(dataset, f"{self.source} ({name})".removesuffix(" ()")))
-            for name, dataset in self._datasets.items()
-        ]
+    def _other_parts(self) -> Iterator[tuple[str | None, Iterator[Row], Path]]:
+        """The rows of a folder of texts, of a frame, or of each part of a data set; each after its split."""
+        self._require_no_header()
+        if self._is_files:
+            yield None, formats.text_file_rows(self._texts, self.encoding), self.source
+            return
+        read = formats.frame_rows if self.source.name == _FRAME else formats.dataset_rows
+        for name, part in self._datasets.items():
+            yield SPLIT_NAMES.get(name), read(part, f"{self.source} ({name})".removesuffix(" ()")), self.source
 
     @cached_property
     def _datasets(self) -> dict[str, Any]:
         """By the names of their splits. An only split has none."""
-        found = self._load_dataset() if self._held is None else self._held
+        found = self.given if self._is_held else self._load_dataset()
         if not isinstance(found, dict):
             return {"": found}
         if len(found) == 1:
@@ -197,7 +171,7 @@ class Table:
 
         name = self.source.as_posix()  # a name on the Hub has a slash on Windows too
         try:
-            return datasets.load_from_disk(name) if self.source.exists() else datasets.load_dataset(name, self._sheet)
+            return datasets.load_from_disk(name) if self.source.exists() else datasets.load_dataset(name, self.sheet)
         except Exception as error:  # the Hub's client has no common base for its errors
             reason = str(error).strip().partition("\n")[0]
             raise InputError(f"{name} is neither a file nor a Hugging Face data set that loads: {reason}") from None
@@ -215,8 +189,10 @@ def _additions_among(splits: Mapping[Path, str]) -> list[Path]:
     return sorted(additions, key=lambda path: re.sub(r"\d+", lambda number: number[0].zfill(9), stems[path]))
 
 
-def name_in_memory(source: Any) -> str:
-    """What messages and configs call a table that is not a file."""
+def name_of(source: Any) -> str:
+    """What messages and configs call a table."""
+    if isinstance(source, Path):
+        return str(source)
     if hasattr(source, "itertuples"):
         return _FRAME
     parts = list(source.values()) if isinstance(source, dict) else [source]
@@ -262,31 +238,22 @@ class Layout:
         chosen = {name: value for name, value in vars(given).items() if value is not None}
         layout = replace(self, id_column=self.id_column or None)  # ids that were ignored still name the rows
         layout = replace(layout, **chosen)
-        own = {name for name, value in vars(layout).items() if name.endswith("_column") and _is_own(name, value)}
-        doubtful = own - chosen.keys()
+        named = {role: getattr(layout, f"{role}_column") for role in _ROLES if f"{role}_column" not in chosen}
+        doubtful = {role: as_list(names) for role, names in named.items() if names and names != role}
         if not doubtful:
             return layout
         header = _header(table, layout)
-        if not header and "text_column" in doubtful:
+        if not header and "text" in doubtful:
             header = _header(table, Layout())
-        absent = {name for name in doubtful if not _keys(getattr(layout, name)) <= header}
-        # A text or a label that is under neither name is asked for by the model's name for it.
-        absent -= {f"{role}_column" for role in ("text", "label") if role not in header}
-        return replace(layout, **dict.fromkeys(absent))
+        absent = {role for role, names in doubtful.items() if not header.issuperset(map(column_key, names))}
+        absent -= {"text", "label"} - header  # one that is under neither name is asked for by the model's name for it
+        return replace(layout, **{f"{role}_column": None for role in absent})
 
 
-def _is_own(setting: str, value: list[str] | str | None) -> bool:
-    return bool(value) and value != setting.removesuffix("_column")
-
-
-def _keys(names: list[str] | str) -> set[str]:
-    return set(map(column_key, [names] if isinstance(names, str) else names))
-
-
-def _header(table: Table, layout: Layout) -> set[str]:
+def _header(table: Table, layout: Layout) -> set[str | None]:
     """Nothing if the table lacks the layout's text. Any fault is met again when the table is read."""
-    header: set[str] = set()
+    header: set[str | None] = set()
     with suppress(InputError):
         for row in islice(table.rows(layout.columns()), _ROWS_SEEN):
-            header.update(map(column_key, row.record.columns))
+            header.update(row.keyed)
     return header

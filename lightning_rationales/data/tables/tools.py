@@ -6,35 +6,35 @@ from dataclasses import replace
 from itertools import chain, count, islice, repeat
 from typing import Any
 
-from lightning_rationales.data.tables.columns import Columns, Record, cell_text, column_key, structure
+from lightning_rationales.data.tables.columns import Columns, Row, cell_text, column_key, structure
 from lightning_rationales.errors import InputError, require
 
 _PRODIGY_KEYS = {"_input_hash", "_task_hash", "_view_id"}
 _ANSWER_KINDS = ("choices", "rating", "number", "taxonomy")
 _SHORT_STUDIO_KEYS = {"annotation_id", "annotator"}
-_RESPONSES, _SUBMITTED = ".responses", "submitted"
+_ANNOTATED = ("label", "rationale")
 _TIE = "a tie between annotations"
 _UNANSWERED = "being skipped or not annotated"
-_RECORDS_SEEN = 1000
+_ROWS_SEEN = 1000
 _Controls = dict[str, Any]  # what was entered, under the names of the labelling config's controls
 
 
-def as_annotated(records: Iterable[Record], columns: Columns) -> Iterator[Record]:
-    """The records as they are, unless the first ones show which tool wrote them."""
-    rest, is_labelled = iter(records), "label" in columns.roles
-    opening = list(islice(rest, _RECORDS_SEEN if is_labelled else 1))  # a task that nobody opened may lack keys
+def as_annotated(rows: Iterator[Row], columns: Columns) -> Iterator[Row]:
+    """The rows as they are, unless the first ones show which tool wrote them."""
+    is_labelled = "label" in columns.roles
+    opening = list(islice(rows, _ROWS_SEEN if is_labelled else 1))  # a task that nobody opened may lack keys
     if not opening:
-        return rest
-    records, cells = chain(opening, rest), opening[0].columns
-    if isinstance(cells.get("data"), dict) and column_key(columns.text[0]) not in map(column_key, cells):
-        return _label_studio(list(records), columns)
-    if "answer" in cells and _PRODIGY_KEYS & cells.keys():
-        return (_prodigy(record, columns) for record in records)
-    if is_labelled and any(record.columns.keys() >= _SHORT_STUDIO_KEYS for record in opening):
-        return _short_label_studio(records, columns)
-    if any((columns.key(role) or "").endswith(_RESPONSES) for role in ("label", "rationale")):
-        return (_argilla(record, columns) for record in records)
-    return records
+        return rows
+    rows, first = chain(opening, rows), opening[0]
+    if isinstance(first.columns.get("data"), dict) and column_key(columns.text[0]) not in first.keyed:
+        return _label_studio(list(rows), columns)
+    if "answer" in first.columns and _PRODIGY_KEYS & first.columns.keys():
+        return (_prodigy(row, columns) for row in rows)
+    if is_labelled and any(row.columns.keys() >= _SHORT_STUDIO_KEYS for row in opening):
+        return _short_label_studio(rows, columns)
+    if keys := {role: key for role in _ANNOTATED if (key := columns.key(role) or "").endswith(".responses")}:
+        return (_argilla(row, keys) for row in rows)
+    return rows
 
 
 def _winner(labels: Sequence[Any], rationales: Sequence[Any]) -> int | None:
@@ -58,27 +58,22 @@ def _vote(answer: Any) -> str:
     return repr(sorted(map(cell_text, found if isinstance(found, list) else [found])))
 
 
-def _cell(record: Record, key: str | None) -> Any:
-    return next((cell for name, cell in record.columns.items() if column_key(name) == key), None)
-
-
-def _argilla(record: Record, columns: Columns) -> Record:
+def _argilla(row: Row, keys: dict[str, str]) -> Row:
     """A question's cell lists each annotator's response. Those that are drafts, or were discarded, do not count."""
     responses = {}
     users: list[Any] = []
-    for role in ("label", "rationale"):
-        if (key := columns.key(role) or "").endswith(_RESPONSES):
-            given, named, states = (_listed(_cell(record, key + part)) for part in ("", ".users", ".status"))
-            users = named or users
-            by_user = zip(users or count(), given, states or repeat(_SUBMITTED), strict=False)
-            responses[role] = {str(user): answer for user, answer, state in by_user if state == _SUBMITTED}
-    labels, rationales = responses.get("label"), responses.get("rationale", {})
-    answered = [user for user, answer in (rationales if labels is None else labels).items() if answer is not None]
+    for role, key in keys.items():
+        given, named, states = (_listed(row.keyed.get(key + part)) for part in ("", ".users", ".status"))
+        users = named or users
+        by_user = zip(users or count(), given, states or repeat("submitted"), strict=False)
+        responses[role] = {str(user): answer for user, answer, state in by_user if state == "submitted"}
+    labels, rationales = responses.get("label", {}), responses.get("rationale", {})
+    answered = [user for user, answer in responses.get("label", rationales).items() if answer is not None]
     if not answered:
-        return replace(record, annotated=dict.fromkeys(responses), left_out=None if labels is None else _UNANSWERED)
-    winner = _winner([(labels or {}).get(user) for user in answered], list(map(rationales.get, answered)))
+        return replace(row, annotated=dict.fromkeys(keys), left_out=_UNANSWERED if "label" in keys else None)
+    winner = _winner(list(map(labels.get, answered)), list(map(rationales.get, answered)))
     annotated = {role: answers.get(answered[winner or 0]) for role, answers in responses.items()}
-    return replace(record, annotated=annotated, left_out=_TIE if winner is None else None)
+    return replace(row, annotated=annotated, left_out=_TIE if winner is None else None)
 
 
 def _listed(cell: Any) -> list[Any]:
@@ -86,66 +81,57 @@ def _listed(cell: Any) -> list[Any]:
     return found if isinstance(found, list) else [found] if cell_text(found) else []
 
 
-def _short_label_studio(records: Iterable[Record], columns: Columns) -> Iterator[Record]:
+def _short_label_studio(rows: Iterable[Row], columns: Columns) -> Iterator[Row]:
     """JSON-MIN and CSV have a row for each annotation of a task, and one for a task that has none."""
     tasks = defaultdict(list)
-    for record in records:
-        tasks[repr([_cell(record, key) for key in ("id", *map(column_key, columns.text))])].append(record)
-    for rows in tasks.values():
-        done = [row for row in rows if cell_text(row.columns.get("annotation_id"))]
+    for row in rows:
+        tasks[repr([row.keyed.get(key) for key in ("id", *map(column_key, columns.text))])].append(row)
+    for task in tasks.values():
+        done = [row for row in task if cell_text(row.columns.get("annotation_id"))]
         done = [row for row in done if cell_text(row.columns.get("was_cancelled")).lower() != "true"]
         if not done:
-            yield replace(rows[0], left_out=f"{_UNANSWERED} in Label Studio")
+            yield replace(task[0], left_out=f"{_UNANSWERED} in Label Studio")
             continue
-        winner = _winner(*([_cell(row, columns.key(role)) for row in done] for role in ("label", "rationale")))
+        winner = _winner(*([row.keyed.get(columns.key(role)) for row in done] for role in _ANNOTATED))
         yield replace(done[0], left_out=_TIE) if winner is None else done[winner]
 
 
-def _prodigy(record: Record, columns: Columns) -> Record:
-    cells, annotated = record.columns, {}
-    if "accept" in cells and columns.key("label") == "label":
-        annotated["label"] = cells["accept"]
-    if "spans" in cells and "rationale" not in {*columns.named, *cells}:
-        annotated["rationale"] = cells["spans"]
+def _prodigy(row: Row, columns: Columns) -> Row:
+    if "accept" in row.columns and columns.key("label") == "label":
+        row.annotated["label"] = row.columns["accept"]
+    if "spans" in row.columns and "rationale" not in {*dict(columns.required), *row.columns}:
+        row.annotated["rationale"] = row.columns["spans"]
     kept = ("accept", "reject") if columns.key("label") == "answer" else ("accept",)
-    left_out = None if cells.get("answer") in kept else "being rejected or ignored in Prodigy"
-    return replace(record, annotated=annotated, left_out=left_out)
+    row.left_out = None if row.columns.get("answer") in kept else "being rejected or ignored in Prodigy"
+    return row
 
 
-def _label_studio(tasks: list[Record], columns: Columns) -> Iterator[Record]:
+def _label_studio(tasks: list[Row], columns: Columns) -> Iterator[Row]:
     """The annotations outrank a task's data, which may hold an older label. Its predictions are never read."""
     entered = list(map(_annotations, tasks))
-    answer_names = sorted({name for task in entered for answers, _ in task for name in answers})
-    control = _label_control(answer_names, columns, tasks[0].place)
+    names = sorted({name for task in entered for answers, _ in task for name in answers if "label" in columns.roles})
+    names = [name for name in names if column_key(name) == columns.key("label")] or names
+    require(len(names) < 2, f"{tasks[0].place}: the annotations answer {names}. Name the right one as label_column.")
+    control = names[0] if names else ""  # none if only spans were annotated, or no label is wanted
     for task, annotations in zip(tasks, entered, strict=True):
         data = task.columns["data"]
         own_id = {} if "id" in map(column_key, data) or "id" not in task.columns else {"id": task.columns["id"]}
-        record = Record(task.place, own_id | data, task.split)
+        row = Row(task.place, own_id | data)
         labels = [answers.get(control) for answers, _ in annotations]
-        winner = _winner(labels, [spans for _, spans in annotations]) if annotations else None
-        if annotations and winner is None:
-            record.left_out = _TIE
-        elif winner is not None:
+        if not annotations:
+            row.left_out = f"{_UNANSWERED} in Label Studio" if control or task.columns.get("annotations") else None
+        elif (winner := _winner(labels, [spans for _, spans in annotations])) is None:
+            row.left_out = _TIE
+        else:
             answers, spans = annotations[winner]
             chosen = [found for name, found in spans.items() if column_key(name) == columns.key("rationale")]
-            record.annotated["rationale"] = list(chain.from_iterable(chosen or spans.values()))
+            row.annotated["rationale"] = list(chain.from_iterable(chosen or spans.values()))
             if control:
-                record.annotated["label"] = answers.get(control, [])
-        elif control or task.columns.get("annotations"):
-            record.left_out = f"{_UNANSWERED} in Label Studio"
-        yield record
+                row.annotated["label"] = answers.get(control, [])
+        yield row
 
 
-def _label_control(names: list[str], columns: Columns, place: str) -> str:
-    """The control that gives the label. There is none if only spans were annotated, or no label is wanted."""
-    if "label" not in columns.roles:
-        return ""
-    names = [name for name in names if column_key(name) == columns.key("label")] or names
-    require(len(names) < 2, f"{place}: the annotations answer {names}. Name the right one as label_column.")
-    return names[0] if names else ""
-
-
-def _annotations(task: Record) -> list[tuple[_Controls, _Controls]]:
+def _annotations(task: Row) -> list[tuple[_Controls, _Controls]]:
     """The answers and the spans of each annotation that counts: the ground truth, or all that are not skips."""
     try:
         given = task.columns.get("annotations") or task.columns.get("completions") or []
