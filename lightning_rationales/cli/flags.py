@@ -42,7 +42,7 @@ def add_model(parser: argparse.ArgumentParser) -> None:
         help="a run's folder, a model's, a checkpoint, or user/name on the Hugging Face Hub",
     )
     add("--sparsity", type=float, help="the share of the units to select (default: as in training)")
-    add("--batch_size", type=int, default=32, help="default: %(default)s")
+    add("--batch_size", type=int, help="default: 32, or 256 for a model of n-grams alone")
     add("--device", default="cpu", help="such as cuda (default: cpu)")
     add("--classifier", metavar="NAME", help="for an explainer of an existing classifier: its name or folder")
     add("--trust_code", action="store_true", help="let the model import a part that is not built in")

@@ -7,9 +7,10 @@ from dataclasses import dataclass, replace
 import numpy as np
 import torch
 
+from lightning_rationales.backbones.base import Backbone
 from lightning_rationales.backbones.memory import forget_texts
 from lightning_rationales.data.batching import collate, evaluation_batches
-from lightning_rationales.data.documents import Document
+from lightning_rationales.data.documents import Document, Origin
 from lightning_rationales.data.encoding import Encoded, encode
 from lightning_rationales.data.ignoring import segment_around
 from lightning_rationales.data.legibility import MOST_ILLEGIBLE
@@ -26,13 +27,14 @@ from lightning_rationales.inference.explanations import (
 from lightning_rationales.masks import Amount
 from lightning_rationales.network.network import Network
 from lightning_rationales.network.post_hoc import PostHocNetwork
-from lightning_rationales.records import Example, Prediction, Rationale, Task
+from lightning_rationales.records import Example, Prediction, Rationale, Span, Task
 from lightning_rationales.reports.passages import Passage
 
 log = logging.getLogger(__name__)
 
 # Texts are sorted by length within a pool of this size, and nothing outside it is in memory.
 _POOL_TEXTS, _POOL_PIECES = 512, 200_000
+_BATCH_SIZE, _BATCH_SIZE_IF_SPARSE = 32, 256  # a pass over sparse features costs little but its overhead
 _UNKNOWN = "The encoder cannot read {:.0%} of the text's letters, so the answer may mean little."
 _EMPTY = "The text is empty: there is no prediction."
 
@@ -45,13 +47,14 @@ class Explaining:
     vocabulary: Vocabulary
     sparsity: float | None = None
     min_confidence: float | None = None
-    batch_size: int = 32
+    batch_size: int | None = None
     _has_warned: bool = False
 
     def __post_init__(self) -> None:
         if self.sparsity is not None:
             Amount(sparsity=self.sparsity)  # refuses a bad one
-        require(self.batch_size >= 1, f"batch_size must be 1 or more, got {self.batch_size}.")
+        size = self.batch_size
+        require(size is None or size >= 1, f"batch_size must be 1 or more, got {size}.")
         if (least := self.min_confidence) is not None:
             require(0 <= least <= 1, f"min_confidence is a probability, in 0..1; got {least}.")
             require(self.model.task.labels, "min_confidence needs classes: a regression model gives no confidence.")
@@ -76,7 +79,9 @@ class Explaining:
 
     def predictions(self, rows: Sequence[Encoded]) -> list[Prediction]:
         predictions: dict[int, Prediction] = {}
-        for indices in evaluation_batches(np.array([len(row) for row in rows]), self.batch_size):
+        is_sparse = not any(part.dense_size for part in self.model.modules() if isinstance(part, Backbone))
+        size = self.batch_size or (_BATCH_SIZE_IF_SPARSE if is_sparse else _BATCH_SIZE)
+        for indices in evaluation_batches(np.array([len(row) for row in rows]), size):
             batch = self.model.featurise(collate([rows[index] for index in indices], self.model.task.labels, indices))
             with torch.inference_mode():
                 answers = self.model.predict(batch.to(self.model.predictor.head.weight.device), self.sparsity)
@@ -104,8 +109,8 @@ class Explaining:
             if encoded is None:
                 yield Explanation(text, query.strip(), None, {}, [], (0, len(text)), _EMPTY, origin=origin)
             else:
-                item = _explanation(encoded, next(predictions), self._notes(encoded))
-                yield _abstaining(replace(item, origin=origin), self.min_confidence or 0)
+                item = _explanation(encoded, next(predictions), self._notes(encoded), origin)
+                yield _abstaining(item, self.min_confidence or 0)
 
     def _notes(self, encoded: Encoded) -> list[str]:
         notes, words = [], len(encoded.example.words)
@@ -140,40 +145,34 @@ def _abstaining(item: Explanation, least: float) -> Explanation:
     return replace(item, label=None, withheld=item.label, note=f"{reason} {item.note or ''}".strip())
 
 
-def _explanation(encoded: Encoded, prediction: Prediction, notes: Sequence[str]) -> Explanation:
+def _explanation(encoded: Encoded, prediction: Prediction, notes: Sequence[str], origin: Origin) -> Explanation:
     example, (rationale,) = encoded.example, prediction.rationales.values()
     assert rationale.word_scores is not None
-    spans = _spans(example, rationale)
+    spans = _spans(example, rationale.spans, rationale)
     if prediction.by_label:
         spans = [
             LabelSpan(**vars(span), label=label)
             for label, own in prediction.by_label.items()
-            for span in _spans(example, own)
+            for span in _spans(example, own.spans, own)
         ]
     units = _units(encoded, rationale.word_scores, example.word_mask(rationale.spans))
     window = Passage.of(example, [], encoded.window).window
     if prediction.holds is not None:
         notes = [*notes, AFTER_THE_FACT[prediction.holds]]
-    note = " ".join(notes) or None
-    item = Explanation(
-        example.text, example.query, prediction.label, prediction.scores or {}, spans, window, note, units
-    )
-    item.holds = prediction.holds
-    if objection := prediction.against:
-        passage = _spans(example, replace(rationale, spans=objection.spans))
-        item.against, item.contested = (
-            Against(objection.label, objection.confidence, passage),
-            bool(prediction.contested),
-        )
+    note, scores = " ".join(notes) or None, prediction.scores or {}
+    item = Explanation(example.text, example.query, prediction.label, scores, spans, window, note, units, origin)
+    item.holds, item.contested = prediction.holds, bool(prediction.contested)
+    if against := prediction.against:
+        item.against = Against(against.label, against.confidence, _spans(example, against.spans, rationale))
     return item
 
 
-def _spans(example: Example, rationale: Rationale) -> list[TextSpan]:
-    assert rationale.word_scores is not None
+def _spans(example: Example, of_words: Iterable[Span] | None, scored: Rationale) -> list[TextSpan]:
+    assert scored.word_scores is not None
     spans = []
-    for first, last in rationale.spans or ():
+    for first, last in of_words or ():
         start, end = example.characters((first, last))
-        spans.append(TextSpan(start, end, example.text[start:end], float(rationale.word_scores[first:last].mean())))
+        spans.append(TextSpan(start, end, example.text[start:end], float(scored.word_scores[first:last].mean())))
     return spans
 
 

@@ -67,7 +67,7 @@ class TrainedModel:
         min_confidence: float | None = None,
         text_column: list[str] | str | None = None,
         query_column: str | None = None,
-        batch_size: int = 32,
+        batch_size: int | None = None,
         progress: bool = False,
     ) -> Explanations:
         """An explanation for each text, in order. See `stream` for the arguments."""
@@ -92,7 +92,7 @@ class TrainedModel:
         min_confidence: float | None = None,
         text_column: list[str] | str | None = None,
         query_column: str | None = None,
-        batch_size: int = 32,
+        batch_size: int | None = None,
         progress: bool = False,
     ) -> Iterator[Explanation]:
         """Like `explain`, but lazily, in memory that does not grow with the number of texts.
@@ -104,7 +104,7 @@ class TrainedModel:
             min_confidence: Abstain below this confidence: the label is then None, and the note says why.
             text_column: A table's text. None means the column that the model was trained on, or else `text`.
             query_column: The same for its queries. An empty name ignores them.
-            batch_size: The most texts in one pass.
+            batch_size: The most texts in one pass. None means 32, or 256 for a model of n-grams alone.
             progress: Show a progress bar.
         """
         documents = documents_in(texts, queries, self._layout, Layout(text_column, query_column=query_column))
@@ -115,7 +115,7 @@ class TrainedModel:
         documents: Iterable[Document],
         sparsity: float | None,
         min_confidence: float | None,
-        batch_size: int,
+        batch_size: int | None,
         progress: bool,
     ) -> Iterator[Explanation]:
         explaining = Explaining(self._model, self._vocabulary, sparsity, min_confidence, batch_size)
@@ -133,7 +133,7 @@ class TrainedModel:
         quote: Quote | None = None,
         seen_rows: bool = False,
         only_new_rows: bool = False,
-        batch_size: int = 32,
+        batch_size: int | None = None,
         progress: bool = False,
         **layout: Any,
     ) -> dict[str, float]:

@@ -33,10 +33,21 @@ class Offer:
         """What the model's `sparsity` or `budget` would select."""
         return self.sampler.decode(self.scores)
 
-    def strongest(self, count: int) -> Tensor:
+    def strongest(self, count: int | Tensor) -> Tensor:
         """The mask of the sampler's best `count` units in each row, or of as many as `max_words` allows."""
         budget = self.scores.valid.sum(-1).clamp(max=count)
         return self.capped(self.sampler.decode(replace(self.scores, budget=budget)).mask)
+
+    def first_enough(self, masks: Iterable[Tensor], needs_more: Callable[[Tensor, Tensor], Tensor]) -> Tensor:
+        """In each row, the first mask that will do, or else the last. `needs_more` is given it and its output."""
+        chosen = torch.zeros_like(self.scores.logits, dtype=torch.float32)
+        is_open = torch.ones_like(self.scores.valid[:, :1])
+        for mask in masks:
+            chosen = mask.where(is_open, chosen)
+            is_open = is_open & needs_more(mask, self.predict(mask * is_open))[:, None]
+            if not is_open.any():
+                break
+        return chosen
 
     def words_in(self, mask: Tensor) -> np.ndarray:
         return (self.words * (fetch(mask) > 0)).sum(-1)

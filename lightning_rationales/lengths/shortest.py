@@ -1,9 +1,7 @@
 """The shortest of a few selections on which the whole text's answer holds."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 
-import torch
 from torch import Tensor
 
 from lightning_rationales.errors import require
@@ -31,15 +29,7 @@ class Shortest(Length):
         require(task.labels and not task.multilabel, "Shortest needs one class a text. Use Threshold or UntilSure.")
 
     def select(self, offer: Offer) -> Tensor:
-        scores = offer.scores
-        answer = offer.predict(scores.valid.float()).argmax(-1)
-        chosen = torch.zeros_like(scores.logits, dtype=torch.float32)
-        is_open = torch.ones_like(scores.valid[:, :1])
-        for share in self.shares:
-            budget = budget_for(share, scores.valid.sum(-1))
-            mask = offer.capped(offer.sampler.decode(replace(scores, budget=budget)).mask)
-            chosen = mask.where(is_open, chosen)
-            is_open = is_open & (offer.predict(mask * is_open).argmax(-1) != answer)[:, None]
-            if not is_open.any():
-                break
-        return chosen
+        valid = offer.scores.valid
+        answer = offer.predict(valid.float()).argmax(-1)
+        masks = (offer.strongest(budget_for(share, valid.sum(-1))) for share in self.shares)
+        return offer.first_enough(masks, lambda _, output: output.argmax(-1) != answer)

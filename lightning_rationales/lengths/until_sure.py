@@ -51,14 +51,7 @@ class UntilSure(Length):
         if self.confidence is None and not self.is_fitted:
             return offer.usual.mask
         level = float(self.level) if self.confidence is None else self.confidence
-        chosen = torch.zeros_like(offer.scores.logits, dtype=torch.float32)
-        is_open = torch.ones_like(offer.scores.valid[:, :1])
-        for mask in _in_turn(offer):
-            chosen = mask.where(is_open, chosen)
-            is_open = is_open & (self._sureness(offer, mask, offer.predict(mask * is_open)) < level)[:, None]
-            if not is_open.any():
-                break
-        return chosen
+        return offer.first_enough(_in_turn(offer), lambda mask, output: self._sureness(offer, mask, output) < level)
 
     def _sureness(self, offer: Offer, mask: Tensor, output: Tensor) -> Tensor:
         """A lead on many units is worth more than on one, and the few that are left are unlikely to overturn it."""
@@ -97,8 +90,7 @@ class UntilSure(Length):
     def selections(self, offer: Offer) -> list[Tensor]:
         """The strongest unit, the usual amount, and twice that."""
         usual = offer.scores.budget
-        budgets = (usual.clamp(max=1), usual, (2 * usual).minimum(offer.scores.valid.sum(-1)))
-        return [offer.capped(offer.sampler.decode(replace(offer.scores, budget=budget)).mask) for budget in budgets]
+        return [offer.strongest(count) for count in (usual.clamp(max=1), usual, 2 * usual)]
 
     def in_training(self, scores: UnitScores) -> UnitScores:
         """From one unit to twice the usual amount, at random."""

@@ -41,6 +41,16 @@ def test_classes_keep_their_type_and_order(fitted):
     assert fitted.predict([]).shape == (0,)
 
 
+def test_ngrams_are_read_in_larger_passes_to_the_same_effect(fitted):
+    passes = []
+    with fitted.model_._model.register_forward_pre_hook(lambda _, given: passes.append(len(given[0]))):
+        together, apart = fitted.explain(TEXTS), fitted.explain(TEXTS, batch_size=32)
+    assert passes == [48, 32, 16]
+    for one, other in zip(together, apart, strict=True):
+        assert [span.text for span in one.spans] == [span.text for span in other.spans]
+        assert one.scores == pytest.approx(other.scores)
+
+
 def test_it_clones_and_pickles(fitted):
     assert np.array_equal(pickle.loads(pickle.dumps(fitted)).predict_proba(TEXTS), fitted.predict_proba(TEXTS))
     twin = clone(fitted)
