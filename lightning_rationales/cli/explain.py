@@ -68,9 +68,8 @@ def run(command: str, arguments: Sequence[str]) -> None:
     model = flags.load_model(options)
     require(model.labels or options.sort == "input", "--sort uncertain needs classes: regression gives no confidence.")
     documents = with_queries(_documents(options, model._layout), options.query)
-    progress = sys.stderr.isatty() and (
-        options.output is not None or not sys.stdout.isatty() or options.sort != "input"
-    )
+    shows_as_it_goes = options.output is None and sys.stdout.isatty() and options.sort == "input"
+    progress = sys.stderr.isatty() and not shows_as_it_goes
     if options.sort == "input":
         documents = islice(documents, options.limit)
     results = _Results(
@@ -82,10 +81,12 @@ def run(command: str, arguments: Sequence[str]) -> None:
 
         items = least_certain(results, options.limit)
     where = _give(items, results, model, options)
+    total = f"{results.tally.total():,}"
     if results.refusal:
-        raise InputError(f"{results.refusal}\nThe {results.tally.total():,} results before it are {where}.")
-    if options.format != "terminal":
-        results.warn()
+        raise InputError(f"{results.refusal}\nThe {total} results before it are {where}.")
+    for kind, problem in _PROBLEMS.items():
+        if results.tally[kind] and options.format != "terminal":
+            log.warning("%s of %s texts %s: see their notes.", f"{results.tally[kind]:,}", total, problem)
 
 
 def _check(options: argparse.Namespace) -> None:
@@ -125,11 +126,6 @@ class _Results:
                 yield item
         except InputError as refusal:
             self.refusal = refusal
-
-    def warn(self) -> None:
-        for kind, problem in _PROBLEMS.items():
-            if texts := self.tally[kind]:
-                log.warning("%s of %s texts %s: see their notes.", f"{texts:,}", f"{self.tally.total():,}", problem)
 
 
 def _give(items: Iterable["Explanation"], results: _Results, model: "TrainedModel", options: argparse.Namespace) -> str:

@@ -73,10 +73,10 @@ def read_request(items: Sequence[str]) -> dict[str, Any]:
     return options | {"time": _minutes(str(options.get("time", _DEFAULT_TIME)))}
 
 
-def _minutes(time: str) -> int:
-    match = _TIME.fullmatch(time)
+def _minutes(given: str) -> int:
+    match = _TIME.fullmatch(given)
     if match is None:
-        raise InputError(f"--sbatch time={time}: expected minutes, hours:minutes:seconds or days-hours.")
+        raise InputError(f"--sbatch time={given}: expected minutes, hours:minutes:seconds or days-hours.")
     numbers = [int(number) for number in match["clock"].split(":")]
     begins_with_hours = match["days"] is not None or len(numbers) == 3
     units = (3600, 60, 1) if begins_with_hours else (60, 1)
@@ -84,7 +84,7 @@ def _minutes(time: str) -> int:
     minutes = int(match["days"] or 0) * 24 * 60 + math.ceil(seconds / 60)
     require(
         minutes >= _LEAST_MINUTES,
-        f"--sbatch time={time} is {minutes} min, and a job needs {_LEAST_MINUTES} or more. Two hours are 2:00:00.",
+        f"--sbatch time={given} is {minutes} min, and a job needs {_LEAST_MINUTES} or more. Two hours are 2:00:00.",
     )
     return minutes
 

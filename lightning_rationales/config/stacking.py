@@ -59,20 +59,16 @@ def in_order(files: Sequence[tuple[Path, Config]]) -> list[Config]:
     reordered = max((index + 1 for index, is_one in enumerate(is_shipped_recipe) if is_one), default=0)
     files = [*sorted(files[:reordered], key=lambda file: not is_recipe(file[1])), *files[reordered:]]
     for (overlay_path, overlay), (path, config) in combinations(files, 2):
-        is_undone = overlay_path.resolve() in ours and not is_recipe(overlay) and is_recipe(config)
-        if is_undone and (undone := _differing(overlay, config)):
-            log.warning("%s comes after %s, and undoes its %s.", path, overlay_path.stem, ", ".join(undone))
+        if overlay_path.resolve() in ours and not is_recipe(overlay) and is_recipe(config):
+            old = dict(_settings(overlay))
+            if undone := [key for key, value in _settings(config) if key in old and old[key] != value]:
+                log.warning("%s comes after %s, and undoes its %s.", path, overlay_path.stem, ", ".join(undone))
     return [config for _, config in files]
 
 
 def is_recipe(config: Config) -> bool:
     data = config.get("data")
     return isinstance(data, str) or (isinstance(data, dict) and "class_path" in data)
-
-
-def _differing(earlier: Config, later: Config) -> list[str]:
-    old = dict(_settings(earlier))
-    return [key for key, value in _settings(later) if key in old and old[key] != value]
 
 
 def stack(layers: Iterable[Mapping[str, Any]]) -> Config:

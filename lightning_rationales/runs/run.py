@@ -30,7 +30,7 @@ from lightning_rationales.metrics.scoring import lower_is_better, monitorable_sc
 from lightning_rationales.network.requirements import check_size, other_encoders
 from lightning_rationales.records import Prediction, Task
 from lightning_rationales.reports.markup import without_controls
-from lightning_rationales.runs import callbacks, logs, resuming, tracking, trainers
+from lightning_rationales.runs import logs, resuming, tracking, trainers
 from lightning_rationales.runs.environment import describe_environment, origins_of, peak_memory_gb
 from lightning_rationales.runs.folder import RunFolder
 from lightning_rationales.runs.init_from import Earlier
@@ -57,7 +57,6 @@ def fit(
     ckpt_path: str | Path | None = None,
     init_from: str | Path | TrainedModel | None = None,
     only_new_rows: bool = False,
-    config: Config | None = None,
     **trainer_settings: Any,
 ) -> TrainedModel:
     """Train, evaluate the best epoch, and return that model, as `load` would give it.
@@ -73,7 +72,6 @@ def fit(
         init_from: An earlier model, or its run's or its own folder, to go on from: its weights, its classes
             and its split, with a fresh optimiser. Use the model that is returned: `model` may be left as it was.
         only_new_rows: The earlier model has seen none of this data, and is to be trained on it alone.
-        config: What to record as the run's config. None describes the arguments.
         trainer_settings: Arguments of Lightning's `Trainer`, such as `max_epochs`.
     """
     ours, theirs = (Path(str(name)).expanduser().resolve() for name in (model.settings.encoder, data.encoder))
@@ -90,12 +88,11 @@ def fit(
     if model.sampler.needs_explainer and options.starts_afresh:
         data.require_choice_of_units()
     trainer_settings = TRAINER_DEFAULTS | trainer_settings
-    if config is None:
-        others: dict[str, Any] = {"monitor": monitor, "patience": patience, "wandb": asdict(wandb)}
-        if isinstance(init_from, str | Path):
-            others["init_from"] = str(Path(init_from).resolve()) if Path(init_from).exists() else init_from
-            others |= {"only_new_rows": True} if only_new_rows else {}
-        config = config_of(model, data, others, trainer_settings, is_kept=run_dir is not None)
+    others: dict[str, Any] = {"monitor": monitor, "patience": patience, "wandb": asdict(wandb)}
+    if isinstance(init_from, str | Path):
+        others["init_from"] = str(Path(init_from).resolve()) if Path(init_from).exists() else init_from
+        others |= {"only_new_rows": True} if only_new_rows else {}
+    config = config_of(model, data, others, trainer_settings, is_kept=run_dir is not None)
     run = Run("fit", data, RunFolder(run_dir) if run_dir else None, config, options, trainer_settings)
     return run.execute(model, run.build_trainer(model))
 
@@ -178,13 +175,13 @@ class Run:
     @trainers.quiet_lightning()
     def build_trainer(self, model: Rationalizer, make: Callable[..., Trainer] = Trainer) -> Trainer:
         folder, start, settings = self._place, self._start, dict(self.trainer_settings)
-        ours: list[Callback] = [callbacks.KeepPredictions(), logs.Pace()]
+        ours: list[Callback] = [trainers.KeepPredictions(), logs.Pace()]
         if self._trains:
             check_export(model)
             mode = "min" if lower_is_better(self.monitor) else "max"
-            stop = callbacks.StopEarly(self.monitor, self.options.patience, mode)
-            self._checkpoints = [callbacks.BestCheckpoint(folder, self.monitor, mode), callbacks.LastCheckpoint(folder)]
-            ours += [callbacks.ValidateLastStep(), callbacks.Calibrate(), self._epochs, stop, *self._checkpoints]
+            stop = trainers.StopEarly(self.monitor, self.options.patience, mode)
+            self._checkpoints = [trainers.BestCheckpoint(folder, self.monitor, mode), trainers.LastCheckpoint(folder)]
+            ours += [trainers.ValidateLastStep(), trainers.Calibrate(), self._epochs, stop, *self._checkpoints]
             if start.checkpoint is not None:
                 ours.append(resuming.WatchRates(start))
             if (settings.get("max_epochs") or 0) > 0:
@@ -198,7 +195,7 @@ class Run:
         curves = logs.CurveLogger(folder.curves, start.step if start.resumes_in_place else 0)
         ours += [resuming.KeepPlace(curves), resuming.SaveInTime(folder)]
         trainer = trainers.build_trainer(settings, ours, [curves], folder.path, make)
-        callbacks.put_beside_ours(trainer.checkpoint_callbacks, folder)
+        trainers.put_beside_ours(trainer.checkpoint_callbacks, folder)
         return trainer
 
     @trainers.quiet_lightning()

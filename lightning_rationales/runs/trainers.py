@@ -1,25 +1,31 @@
-"""Lightning's Trainer, as a run needs it."""
+"""Lightning's Trainer as a run needs it, and the callbacks with which it validates, stops and keeps checkpoints."""
 
 import logging
+import math
+import os
 import sys
 import traceback
 import warnings
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
 import torch
-from pytorch_lightning import Callback, Trainer
-from pytorch_lightning.callbacks import EarlyStopping, ProgressBar, StochasticWeightAveraging
+from pytorch_lightning import Callback, LightningModule, Trainer
+from pytorch_lightning.callbacks import EarlyStopping, ModelCheckpoint, ProgressBar, StochasticWeightAveraging
 from pytorch_lightning.loggers import Logger
 from pytorch_lightning.plugins import CheckpointIO
+from pytorch_lightning.plugins.io import TorchCheckpointIO
 from pytorch_lightning.utilities import rank_zero_only
 from pytorch_lightning.utilities.exceptions import MisconfigurationException
 
 from lightning_rationales.errors import InputError, require
-from lightning_rationales.runs.callbacks import WholeCheckpoints
+from lightning_rationales.files import atomic
+from lightning_rationales.records import Batch
+from lightning_rationales.runs.folder import RunFolder
 from lightning_rationales.training.refusals import OTHER_LIGHTNING, check_hardware
+from lightning_rationales.training.updates import ends_epoch
 
 _LIGHTNING = ("pytorch_lightning", "lightning_fabric")
 _LOG_LEVELS = {f"{name}{child}": logging.WARNING for name in _LIGHTNING for child in ("", ".utilities")}
@@ -63,12 +69,17 @@ def build_trainer(
         "default_root_dir": root,
     }
     try:
-        trainer = make(**on_this_machine(settings) | ours)
+        trainer: Any = make(**on_this_machine(settings) | ours)
         if cluster := getattr(trainer.strategy, "cluster_environment", None):  # Lightning would ask only at the launch
             cluster.validate_settings(trainer.num_devices, trainer.num_nodes)
     except (MisconfigurationException, ValueError, ImportError, RuntimeError, TypeError) as error:
         raise _refusal(error) from None
-    _require_supported(trainer)
+    check_hardware(trainer)
+    require(
+        not any(isinstance(callback, StochasticWeightAveraging) for callback in trainer.callbacks),
+        "StochasticWeightAveraging makes its average after the last validation, so no checkpoint would hold it. "
+        "Use Lightning's WeightAveraging, whose average is validated, tested and exported.",
+    )
     vars(trainer).setdefault("val_check_interval", None)  # unset if it is a time, though Lightning's callbacks read it
     return trainer
 
@@ -82,15 +93,6 @@ def on_this_machine(settings: Mapping[str, Any]) -> dict[str, Any]:
         has_own_bar = any(isinstance(callback, ProgressBar) for callback in _as_list(decided.get("callbacks")))
         decided["enable_progress_bar"] = has_own_bar or sys.stdout.isatty() or "ipykernel" in sys.modules
     return decided
-
-
-def _require_supported(trainer: Any) -> None:
-    check_hardware(trainer)
-    require(
-        not any(isinstance(callback, StochasticWeightAveraging) for callback in trainer.callbacks),
-        "StochasticWeightAveraging makes its average after the last validation, so no checkpoint would hold it. "
-        "Use Lightning's WeightAveraging, whose average is validated, tested and exported.",
-    )
 
 
 @contextmanager
@@ -139,14 +141,113 @@ def tensor_cores(trainer: Trainer) -> Iterator[None]:
 
 @contextmanager
 def quiet_lightning() -> Iterator[None]:
-    levels = {name: logging.getLogger(name).level for name in _LOG_LEVELS}
-    with warnings.catch_warnings():
+    with warnings.catch_warnings(), ExitStack() as afterwards:
         for pattern in _IRRELEVANT_WARNINGS:
             warnings.filterwarnings("ignore", pattern)
         for name, level in _LOG_LEVELS.items():
-            logging.getLogger(name).setLevel(level)
-        try:
-            yield
-        finally:
-            for name, level in levels.items():
-                logging.getLogger(name).setLevel(level)
+            logger = logging.getLogger(name)
+            afterwards.callback(logger.setLevel, logger.level)
+            logger.setLevel(level)
+        yield
+
+
+class WholeCheckpoints(TorchCheckpointIO):
+    """Renames a checkpoint into place. Lightning's copies it, if the temporary folder is on another disk."""
+
+    def save_checkpoint(self, checkpoint: dict[str, Any], path: Any, storage_options: Any = None) -> None:
+        with atomic(Path(path)) as scratch, scratch.open("wb") as stream:  # given a path, torch hides a full disk
+            torch.save(checkpoint, stream)
+
+
+class _Checkpoint(ModelCheckpoint):
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        # Lightning forgets the best score if the run's folder has moved. What counts is that the file is here.
+        path = Path(str(self.dirpath)) / f"{self.filename}.ckpt"
+        if self.monitor and path.is_file() and state_dict["best_model_score"] is not None:
+            self.best_model_score = self.kth_value = state_dict["best_model_score"]
+            self.best_model_path = self.kth_best_model_path = str(path)
+            self.best_k_models = {str(path): state_dict["best_model_score"]}
+
+
+class BestCheckpoint(_Checkpoint):
+    def __init__(self, folder: RunFolder, monitor: str, mode: str) -> None:
+        super().__init__(folder.best.parent, folder.best.stem, monitor, mode=mode, enable_version_counter=False)
+
+    def _should_skip_saving_checkpoint(self, trainer: Any) -> bool:
+        has_score = self.monitor in trainer.callback_metrics  # the trainer may be told not to validate
+        counts = has_score and not trainer.lightning_module.in_preliminary_stage
+        return not counts or super()._should_skip_saving_checkpoint(trainer)
+
+
+class LastCheckpoint(_Checkpoint):
+    """Apart from the best one, because `save_last` goes stale under a monitor."""
+
+    def __init__(self, folder: RunFolder) -> None:
+        super().__init__(
+            folder.last.parent, folder.last.stem, save_on_train_epoch_end=True, enable_version_counter=False
+        )
+
+
+def put_beside_ours(checkpoints: Iterable[Any], folder: RunFolder) -> None:
+    """Have a user's `ModelCheckpoint` write into the run's `checkpoints/`, under names that are not ours."""
+    place = os.path.realpath(folder.last.parent)
+    for theirs in checkpoints:
+        if isinstance(theirs, ModelCheckpoint) and not isinstance(theirs, _Checkpoint):
+            theirs.dirpath = theirs.dirpath or place
+            if theirs.dirpath == place:
+                theirs.CHECKPOINT_NAME_LAST = "latest"
+                require(
+                    theirs.filename not in (folder.best.stem, folder.last.stem),
+                    f"The run writes {theirs.filename}.ckpt itself. Give your ModelCheckpoint another filename.",
+                )
+
+
+class StopEarly(EarlyStopping):
+    """Also stops a resumed run that had already run out of patience, as the unbroken run did."""
+
+    def __init__(self, monitor: str, patience: int, mode: str) -> None:
+        super().__init__(monitor, patience=patience, mode=mode, strict=False)  # there may be no validation
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        super().load_state_dict(state_dict | {"patience": self.patience})
+
+    def _should_skip_check(self, trainer: Any) -> bool:
+        return trainer.lightning_module.in_preliminary_stage or super()._should_skip_check(trainer)
+
+    def on_train_start(self, trainer: Trainer, module: LightningModule) -> None:
+        trainer.should_stop = self.wait_count >= self.patience
+
+
+class ValidateLastStep(Callback):
+    """Whatever the trainer's intervals are. Steps that were never validated could never be the best."""
+
+    def on_train_batch_end(self, trainer: Any, module: LightningModule, _: Any, batch: Any, index: int) -> None:
+        ends_last_epoch = trainer.current_epoch + 1 == trainer.max_epochs and ends_epoch(trainer, index)
+        if ends_last_epoch or trainer.global_step == trainer.max_steps:
+            trainer.val_check_batch = 1
+            trainer._last_val_time = -math.inf  # if the interval is a time
+            if trainer.check_val_every_n_epoch != 1:
+                trainer.check_val_every_n_epoch = None
+
+
+class Calibrate(Callback):
+    """Fits the temperature at each validation in training, so that every checkpoint carries its own."""
+
+    def on_validation_start(self, trainer: Trainer, module: Any) -> None:
+        if trainer.state.fn == "fit" and not trainer.sanity_checking:
+            module.target.forget_calibration()  # an earlier epoch's could round probabilities to 0
+
+    def on_validation_end(self, trainer: Trainer, module: Any) -> None:
+        if trainer.state.fn == "fit" and not trainer.sanity_checking and module.evaluation.latest.answered:
+            module.target.calibrate(module.evaluation.latest.answered)
+
+
+class KeepPredictions(Callback):
+    """Scores the predictions of `Trainer.predict`, which the model only hands back."""
+
+    def on_predict_batch_end(self, trainer: Trainer, module: Any, outputs: Any, batch: Batch, *_: Any) -> None:
+        if not batch.is_filler:
+            module.evaluation.keep(module.task, batch, outputs)
+
+    def on_predict_end(self, trainer: Trainer, module: Any) -> None:
+        module.evaluation.finish()
