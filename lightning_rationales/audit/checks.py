@@ -9,8 +9,8 @@ from lightning_rationales.audit.evidence import Evidence
 from lightning_rationales.audit.findings import Finding
 from lightning_rationales.audit.terms import counted, pairs
 from lightning_rationales.errors import InputError
-from lightning_rationales.metrics.answers import resampled_task_scores, score_name
-from lightning_rationales.metrics.bootstrap import interval
+from lightning_rationales.metrics.answers import score_name
+from lightning_rationales.metrics.bootstrap import interval, resampled_task_scores
 from lightning_rationales.metrics.collapse import all_or_nothing, one_answer
 from lightning_rationales.reports.glossary import RULES
 

@@ -14,7 +14,7 @@ from torch.nn.functional import binary_cross_entropy_with_logits, cross_entropy
 
 from lightning_rationales.audit.terms import TEXTS_AT_ONCE, Terms, TfIdf, word_codes, words_and_pairs, words_in
 from lightning_rationales.metrics.answers import as_matrix
-from lightning_rationales.metrics.label_sets import Thresholds
+from lightning_rationales.metrics.calibration import Thresholds
 from lightning_rationales.records import Example, Task
 from lightning_rationales.solvers.linear import Loss
 from lightning_rationales.solvers.penalties import fit_head

@@ -1,11 +1,14 @@
 """Bootstrap intervals, for a score and for the difference between two methods."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
+from lightning_rationales.metrics.answers import as_matrix, weighted_scores
 from lightning_rationales.metrics.counts import Counts
 from lightning_rationales.metrics.scoring import run_scores
+from lightning_rationales.records import Task
 
 RESAMPLES = 1000
 _AT_ONCE = 100
@@ -39,6 +42,12 @@ def resampled_scores(counts: Sequence[Counts], names: Sequence[str]) -> np.ndarr
             scores = run_scores(dict(zip(columns, totals, strict=True)))
             rows.append([scores.get(name, np.nan) for name in names])
     return np.array(rows)
+
+
+def resampled_task_scores(task: Task, labels: Sequence[Any], answers: Sequence[Any]) -> np.ndarray:
+    """`task_score` on each bootstrap resample. Calls with as many rows get the same resamples."""
+    true, given = as_matrix(task, labels), as_matrix(task, answers)
+    return np.concatenate([weighted_scores(task, true, given, drawn) for drawn in resample_weights(len(labels))])
 
 
 def difference_intervals(ours: Mapping[int, np.ndarray], theirs: Mapping[int, np.ndarray]) -> np.ndarray:

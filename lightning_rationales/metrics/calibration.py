@@ -1,25 +1,28 @@
-"""Whether a model's confidence is the chance that it is right, and the temperature that makes it so."""
+"""Whether a model's confidence is the chance that it is right, and the temperature and thresholds that make it so."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 import numpy as np
 
 from lightning_rationales.metrics.counts import Counts, mean, one_observation
-from lightning_rationales.metrics.label_sets import probability_of
 from lightning_rationales.records import Label, Prediction
 
 _BINS = 10
 _MOST_CONTESTED = 0.2
 _TEMPERATURES = (0.01, 100.0)
+_THRESHOLDS = np.linspace(0.05, 0.95, 91)
+_NEIGHBOURS = 11  # thresholds over which F1 is averaged, since a few validation rows make it jagged
+_LEAST_SLOPE = 0.01
 
 
 def confidence_of(label: Label | None, scores: dict[str, float] | None) -> float | None:
     """The probability of the answer given or, if it is withheld, of the likeliest. A number has none."""
-    if scores and label is None:
-        return max(scores.values())
-    if scores and isinstance(label, tuple):
-        return probability_of(label, scores)
-    return scores[label] if scores and isinstance(label, str) else None
+    if not scores:
+        return None
+    if isinstance(label, tuple):  # that these labels hold and no others, if labels are independent
+        return float(np.prod([score if name in label else 1 - score for name, score in scores.items()]))
+    return max(scores.values()) if label is None else scores[str(label)]
 
 
 def confidence_counts(true: Label, prediction: Prediction) -> Counts:
@@ -75,6 +78,52 @@ def fit_temperature(probabilities: np.ndarray, true: Sequence[int]) -> float:
         return float(-(targets * of_top + (1 - targets) * of_others).sum())
 
     return float(np.exp(minimize_scalar(cross_entropy, bounds=np.log(_TEMPERATURES), method="bounded").x))
+
+
+@dataclass
+class Thresholds:
+    """A label's probability is `sigmoid(logit / temperature + its offset)`, and it is given from `least` up."""
+
+    temperature: float
+    offsets: np.ndarray
+    least: float
+
+    @classmethod
+    def fit(cls, logits: np.ndarray, true: np.ndarray) -> "Thresholds":
+        """From held-out rows, both `[rows, labels]`: Platt's scaling, and then the cut with the best micro F1."""
+        from scipy.ndimage import uniform_filter1d
+
+        slope, offsets = _platt(logits, true)
+        unchosen = cls(1 / slope, offsets, 0.5)
+        given = unchosen.probabilities(logits) >= _THRESHOLDS[:, None, None]
+        micro_f1 = 2 * (given * true).sum((1, 2)) / np.maximum(given.sum((1, 2)) + true.sum(), 1)
+        smoothed = uniform_filter1d(micro_f1, _NEIGHBOURS).round(9)
+        best = _THRESHOLDS[smoothed == smoothed.max()]
+        return cls(1 / slope, offsets, float(best[np.abs(best - 0.5).argmin()]))
+
+    def probabilities(self, logits: np.ndarray) -> np.ndarray:
+        return np.exp(-np.logaddexp(0, -(logits / self.temperature + self.offsets)))
+
+
+def _platt(logits: np.ndarray, true: np.ndarray) -> tuple[float, np.ndarray]:
+    """One slope for all labels, and an offset for each. A standard normal prior holds a rare label near the others."""
+    from scipy.optimize import minimize
+    from scipy.special import expit
+
+    positives = true.sum()
+    targets = np.where(true, (positives + 1) / (positives + 2), 1 / (true.size - positives + 2))
+
+    def loss_and_gradient(values: np.ndarray) -> tuple[float, np.ndarray]:
+        slope, common, own = values[0], values[1], values[2:]
+        scaled = slope * logits + common + own
+        error = expit(scaled) - targets
+        loss = (np.logaddexp(0, scaled) - targets * scaled).sum() + own @ own / 2
+        return loss, np.hstack([(error * logits).sum(), error.sum(), error.sum(0) + own])
+
+    start = np.append(1.0, np.zeros(1 + true.shape[1]))
+    bounds = [(_LEAST_SLOPE, None)] + [(None, None)] * (len(start) - 1)
+    found = minimize(loss_and_gradient, start, jac=True, bounds=bounds).x
+    return float(found[0]), found[1] + found[2:]
 
 
 def fit_contest_level(strengths: np.ndarray, is_wrong: np.ndarray) -> float | None:

@@ -3,10 +3,9 @@
 from collections.abc import Sequence
 from typing import Any
 
-from lightning_rationales.metrics import calibration, spans, task
+from lightning_rationales.metrics import answers, calibration, spans
 from lightning_rationales.metrics.counts import Counts, mean, one_observation, ratio, total
 from lightning_rationales.metrics.faithfulness import faithfulness_counts
-from lightning_rationales.metrics.label_sets import label_set_scores
 from lightning_rationales.records import Annotation, Label, Prediction, Rationale, Task
 
 RUN_IOU_THRESHOLDS = (0.1, 0.5)
@@ -26,12 +25,12 @@ def lower_is_better(score_name: str) -> bool:
     return score_name.endswith(("mse", "ece", "loss", "sufficiency", "sufficiency_aopc"))
 
 
-def monitorable_scores(of_task: Task) -> list[str]:
+def monitorable_scores(task: Task) -> list[str]:
     """The scores that can choose a checkpoint."""
-    names = ["mse"] if of_task.is_regression else ["task_f1", "task_f1_macro", "accuracy"]
-    if of_task.multilabel:
+    names = ["mse"] if task.is_regression else ["task_f1", "task_f1_macro", "accuracy"]
+    if task.multilabel:
         names.append("task_f1_micro")
-    if "val" in of_task.gold_splits:
+    if "val" in task.gold_splits:
         names += _AGREEMENT
     return [*names, "loss"]
 
@@ -45,7 +44,7 @@ def count(
     """Everything that one example adds to the scores. `constant` is the answer that reads nothing."""
     parts = [faithfulness_counts(prediction), calibration.contest_counts(annotation.label, prediction)]
     if annotation.label is not None and prediction.label is not None:
-        parts.append(task.task_counts(annotation.label, prediction.label, constant))
+        parts.append(answers.answer_counts(annotation.label, prediction.label, constant))
         parts.append(calibration.confidence_counts(annotation.label, prediction))
     if shares := prediction.sampled_shares:
         parts.append(one_observation("sampled", sum(shares) / len(shares)))
@@ -74,17 +73,12 @@ def count(
 def run_scores(totals: Counts, constant: Label | None = None) -> dict[str, float]:
     """The scores of `metrics.json`, each only where it is defined."""
     scores: dict[str, float | None] = {"mse": mean(totals, "mse")}
-    if matrix := task.confusion(totals):
-        report = task.classification_report(matrix)
-        scores["task_f1"] = report["weighted avg"]["f1-score"]
-        scores["task_f1_macro"] = report["macro avg"]["f1-score"]
-        scores["accuracy"] = report["accuracy"]
-    scores |= label_set_scores(totals)
+    scores |= answers.class_scores(totals)
     scores["ece"] = calibration.expected_error(totals)
     scores |= calibration.contest_scores(totals)
     scores["loss"] = mean(totals, "loss")
     if constant is not None:
-        scores["constant_score"] = task.constant_score(totals, constant)
+        scores["constant_score"] = answers.constant_score(totals, constant)
     if gold_words := totals.get(("token", "gold")):
         tokens = spans.micro(totals, "token")
         scores |= {
@@ -119,9 +113,9 @@ def eraser_scores(totals: Counts, iou_thresholds: Sequence[float], aopc_threshol
     for level in ("token", "sentence"):
         if mean(totals, (level, "auprc")) is not None:
             scores[f"{level}_soft_metrics"] = {name: mean(totals, (level, name)) for name in spans.RANKING_SCORES}
-    if task.confusion(totals):
+    if answers.confusion(totals):
         scores["classification_scores"] = _classification_scores(totals, aopc_thresholds)
-    if of_label_sets := label_set_scores(totals):
+    elif of_label_sets := answers.class_scores(totals):
         scores["multilabel_scores"] = of_label_sets
     if mean(totals, "mse") is not None:
         scores["regression_scores"] = {name: mean(totals, name) for name in ("mse", "mae")}
@@ -129,8 +123,10 @@ def eraser_scores(totals: Counts, iou_thresholds: Sequence[float], aopc_threshol
 
 
 def _classification_scores(totals: Counts, aopc_thresholds: Sequence[float]) -> dict[str, Any]:
-    report = task.classification_report(task.confusion(totals))
-    scores = {"accuracy": report["accuracy"], "prf": report.pop("labels") | report}
+    rows, accuracy = answers.by_class(totals), answers.class_scores(totals)["accuracy"]
+    macro, weighted = answers.averages(rows)
+    report = {**rows, "accuracy": accuracy, "macro avg": macro, "weighted avg": weighted}
+    scores: dict[str, Any] = {"accuracy": accuracy, "prf": report}
     for name in ("comprehensiveness", "sufficiency"):
         scores |= {key: mean(totals, key) for key in (name, f"{name}_entropy", f"{name}_kl")}
         points = [p for t in sorted(aopc_thresholds) if (p := mean(totals, (name, t))) is not None]

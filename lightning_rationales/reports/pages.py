@@ -13,12 +13,11 @@ from jinja2 import Environment, PackageLoader
 
 from lightning_rationales.files import write_text
 from lightning_rationales.metrics import calibration
-from lightning_rationales.metrics.answers import is_right, resampled_task_scores, score_name, task_score, tolerance
-from lightning_rationales.metrics.bootstrap import interval
+from lightning_rationales.metrics.answers import by_class, confusion, is_right, score_name, task_score, tolerance
+from lightning_rationales.metrics.bootstrap import interval, resampled_task_scores
 from lightning_rationales.metrics.counts import Counts
 from lightning_rationales.metrics.phrases import Phrase, holds
 from lightning_rationales.metrics.selections import Choice, share_by_place
-from lightning_rationales.metrics.task import by_class, confusion
 from lightning_rationales.records import Task, classes_in
 from lightning_rationales.reports import glossary
 from lightning_rationales.reports.figures import as_data_url, curves_figure

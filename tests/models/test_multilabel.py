@@ -11,8 +11,9 @@ from sklearn.metrics import accuracy_score, f1_score
 
 import lightning_rationales as lr
 from lightning_rationales.cli.main import main
+from lightning_rationales.metrics.answers import answer_counts, class_scores, constant_score
+from lightning_rationales.metrics.calibration import Thresholds
 from lightning_rationales.metrics.counts import total
-from lightning_rationales.metrics.label_sets import Thresholds, constant_micro_f1, label_set_counts, label_set_scores
 from tests.corpora import read_lines, sentence, write_csv
 from tests.support import METHODS, plain_trainer, read_json, with_method
 
@@ -132,12 +133,12 @@ def test_the_other_methods_refuse_several_labels(name, table, encoder):
 def test_the_scores_are_scikit_learns():
     true, given = np.random.default_rng(0).random((2, 60, 4)) < [0.5, 0.3, 0.1, 0.05]
     names = np.array(list("abcd"))
-    totals = total(label_set_counts(tuple(names[a]), tuple(names[b])) for a, b in zip(true, given, strict=True))
+    totals = total(answer_counts(tuple(names[a]), tuple(names[b])) for a, b in zip(true, given, strict=True))
     averages = {"task_f1_micro": "micro", "task_f1_macro": "macro", "task_f1": "weighted"}
     expected = {name: f1_score(true, given, average=average) for name, average in averages.items()}
-    assert label_set_scores(totals) == pytest.approx(expected | {"accuracy": accuracy_score(true, given)})
+    assert class_scores(totals) == pytest.approx(expected | {"accuracy": accuracy_score(true, given)})
     always = np.tile([True, True, False, False], (60, 1))
-    assert constant_micro_f1(totals, ("a", "b")) == pytest.approx(f1_score(true, always, average="micro"))
+    assert constant_score(totals, ("a", "b")) == pytest.approx(f1_score(true, always, average="micro"))
 
 
 def test_thresholds_recover_the_true_probabilities_and_cut_at_half_the_best_f1():
