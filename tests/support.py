@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -15,7 +16,6 @@ import torch
 from pytorch_lightning import Trainer
 
 import lightning_rationales as lr
-from lightning_rationales import objectives, samplers
 from lightning_rationales.masks import budget_for
 from lightning_rationales.training.step import phase_losses
 
@@ -24,7 +24,8 @@ SHARED = ROOT.parent / "shared"
 needs_shared = pytest.mark.skipif(not SHARED.is_dir(), reason="needs the research data in ../shared")
 LR_CLI = [sys.executable, "-m", "lightning_rationales"]
 
-SAMPLERS = {name: getattr(lr, name) for name in samplers.__all__ if name != "MaskSampler"} | {
+_STUB = (ROOT / "lightning_rationales/__init__.pyi").read_text()
+SAMPLERS = {name: getattr(lr, name) for name in re.findall(r"\.samplers\.\w+ import (\w+)", _STUB)} | {
     "straight-through Gumbel": lambda: lr.GumbelBernoulli(straight_through=True),
     "leave-one-out": lambda: lr.Reinforce("leave_one_out", num_samples=3),
     "learned sigma": lambda: lr.GaussianSparseMAP(learn_sigma=True),
@@ -34,7 +35,7 @@ SAMPLERS = {name: getattr(lr, name) for name in samplers.__all__ if name != "Mas
     "sigmoid surrogate": lambda: lr.StraightThroughMAP("sigmoid"),
     "SparseMAP surrogate": lambda: lr.StraightThroughMAP("sparsemap"),
 }
-OBJECTIVES = {name: getattr(objectives, name) for name in ("KLPrior", "L0", "ControlledL0", "SparsityContinuity")} | {
+OBJECTIVES = {name: getattr(lr, name) for name in ("KLPrior", "L0", "ControlledL0", "SparsityContinuity")} | {
     "summed KL": lambda: lr.KLPrior(reduction="sum"),
     "Lagrangian": lambda: lr.ControlledL0(0.0, multiplier_lr=0.1),
 }

@@ -12,8 +12,8 @@ from lightning_rationales.audit.findings import Finding
 from lightning_rationales.audit.linear import LinearModel, Text
 from lightning_rationales.audit.terms import words_in
 from lightning_rationales.data.text import find_words
+from lightning_rationales.metrics import ratio
 from lightning_rationales.metrics.answers import as_matrix, groups_of, score_name, task_score
-from lightning_rationales.metrics.counts import ratio
 from lightning_rationales.records import Example, Prediction, Span, Task
 
 # The share of the right answers that a selected insert turns wrong, beyond the share that it turns for the linear

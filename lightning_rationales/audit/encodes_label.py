@@ -18,8 +18,8 @@ from lightning_rationales.audit.evidence import Evidence
 from lightning_rationales.audit.findings import Finding
 from lightning_rationales.audit.linear import LinearModel, Text
 from lightning_rationales.audit.terms import words_and_pairs
+from lightning_rationales.metrics import ratio
 from lightning_rationales.metrics.answers import as_matrix, correlation, is_right, score_name, task_score
-from lightning_rationales.metrics.counts import ratio
 from lightning_rationales.records import Example, Task
 
 log = logging.getLogger(__name__)

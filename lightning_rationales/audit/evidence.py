@@ -9,8 +9,8 @@ import numpy as np
 
 from lightning_rationales.audit.linear import LinearModel, Text
 from lightning_rationales.audit.rules import rule_scores
+from lightning_rationales.metrics import Counts, total
 from lightning_rationales.metrics.answers import by_class, task_score
-from lightning_rationales.metrics.counts import Counts, total
 from lightning_rationales.metrics.phrases import Phrase, typical_phrases
 from lightning_rationales.metrics.scoring import SCORE_NAMES, count, run_scores
 from lightning_rationales.metrics.selections import Choice

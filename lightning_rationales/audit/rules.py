@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from lightning_rationales.lexical import query_overlap, unit_texts
-from lightning_rationales.metrics.counts import Counts, total
+from lightning_rationales.metrics import Counts, total
 from lightning_rationales.metrics.selections import Choice
 from lightning_rationales.metrics.spans import iou_macro, micro, span_counts
 from lightning_rationales.network.predictions import spans_of

@@ -9,7 +9,7 @@ from torch import Tensor
 from torch.nn.functional import normalize
 
 from lightning_rationales import parts
-from lightning_rationales.backbones.base import BackboneSettings, with_features
+from lightning_rationales.backbones import BackboneSettings, with_features
 from lightning_rationales.backbones.memory import Memory, Texts
 from lightning_rationales.backbones.text_encoder import TextEncoder, selected_texts
 from lightning_rationales.errors import require

@@ -5,8 +5,7 @@ import torch
 from torch import Tensor, nn
 
 from lightning_rationales import parts
-from lightning_rationales.backbones.base import Backbone, BackboneSettings
-from lightning_rationales.backbones.outline import needed_pieces, outline_of
+from lightning_rationales.backbones import Backbone, BackboneSettings, needed_pieces, outline_of
 from lightning_rationales.backbones.pretrained import encoder_config, load_encoder, refusing_unusable
 from lightning_rationales.host import peek, upload
 from lightning_rationales.records import PADDING, Batch, Task

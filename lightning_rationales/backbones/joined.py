@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from lightning_rationales.backbones.base import Backbone, BackboneSettings, WithWordVectors, freeze
+from lightning_rationales.backbones import Backbone, BackboneSettings, WithWordVectors, freeze
 from lightning_rationales.errors import require
 from lightning_rationales.records import Batch, Task
 

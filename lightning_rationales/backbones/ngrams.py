@@ -10,9 +10,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from lightning_rationales.backbones.base import Backbone, BackboneSettings, with_features
+from lightning_rationales.backbones import Backbone, BackboneSettings, outline_of, with_features
 from lightning_rationales.backbones.memory import Memory, Texts
-from lightning_rationales.backbones.outline import outline_of
 from lightning_rationales.errors import require
 from lightning_rationales.host import fetch, upload
 from lightning_rationales.lexical import distinct, encodable, inverse_frequency, tokens, unit_texts

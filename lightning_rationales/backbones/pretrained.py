@@ -12,8 +12,8 @@ from transformers import AttentionInterface, AttentionMaskInterface, AutoConfig,
 from transformers.initialization import no_init_weights
 from transformers.masking_utils import sdpa_mask
 
+from lightning_rationales.backbones import BackboneSettings
 from lightning_rationales.backbones.activations import ATTENTION_DROPOUT
-from lightning_rationales.backbones.base import BackboneSettings
 from lightning_rationales.errors import InputError, require
 from lightning_rationales.pretrained import fetching, skips_random_weights
 

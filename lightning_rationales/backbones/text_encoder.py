@@ -14,8 +14,8 @@ import torch
 from tokenizers import Tokenizer
 from torch import Tensor
 
+from lightning_rationales.backbones import Backbone, BackboneSettings
 from lightning_rationales.backbones.activations import Activations
-from lightning_rationales.backbones.base import Backbone, BackboneSettings
 from lightning_rationales.backbones.memory import Memory, Texts, key_of, read_vectors, write_vectors
 from lightning_rationales.files import cache_root
 from lightning_rationales.host import fetch, upload

@@ -10,9 +10,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import embedding_bag
 
-from lightning_rationales.backbones import pretrained
+from lightning_rationales.backbones import Backbone, BackboneSettings, needed_pieces, outline_of, pretrained
 from lightning_rationales.backbones.activations import Activations
-from lightning_rationales.backbones.base import Backbone, BackboneSettings
 from lightning_rationales.backbones.gated_attention import (
     GATED_ATTENTION,
     Visibility,
@@ -23,7 +22,6 @@ from lightning_rationales.backbones.gated_attention import (
     require_attention_interface,
     take,
 )
-from lightning_rationales.backbones.outline import needed_pieces, outline_of
 from lightning_rationales.errors import require
 from lightning_rationales.host import fetch, upload
 from lightning_rationales.masks import fit_to_limit

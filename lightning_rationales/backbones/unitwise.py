@@ -12,9 +12,8 @@ from huggingface_hub import hf_hub_download, try_to_load_from_cache
 from torch import Tensor, nn
 from torch.nn.functional import cosine_similarity, normalize
 
-from lightning_rationales.backbones.base import BackboneSettings, with_features
+from lightning_rationales.backbones import BackboneSettings, outline_of, with_features
 from lightning_rationales.backbones.memory import Texts
-from lightning_rationales.backbones.outline import outline_of
 from lightning_rationales.backbones.pretrained import freeze_lowest, layers_of
 from lightning_rationales.backbones.text_encoder import TRIAL_TEXTS, TextEncoder
 from lightning_rationales.errors import InputError, require

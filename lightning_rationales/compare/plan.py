@@ -20,7 +20,7 @@ from lightning_rationales.config.command_line import Flags
 from lightning_rationales.config.files import Config
 from lightning_rationales.errors import InputError, require
 from lightning_rationales.files import read_text
-from lightning_rationales.methods.base import Method
+from lightning_rationales.methods import Method
 from lightning_rationales.metrics.scoring import SCORE_NAMES
 from lightning_rationales.records import Task
 from lightning_rationales.runs.folder import RunFolder

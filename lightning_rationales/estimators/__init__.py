@@ -31,7 +31,7 @@ from lightning_rationales.data.tables.table import Layout
 from lightning_rationales.data.text import tidy
 from lightning_rationales.errors import InputError, require
 from lightning_rationales.inference import Explanations, TrainedModel
-from lightning_rationales.objectives import Supervision
+from lightning_rationales.objectives.supervision import Supervision
 from lightning_rationales.parts import PACKAGE
 from lightning_rationales.runs.run import fit
 from lightning_rationales.runs.setup import resolve

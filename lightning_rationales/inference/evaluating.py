@@ -12,7 +12,7 @@ from lightning_rationales.data.tables.reader import TableReader
 from lightning_rationales.data.tables.table import Layout, Table
 from lightning_rationales.errors import require
 from lightning_rationales.inference.explaining import Explaining, query_for
-from lightning_rationales.metrics.counts import Counts, total
+from lightning_rationales.metrics import Counts, total
 from lightning_rationales.metrics.scoring import count, run_scores
 from lightning_rationales.records import Example, Task, classes_in
 from lightning_rationales.stages import tracked

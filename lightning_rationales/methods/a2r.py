@@ -6,8 +6,8 @@ from torch import Tensor
 
 from lightning_rationales import parts
 from lightning_rationales.masks import softmax_over, weigh
-from lightning_rationales.methods.base import Losses, Method, Phase, Players, explainer_of, require_one_rationale
-from lightning_rationales.players.base import ClassHead
+from lightning_rationales.methods import Losses, Method, Phase, Players, explainer_of, require_one_rationale
+from lightning_rationales.players import ClassHead
 from lightning_rationales.players.explainer import LinearExplainer
 from lightning_rationales.records import Step
 

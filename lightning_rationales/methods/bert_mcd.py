@@ -2,7 +2,7 @@
 
 import torch
 
-from lightning_rationales.methods.base import Losses, Phase, Players, require_separate_players
+from lightning_rationales.methods import Losses, Phase, Players, require_separate_players
 from lightning_rationales.methods.taught import Taught
 from lightning_rationales.records import Step
 

@@ -6,10 +6,10 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from lightning_rationales.backbones.base import Backbone
+from lightning_rationales.backbones import Backbone
 from lightning_rationales.errors import require
 from lightning_rationales.masks import softmax_over
-from lightning_rationales.methods.base import Losses, Method, Phase, Players, explainer_of
+from lightning_rationales.methods import Losses, Method, Phase, Players, explainer_of
 from lightning_rationales.players.explainer import Explainer, LinearExplainer
 from lightning_rationales.players.predictor import Predictor
 from lightning_rationales.players.targets import Target

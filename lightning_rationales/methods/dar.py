@@ -1,6 +1,6 @@
 """Discriminatively aligned rationalization (Liu et al. 2024)."""
 
-from lightning_rationales.methods.base import Losses, Phase, Players
+from lightning_rationales.methods import Losses, Phase, Players
 from lightning_rationales.methods.taught import Taught
 from lightning_rationales.records import Step
 

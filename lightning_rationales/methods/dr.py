@@ -5,7 +5,7 @@ from torch import Tensor, nn
 
 from lightning_rationales.errors import require
 from lightning_rationales.host import peek
-from lightning_rationales.methods.base import Losses, Method, Phase, Players, require_separate_players, task_loss
+from lightning_rationales.methods import Losses, Method, Phase, Players, require_separate_players, task_loss
 from lightning_rationales.ranks import sum_over_ranks
 from lightning_rationales.records import Step
 

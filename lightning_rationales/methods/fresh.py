@@ -6,9 +6,9 @@ import torch
 from torch import Tensor
 
 from lightning_rationales import parts
-from lightning_rationales.backbones.base import Attending, Backbone
+from lightning_rationales.backbones import Attending, Backbone
 from lightning_rationales.errors import require
-from lightning_rationales.methods.base import Method, Phase, Players, explainer_of
+from lightning_rationales.methods import Method, Phase, Players, explainer_of
 from lightning_rationales.players.explainer import Explainer, LinearExplainer
 from lightning_rationales.players.predictor import Predictor
 from lightning_rationales.players.targets import Target

@@ -7,9 +7,9 @@ from torch import Tensor, nn
 from torch.nn.functional import binary_cross_entropy_with_logits
 
 from lightning_rationales import parts
-from lightning_rationales.backbones.base import Backbone
+from lightning_rationales.backbones import Backbone
 from lightning_rationales.masks import softmax_over, weigh
-from lightning_rationales.methods.base import Losses, Method, Phase, Players, evaluating, require_one_rationale
+from lightning_rationales.methods import Losses, Method, Phase, Players, evaluating, require_one_rationale
 from lightning_rationales.records import Batch, Step
 
 

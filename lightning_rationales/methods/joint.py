@@ -1,6 +1,6 @@
 """Select, then predict, with both halves learning from one loss (Lei et al. 2016)."""
 
-from lightning_rationales.methods.base import Method, Phase, Players
+from lightning_rationales.methods import Method, Phase, Players
 
 
 class Joint(Method):

@@ -5,7 +5,7 @@ import copy
 from torch import nn
 
 from lightning_rationales.errors import require
-from lightning_rationales.methods.base import Method, Phase, Players, explainer_of, require_separate_players
+from lightning_rationales.methods import Method, Phase, Players, explainer_of, require_separate_players
 from lightning_rationales.players.explainer import LinearExplainer
 
 

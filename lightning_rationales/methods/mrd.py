@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from lightning_rationales.methods.base import Losses
+from lightning_rationales.methods import Losses
 from lightning_rationales.methods.mcd import MCD
 from lightning_rationales.records import Step
 

@@ -9,11 +9,11 @@ import torch
 from scipy import sparse
 from torch import Tensor, nn
 
-from lightning_rationales.backbones.base import WithWordVectors
+from lightning_rationales.backbones import WithWordVectors
 from lightning_rationales.errors import require
+from lightning_rationales.methods import Phase, Players, Splits, explainer_of, require_one_rationale
 from lightning_rationales.methods.a2r import A2R
-from lightning_rationales.methods.base import Phase, Players, Splits, explainer_of, require_one_rationale
-from lightning_rationales.players.base import ClassHead
+from lightning_rationales.players import ClassHead
 from lightning_rationales.players.explainer import LinearExplainer
 from lightning_rationales.ranks import gather_objects
 from lightning_rationales.records import Batch, Step

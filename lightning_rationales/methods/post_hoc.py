@@ -10,12 +10,11 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from lightning_rationales.backbones.base import Backbone
+from lightning_rationales.backbones import Backbone
 from lightning_rationales.errors import require
-from lightning_rationales.methods.base import Method, Players, explainer_of
-from lightning_rationales.players.explainer import Explainer, LinearExplainer
+from lightning_rationales.methods import Method, Players, explainer_of
+from lightning_rationales.players.explainer import Explainer, LinearExplainer, word_counts
 from lightning_rationales.players.predictor import Predictor
-from lightning_rationales.players.priors import word_counts
 from lightning_rationales.players.targets import Target
 from lightning_rationales.records import Batch, Task
 from lightning_rationales.solvers.penalties import fit_head

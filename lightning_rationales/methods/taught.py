@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from lightning_rationales import parts
 from lightning_rationales.host import fetch
-from lightning_rationales.methods.base import Method, Phase, Players, Splits, evaluating, require_one_rationale
+from lightning_rationales.methods import Method, Phase, Players, Splits, evaluating, require_one_rationale
 from lightning_rationales.ranks import gather_objects
 from lightning_rationales.records import Step
 

@@ -3,7 +3,7 @@
 from torch import Tensor
 
 from lightning_rationales import parts
-from lightning_rationales.methods.base import Losses, Method, Phase, Players, require_separate_players
+from lightning_rationales.methods import Losses, Method, Phase, Players, require_separate_players
 from lightning_rationales.records import Step
 
 

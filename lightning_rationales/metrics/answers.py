@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from lightning_rationales.metrics.counts import Counts, f1, mean, one_observation, ratio
+from lightning_rationales.metrics import Counts, f1, mean, one_observation, ratio
 from lightning_rationales.records import Label, Task, classes_in
 
 _WRONG_BY = 0.1  # of the targets' range: what counts as an error in regression

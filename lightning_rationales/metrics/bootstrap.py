@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
+from lightning_rationales.metrics import Counts
 from lightning_rationales.metrics.answers import as_matrix, weighted_scores
-from lightning_rationales.metrics.counts import Counts
 from lightning_rationales.metrics.scoring import run_scores
 from lightning_rationales.records import Task
 

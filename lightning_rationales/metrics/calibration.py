@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from lightning_rationales.metrics.counts import Counts, mean, one_observation
+from lightning_rationales.metrics import Counts, mean, one_observation
 from lightning_rationales.records import Label, Prediction
 
 _BINS = 10

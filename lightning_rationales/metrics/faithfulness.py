@@ -2,7 +2,7 @@
 
 import math
 
-from lightning_rationales.metrics.counts import Counts, one_observation
+from lightning_rationales.metrics import Counts, one_observation
 from lightning_rationales.records import Erasure, Prediction
 
 Distribution = dict[str, float]

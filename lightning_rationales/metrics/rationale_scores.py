@@ -10,7 +10,7 @@ from torch import Tensor
 from torchmetrics import Metric
 from torchmetrics.utilities import dim_zero_cat
 
-from lightning_rationales.metrics.counts import Counts, one_observation, total
+from lightning_rationales.metrics import Counts, one_observation, total
 from lightning_rationales.metrics.scoring import count, run_scores
 from lightning_rationales.records import Example, Label, Prediction
 

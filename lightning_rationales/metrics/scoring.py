@@ -3,8 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from lightning_rationales.metrics import answers, calibration, spans
-from lightning_rationales.metrics.counts import Counts, mean, one_observation, ratio, total
+from lightning_rationales.metrics import Counts, answers, calibration, mean, one_observation, ratio, spans, total
 from lightning_rationales.metrics.faithfulness import faithfulness_counts
 from lightning_rationales.records import Annotation, Label, Prediction, Rationale, Task
 

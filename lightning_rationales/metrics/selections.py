@@ -6,7 +6,7 @@ from itertools import combinations
 
 import numpy as np
 
-from lightning_rationales.metrics.counts import ratio
+from lightning_rationales.metrics import ratio
 from lightning_rationales.records import Example, Prediction, Unit
 
 

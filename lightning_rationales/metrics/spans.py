@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
-from lightning_rationales.metrics.counts import Counts, f1, mean, one_observation, ratio
+from lightning_rationales.metrics import Counts, f1, mean, one_observation, ratio
 from lightning_rationales.records import Span
 
 Level = str | float  # "span" for exact matches, "token", or an IOU threshold

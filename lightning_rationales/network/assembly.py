@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from torch import nn
 
-from lightning_rationales.backbones.base import Backbone, freeze
+from lightning_rationales.backbones import Backbone, freeze
 from lightning_rationales.backbones.joined import Joined
 from lightning_rationales.errors import require
 from lightning_rationales.network.settings import Settings

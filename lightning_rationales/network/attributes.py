@@ -15,7 +15,7 @@ import torch
 from torch import Tensor, nn
 
 from lightning_rationales import parts
-from lightning_rationales.backbones.base import Backbone
+from lightning_rationales.backbones import Backbone
 from lightning_rationales.errors import InputError, require
 from lightning_rationales.progress import Part
 

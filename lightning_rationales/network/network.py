@@ -10,11 +10,11 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from lightning_rationales.backbones.base import Backbone
+from lightning_rationales.backbones import Backbone
 from lightning_rationales.host import fetch, may_read, upload
 from lightning_rationales.lengths import Length, Offer
 from lightning_rationales.masks import Amount
-from lightning_rationales.methods.base import Method
+from lightning_rationales.methods import Method
 from lightning_rationales.methods.joint import Joint
 from lightning_rationales.network import requirements
 from lightning_rationales.network.assembly import Backbones
@@ -23,14 +23,14 @@ from lightning_rationales.network.objections import find_objections
 from lightning_rationales.network.predictions import add_objections, predictions_of
 from lightning_rationales.network.settings import Settings, takes_settings
 from lightning_rationales.objectives import LossTerm, SparsityObjective
-from lightning_rationales.players.explainer import Explainer
+from lightning_rationales.players.explainer import PRIORS_OF_RULES, Explainer
 from lightning_rationales.players.predictor import Predictor
-from lightning_rationales.players.priors import PRIORS_OF_RULES
 from lightning_rationales.players.targets import target_for
 from lightning_rationales.pretrained import DEFAULT_ENCODER
 from lightning_rationales.ranks import gather_objects
 from lightning_rationales.records import Batch, Prediction, Selection, Task, UnitScores
-from lightning_rationales.samplers import GumbelBernoulli, MaskSampler
+from lightning_rationales.samplers import MaskSampler
+from lightning_rationales.samplers.gumbel_bernoulli import GumbelBernoulli
 
 _ONLY_FOR_TRAINING = ("objective", "terms", "method")
 

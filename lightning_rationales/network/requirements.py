@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from lightning_rationales.errors import TrainingError, require
 from lightning_rationales.host import fetch, may_read
 from lightning_rationales.masks import Amount
-from lightning_rationales.methods.base import Method
+from lightning_rationales.methods import Method
 from lightning_rationales.network.attributes import require_rebuildable
 from lightning_rationales.records import Task
 from lightning_rationales.samplers import MaskSampler

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, TypeVar
 
-from lightning_rationales.backbones.base import BackboneSettings
+from lightning_rationales.backbones import BackboneSettings
 from lightning_rationales.errors import require
 from lightning_rationales.masks import Amount
 from lightning_rationales.metrics.scoring import AOPC_THRESHOLDS

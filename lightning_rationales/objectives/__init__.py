@@ -1,21 +1,27 @@
-"""Sparsity objectives, and the other terms that can be added to the task loss."""
+"""Sparsity objectives, and the other terms that can be added to the task loss. These are their interfaces."""
 
-from lightning_rationales.objectives.agreement import Agreement
-from lightning_rationales.objectives.base import LossTerm, SparsityObjective
-from lightning_rationales.objectives.continuity import Continuity
-from lightning_rationales.objectives.kl_prior import KLPrior
-from lightning_rationales.objectives.l0 import L0, ControlledL0
-from lightning_rationales.objectives.sparsity_continuity import SparsityContinuity
-from lightning_rationales.objectives.supervision import Supervision
+from torch import Tensor
 
-__all__ = [
-    "L0",
-    "Agreement",
-    "Continuity",
-    "ControlledL0",
-    "KLPrior",
-    "LossTerm",
-    "SparsityContinuity",
-    "SparsityObjective",
-    "Supervision",
-]
+from lightning_rationales.progress import Part
+from lightning_rationales.records import Selection, Step, UnitScores
+
+
+class SparsityObjective(Part):
+    """A penalty on how much is selected. Store each constructor argument under its own name."""
+
+    def forward(self, selection: Selection, scores: UnitScores) -> Tensor:
+        """Each example's penalty `[batch]`, already weighted."""
+        raise NotImplementedError(f"{type(self).__name__} must define forward(selection, scores).")
+
+
+class LossTerm(Part):
+    """Any other addition to the loss. Store each constructor argument under its own name."""
+
+    #: Whether to refuse data that has no training rationales.
+    needs_gold: bool = False
+    #: Whether examples with gold get this term instead of the sparsity objective.
+    replaces_objective: bool = False
+
+    def forward(self, step: Step) -> Tensor:
+        """Each example's loss `[batch]`, already weighted."""
+        raise NotImplementedError(f"{type(self).__name__} must define forward(step).")

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from lightning_rationales import parts
 from lightning_rationales.errors import require
-from lightning_rationales.objectives.base import SparsityObjective
+from lightning_rationales.objectives import SparsityObjective
 from lightning_rationales.records import Selection, UnitScores
 
 _MARGIN = 1e-6  # SparseMAP's marginals are often exactly 0 or 1, where the gradient is infinite

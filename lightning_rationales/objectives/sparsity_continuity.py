@@ -3,7 +3,7 @@
 from torch import Tensor
 
 from lightning_rationales import parts
-from lightning_rationales.objectives.base import SparsityObjective
+from lightning_rationales.objectives import SparsityObjective
 from lightning_rationales.records import Selection, UnitScores
 
 

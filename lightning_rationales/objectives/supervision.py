@@ -4,7 +4,7 @@ from torch import Tensor
 from torch.nn.functional import binary_cross_entropy_with_logits
 
 from lightning_rationales import parts
-from lightning_rationales.objectives.base import LossTerm
+from lightning_rationales.objectives import LossTerm
 from lightning_rationales.records import Step
 
 

@@ -6,10 +6,9 @@ import torch
 from torch import Tensor
 from torch.nn.functional import linear
 
-from lightning_rationales.backbones.base import Backbone
-from lightning_rationales.backbones.outline import needed_units
+from lightning_rationales.backbones import Backbone, needed_units
 from lightning_rationales.masks import weigh
-from lightning_rationales.players.base import ClassHead, Player
+from lightning_rationales.players import ClassHead, Player
 from lightning_rationales.records import Batch
 
 

@@ -14,7 +14,7 @@ from torch.nn.functional import cross_entropy, kl_div, pad
 from lightning_rationales.errors import require
 from lightning_rationales.metrics.answers import as_matrix
 from lightning_rationales.metrics.calibration import Thresholds, fit_contest_level, fit_temperature
-from lightning_rationales.players.base import ClassChange, Player, Weights
+from lightning_rationales.players import ClassChange, Player, Weights
 from lightning_rationales.ranks import gather_items
 from lightning_rationales.records import Example, Label, Prediction, Task
 

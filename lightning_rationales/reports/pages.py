@@ -12,10 +12,9 @@ import yaml
 from jinja2 import Environment, PackageLoader
 
 from lightning_rationales.files import write_text
-from lightning_rationales.metrics import calibration
+from lightning_rationales.metrics import Counts, calibration
 from lightning_rationales.metrics.answers import by_class, confusion, is_right, score_name, task_score, tolerance
 from lightning_rationales.metrics.bootstrap import interval, resampled_task_scores
-from lightning_rationales.metrics.counts import Counts
 from lightning_rationales.metrics.phrases import Phrase, holds
 from lightning_rationales.metrics.selections import Choice, share_by_place
 from lightning_rationales.records import Task, classes_in

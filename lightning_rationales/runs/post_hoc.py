@@ -14,7 +14,7 @@ from jsonargparse import Namespace
 from pytorch_lightning.cli import LightningArgumentParser
 
 from lightning_rationales import __version__
-from lightning_rationales.backbones.base import Backbone
+from lightning_rationales.backbones import Backbone
 from lightning_rationales.backbones.word_states import WordStates
 from lightning_rationales.config import stacking
 from lightning_rationales.config.command_line import CommandLine

@@ -14,7 +14,7 @@ from lightning_rationales.data.results import SizeOf, read_results, sizes_in
 from lightning_rationales.data.sources import as_folder
 from lightning_rationales.errors import InputError, require
 from lightning_rationales.files import read_json_lines
-from lightning_rationales.metrics.counts import total
+from lightning_rationales.metrics import total
 from lightning_rationales.metrics.scoring import count, eraser_scores
 from lightning_rationales.records import Annotation, Erasure, Prediction
 

@@ -4,21 +4,17 @@ import torch
 from torch.nn.functional import binary_cross_entropy_with_logits
 
 from lightning_rationales.records import Selection, UnitScores
-from lightning_rationales.samplers.base import MaskSampler, keep_probabilities
+from lightning_rationales.samplers import MaskSampler, keep_probabilities
+from lightning_rationales.samplers.rules import _Rule
 
 
-class GoldRationale(MaskSampler):
+class GoldRationale(_Rule):
     """The gold units, in training and in testing: a ceiling for the predictor.
 
     Where the window holds no gold, all of it is read: an empty input would say only that.
     """
 
-    needs_explainer = False
-    needs_gradient_at_zero = False
     reads_gold = "always"
-
-    def sample(self, scores: UnitScores) -> Selection:
-        return self.decode(scores)
 
     def decode(self, scores: UnitScores) -> Selection:
         assert scores.gold is not None

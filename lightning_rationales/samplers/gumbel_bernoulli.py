@@ -4,7 +4,7 @@ import torch
 
 from lightning_rationales import parts
 from lightning_rationales.records import Selection, UnitScores
-from lightning_rationales.samplers.base import MaskSampler, keep_probabilities, straight_through, uniform_like
+from lightning_rationales.samplers import MaskSampler, keep_probabilities, straight_through, uniform_like
 
 
 class GumbelBernoulli(MaskSampler):

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from lightning_rationales.errors import require
 from lightning_rationales.records import Selection, UnitScores
-from lightning_rationales.samplers.base import MaskSampler, uniform_like
+from lightning_rationales.samplers import MaskSampler, uniform_like
 
 _LOG_SHAPE_LIMIT = 4.0
 

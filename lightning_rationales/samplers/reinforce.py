@@ -8,7 +8,7 @@ from torch.nn.functional import binary_cross_entropy_with_logits
 
 from lightning_rationales.errors import require
 from lightning_rationales.records import Selection, UnitScores
-from lightning_rationales.samplers.base import MaskSampler, keep_probabilities
+from lightning_rationales.samplers import MaskSampler, keep_probabilities
 
 
 class Reinforce(MaskSampler):

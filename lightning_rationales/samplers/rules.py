@@ -6,7 +6,7 @@ from torch import Tensor
 
 from lightning_rationales.masks import top_units
 from lightning_rationales.records import Selection, UnitScores
-from lightning_rationales.samplers.base import MaskSampler
+from lightning_rationales.samplers import MaskSampler
 
 
 class _Rule(MaskSampler):

@@ -4,7 +4,7 @@ from torch import Tensor
 
 from lightning_rationales import parts
 from lightning_rationales.records import UnitScores
-from lightning_rationales.samplers.base import gumbel_like
+from lightning_rationales.samplers import gumbel_like
 from lightning_rationales.samplers.structured import _StructuredSampler
 
 

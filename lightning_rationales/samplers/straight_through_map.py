@@ -4,7 +4,7 @@ from typing import Literal
 
 from lightning_rationales.errors import require
 from lightning_rationales.records import Selection, UnitScores
-from lightning_rationales.samplers.base import keep_probabilities, straight_through
+from lightning_rationales.samplers import keep_probabilities, straight_through
 from lightning_rationales.samplers.structured import _StructuredSampler
 from lightning_rationales.solvers.decoding import solve_map
 

@@ -4,7 +4,7 @@ from torch import Tensor
 
 from lightning_rationales import parts
 from lightning_rationales.records import Selection, UnitScores
-from lightning_rationales.samplers.base import MaskSampler, keep_probabilities
+from lightning_rationales.samplers import MaskSampler, keep_probabilities
 from lightning_rationales.solvers.decoding import budget_map, solve_map
 from lightning_rationales.solvers.problem import Problem, read_problem
 from lightning_rationales.solvers.sparse import solve_sparsemap

@@ -61,13 +61,13 @@ class _Compiled(torch.autograd.Function):
         of_inputs = trace.new_empty(3, *of_states.shape)
         of_gates = trace.new_empty(of_states.shape)
         of_weight, of_bias = weight.new_zeros(weight.shape), trace.new_zeros(3, *of_states.shape[1:])
-        found = tuple(_arrays(of_inputs, of_gates, of_weight, of_bias))
-        _backward(*_arrays(of_states, gates, weight.mT, states, trace), found)
+        found = _arrays(of_inputs, of_gates, of_weight, of_bias)
+        _backward(found, *_arrays(of_states, gates, weight.mT, states, trace))
         return of_inputs, of_gates.sum(-1), of_weight, of_bias.sum(1, keepdim=True)
 
 
-def _arrays(*tensors: Tensor) -> list[Array]:
-    return [tensor.detach().contiguous().numpy() for tensor in tensors]
+def _arrays(*tensors: Tensor) -> tuple[Array, ...]:
+    return tuple(tensor.detach().contiguous().numpy() for tensor in tensors)
 
 
 @inner_kernel
@@ -105,7 +105,7 @@ def _forward(inputs: Array, gates: Array, weight: Array, bias: Array, states: Ar
 
 
 @allocating_kernel
-def _backward(of_states: Array, gates: Array, transposed: Array, states: Array, trace: Array, found: tuple) -> None:
+def _backward(found: tuple, of_states: Array, gates: Array, transposed: Array, states: Array, trace: Array) -> None:
     """Each `of_` array is a gradient."""
     of_inputs, of_gates, of_weight, of_bias = found
     rows, size = states.shape[1:]

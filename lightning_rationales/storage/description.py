@@ -10,10 +10,10 @@ from typing import Any, TypeVar
 from torch import nn
 
 from lightning_rationales import parts
-from lightning_rationales.backbones.base import Backbone
+from lightning_rationales.backbones import Backbone
 from lightning_rationales.backbones.joined import Joined
 from lightning_rationales.lengths import Length
-from lightning_rationales.methods.base import Method
+from lightning_rationales.methods import Method
 from lightning_rationales.network.attributes import restore_state, state_of
 from lightning_rationales.network.network import Network
 from lightning_rationales.objectives import LossTerm, SparsityObjective

@@ -18,7 +18,7 @@ import torch
 from pytorch_lightning import Trainer
 from torch import Tensor
 
-from lightning_rationales.backbones.base import Backbone
+from lightning_rationales.backbones import Backbone
 from lightning_rationales.backbones.joined import Joined
 from lightning_rationales.data import synthetic
 from lightning_rationales.data.batching import collate
@@ -26,9 +26,9 @@ from lightning_rationales.data.corpus import Corpus
 from lightning_rationales.data.encoding import encode
 from lightning_rationales.data.modules.built_in import DemoDataModule
 from lightning_rationales.data.text import segment
-from lightning_rationales.methods.base import Method
+from lightning_rationales.methods import Method
 from lightning_rationales.network.attributes import announce_progress
-from lightning_rationales.objectives import KLPrior
+from lightning_rationales.objectives.kl_prior import KLPrior
 from lightning_rationales.pretrained import fetching
 from lightning_rationales.progress import Part
 from lightning_rationales.records import Batch, Example

@@ -8,8 +8,7 @@ import torch
 from torch import Tensor
 
 from lightning_rationales.masks import budget_for, top_units
-from lightning_rationales.metrics import collapse
-from lightning_rationales.metrics.counts import Counts
+from lightning_rationales.metrics import Counts, collapse
 from lightning_rationales.metrics.rationale_scores import RationaleScores
 from lightning_rationales.metrics.selections import Choice
 from lightning_rationales.network.network import Network

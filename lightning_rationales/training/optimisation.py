@@ -13,12 +13,12 @@ from torch.optim import Optimizer
 from torch.optim.lr_scheduler import CyclicLR, LambdaLR, LRScheduler, OneCycleLR, ReduceLROnPlateau
 
 from lightning_rationales import parts
-from lightning_rationales.backbones.base import Backbone, WithWordVectors
+from lightning_rationales.backbones import Backbone, WithWordVectors
 from lightning_rationales.errors import InputError, require
-from lightning_rationales.methods.base import Method
+from lightning_rationales.methods import Method
 from lightning_rationales.metrics.scoring import lower_is_better
 from lightning_rationales.network.network import Network
-from lightning_rationales.players.base import Player
+from lightning_rationales.players import Player
 from lightning_rationales.players.explainer import LinearExplainer
 from lightning_rationales.progress import Part
 

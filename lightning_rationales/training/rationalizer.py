@@ -17,10 +17,10 @@ from pytorch_lightning import LightningModule
 from torch import Tensor
 from torch.optim.lr_scheduler import ReduceLROnPlateau
 
-from lightning_rationales.backbones.base import Backbone
+from lightning_rationales.backbones import Backbone
 from lightning_rationales.data.vocabulary import Vocabulary
 from lightning_rationales.errors import require
-from lightning_rationales.methods.base import evaluating
+from lightning_rationales.methods import evaluating
 from lightning_rationales.metrics.rationale_scores import RationaleScores
 from lightning_rationales.network.network import Network
 from lightning_rationales.records import Batch, Prediction

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from pytorch_lightning import Trainer
 
-from lightning_rationales.backbones.base import Backbone
+from lightning_rationales.backbones import Backbone
 from lightning_rationales.backbones.text_encoder import TextEncoder
 from lightning_rationales.data.legibility import MOST_ILLEGIBLE, illegible_share
 from lightning_rationales.data.modules.base import RationaleDataModule

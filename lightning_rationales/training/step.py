@@ -9,10 +9,10 @@ import torch
 from pytorch_lightning import Trainer
 from torch import Tensor, nn
 
-from lightning_rationales.backbones.base import Compilable
+from lightning_rationales.backbones import Compilable
 from lightning_rationales.errors import require
 from lightning_rationales.host import detached, fetch, may_read, without_waiting
-from lightning_rationales.methods.base import Losses, Phase, evaluating
+from lightning_rationales.methods import Losses, Phase, evaluating
 from lightning_rationales.network.attributes import announce_progress, refusing_unsaved_changes
 from lightning_rationales.network.network import Network
 from lightning_rationales.progress import Logbook, beside

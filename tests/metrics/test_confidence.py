@@ -5,10 +5,10 @@ from scipy.special import softmax
 from sklearn.metrics import f1_score, matthews_corrcoef
 from torchmetrics.functional.classification import multiclass_calibration_error
 
+from lightning_rationales.metrics import total
 from lightning_rationales.metrics.answers import correlation, task_score
 from lightning_rationales.metrics.bootstrap import resampled_scores, resampled_task_scores
 from lightning_rationales.metrics.calibration import fit_temperature
-from lightning_rationales.metrics.counts import total
 from lightning_rationales.metrics.scoring import count, run_scores
 from lightning_rationales.metrics.selections import Choice, agreement, share_by_place
 from lightning_rationales.records import Annotation, Prediction, Task

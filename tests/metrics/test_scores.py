@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 from sklearn import metrics
 
+from lightning_rationales.metrics import total
 from lightning_rationales.metrics.bootstrap import difference_intervals, resampled_scores
-from lightning_rationales.metrics.counts import total
 from lightning_rationales.metrics.scoring import count, eraser_scores, run_scores
 from lightning_rationales.records import Annotation, Erasure, Prediction, Rationale
 

@@ -11,9 +11,9 @@ from sklearn.metrics import accuracy_score, f1_score
 
 import lightning_rationales as lr
 from lightning_rationales.cli.main import main
+from lightning_rationales.metrics import total
 from lightning_rationales.metrics.answers import answer_counts, class_scores, constant_score
 from lightning_rationales.metrics.calibration import Thresholds
-from lightning_rationales.metrics.counts import total
 from tests.corpora import read_lines, sentence, write_csv
 from tests.support import METHODS, plain_trainer, read_json, with_method
 

@@ -7,7 +7,7 @@ import pytest
 import torch
 
 import lightning_rationales as lr
-from lightning_rationales.metrics.counts import total
+from lightning_rationales.metrics import total
 from lightning_rationales.metrics.scoring import count, run_scores
 from lightning_rationales.players.explainer import PositionBias
 from lightning_rationales.records import Annotation, Prediction

@@ -7,7 +7,7 @@ from lightning_rationales.data.batching import collate
 from lightning_rationales.data.encoding import encode
 from lightning_rationales.data.vocabulary import Vocabulary
 from lightning_rationales.lexical import query_overlap
-from lightning_rationales.players.priors import Priors
+from lightning_rationales.players.explainer import Priors
 from lightning_rationales.records import Reading
 
 

@@ -9,11 +9,11 @@ from torch import nn
 from transformers import AutoModel
 
 import lightning_rationales as lr
+from lightning_rationales.runs.init_from import require_same_backbones, take_weights
 from lightning_rationales.runs.setup import parse
 from lightning_rationales.storage.description import build_model, describe
 from lightning_rationales.storage.export import predicting_copy
 from lightning_rationales.storage.migrations import migrated
-from lightning_rationales.storage.transfer import require_same_backbones, take_weights
 from lightning_rationales.testing import check_method
 from tests.support import METHODS, read_json
 

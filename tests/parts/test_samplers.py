@@ -6,7 +6,7 @@ import torch
 
 import lightning_rationales as lr
 from lightning_rationales.masks import budget_for, fit_to_limit
-from lightning_rationales.samplers.base import gumbel_like, uniform_like
+from lightning_rationales.samplers import gumbel_like, uniform_like
 from lightning_rationales.samplers.gaussian_sparsemap import correlate
 from tests.support import unit_scores
 

@@ -12,7 +12,7 @@ import lightning_rationales as lr
 from lightning_rationales import sparsemap
 from lightning_rationales.data.encoding import choose_sentences, encode
 from lightning_rationales.data.vocabulary import Vocabulary
-from lightning_rationales.metrics.counts import total
+from lightning_rationales.metrics import total
 from lightning_rationales.metrics.spans import iou_macro, span_counts
 from lightning_rationales.records import Reading
 from tests.support import SHARED, flattened, needs_shared, read_json

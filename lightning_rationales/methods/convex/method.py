@@ -3,17 +3,17 @@
 import torch
 from torch import Tensor
 
-from lightning_rationales.backbones.base import Backbone
+from lightning_rationales.backbones import Backbone
 from lightning_rationales.errors import require
-from lightning_rationales.methods.base import Method, Phase, Players, Splits
+from lightning_rationales.methods import Method, Phase, Players, Splits
 from lightning_rationales.methods.convex.readings import HeadProblem
 from lightning_rationales.methods.convex.scorer import centre_logits, fit_to_gold, start_from_support
 from lightning_rationales.methods.convex.voting import VotingExplainer
-from lightning_rationales.objectives import Supervision
+from lightning_rationales.objectives.supervision import Supervision
 from lightning_rationales.players.explainer import LinearExplainer
 from lightning_rationales.ranks import gather_items
 from lightning_rationales.records import Batch, Task
-from lightning_rationales.samplers import GumbelBernoulli
+from lightning_rationales.samplers.gumbel_bernoulli import GumbelBernoulli
 from lightning_rationales.solvers.linear import Linear
 
 

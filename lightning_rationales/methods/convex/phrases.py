@@ -9,16 +9,16 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import pad
 
-from lightning_rationales.backbones.base import Backbone
+from lightning_rationales.backbones import Backbone
 from lightning_rationales.errors import require
 from lightning_rationales.host import upload
 from lightning_rationales.lexical import unit_texts
 from lightning_rationales.masks import as_rows, weigh
-from lightning_rationales.methods.base import Players, Splits
+from lightning_rationales.methods import Players, Splits
 from lightning_rationales.methods.convex.method import Convex
 from lightning_rationales.methods.convex.scorer import centre_logits, enough, fit_to_gold, unit_rows
-from lightning_rationales.objectives import Supervision
-from lightning_rationales.players.base import ClassHead
+from lightning_rationales.objectives.supervision import Supervision
+from lightning_rationales.players import ClassHead
 from lightning_rationales.players.explainer import Explainer, LinearExplainer
 from lightning_rationales.players.predictor import Predictor
 from lightning_rationales.players.targets import Target

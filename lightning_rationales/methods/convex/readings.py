@@ -9,7 +9,7 @@ from itertools import chain
 import numpy as np
 from torch import Tensor
 
-from lightning_rationales.backbones.base import Backbone
+from lightning_rationales.backbones import Backbone
 from lightning_rationales.players.targets import Target
 from lightning_rationales.records import Batch
 from lightning_rationales.solvers.linear import Linear

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor, nn
 
-from lightning_rationales.backbones.base import Backbone
+from lightning_rationales.backbones import Backbone
 from lightning_rationales.masks import as_rows, standardised, weigh
-from lightning_rationales.players.base import ClassChange, ClassHead, Weights
+from lightning_rationales.players import ClassChange, ClassHead, Weights
 from lightning_rationales.players.explainer import Explainer, LinearExplainer
 from lightning_rationales.players.predictor import Predictor
 from lightning_rationales.players.targets import Regression, Target
