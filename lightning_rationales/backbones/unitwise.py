@@ -68,7 +68,7 @@ class Unitwise(TextEncoder):
         self.unit_size = self.reading_size = 2 * self.vector_size + 1 if self.appends_query else self.vector_size
         self._latest: tuple[list[Example], Tensor] | None = None
 
-    def _adopt(self, model: Any, modules: nn.Sequential, settings: BackboneSettings) -> None:
+    def _adopt(self, model: Any, modules: Any, settings: BackboneSettings) -> None:
         """Take what a `SentenceTransformer` has around its transformer."""
         self._expected = model.encode(
             TRIAL_TEXTS[1], prompt=self.prompt, convert_to_tensor=True, show_progress_bar=False

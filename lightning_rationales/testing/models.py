@@ -128,7 +128,8 @@ class Bench:
         return Rationalizer(self.data.task, self.data.encoder, objective=KLPrior(), sparsity=0.4, **rates, **arguments)
 
     def train(self, model: Rationalizer, epochs: int, checkpoint: Path | None = None, **settings: Any) -> Trainer:
-        quiet = dict.fromkeys(("logger", "enable_checkpointing", "enable_progress_bar", "enable_model_summary"), False)
+        outputs = ("logger", "enable_checkpointing", "enable_progress_bar", "enable_model_summary")
+        quiet: dict[str, Any] = dict.fromkeys(outputs, False)
         trainer = Trainer(accelerator="cpu", max_epochs=epochs, limit_val_batches=0, **quiet | settings)
         trainer.fit(model, self.data, ckpt_path=checkpoint)
         return trainer

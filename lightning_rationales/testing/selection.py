@@ -217,7 +217,7 @@ def _sampler_half_precision(sampler: MaskSampler) -> None:
     for dtype, scale in product(_HALF_TYPES, (1.0, 20.0)):
         with torch.autocast("cpu", dtype):
             for method, scores, selection in _both(sampler, dtype=dtype, scale=scale):
-                is_finite = selection.mask.isfinite().all() and selection.probs.isfinite().all()
+                is_finite = bool(selection.mask.isfinite().all() and selection.probs.isfinite().all())
                 if method == "sample":
                     is_finite = is_finite and _is_finite(_training_loss(sampler, selection), scores)
                 expect(is_finite, f"{method} or its gradient is not finite in {dtype}.")
