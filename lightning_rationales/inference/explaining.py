@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 import torch
 
-from lightning_rationales.backbones.base import Backbone
+from lightning_rationales.backbones import Backbone
 from lightning_rationales.backbones.memory import forget_texts
 from lightning_rationales.data.batching import collate, evaluation_batches
 from lightning_rationales.data.documents import Document, Origin
