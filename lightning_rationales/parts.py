@@ -22,9 +22,9 @@ def at_least(part: object, name: str, value: _Number, least: int = 0) -> _Number
     return value
 
 
-def positive(part: object, name: str, value: Any) -> Any:
-    """A constructor's argument, if it is above 0 or is None."""
-    require(value is None or value > 0, f"{type(part).__name__}'s {name} must be above 0, got {value}.")
+def positive(part: object, name: str, value: float) -> float:
+    """A constructor's argument, if it is above 0."""
+    require(value > 0, f"{type(part).__name__}'s {name} must be above 0, got {value}.")
     return value
 
 

@@ -19,8 +19,8 @@ from lightning_rationales.methods.joint import Joint
 from lightning_rationales.network import requirements
 from lightning_rationales.network.assembly import Backbones
 from lightning_rationales.network.attributes import note_as_built
-from lightning_rationales.network.objections import find_objections
-from lightning_rationales.network.predictions import add_objections, predictions_of
+from lightning_rationales.network.objections import add_objections, find_objections
+from lightning_rationales.network.predictions import predictions_of
 from lightning_rationales.network.settings import Settings, takes_settings
 from lightning_rationales.objectives import LossTerm, SparsityObjective
 from lightning_rationales.players.explainer import PRIORS_OF_RULES, Explainer

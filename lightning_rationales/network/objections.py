@@ -7,13 +7,26 @@ import torch
 from torch import Tensor
 
 from lightning_rationales.host import upload
+from lightning_rationales.metrics.calibration import confidence_of
+from lightning_rationales.network.predictions import spans_of
 from lightning_rationales.players.predictor import Predictor
 from lightning_rationales.players.targets import Target
-from lightning_rationales.records import Batch, Selection
+from lightning_rationales.records import Batch, Objection, Prediction, Selection, Unit
 
+_Found = tuple[Tensor, Tensor, Tensor]
 _READ_BY_VOTES = 2  # passages, where the predictor's weights say which are worth reading
 _READ_AT_EACH_END = 16  # of the explainer's ranking, where they do not
 _LEAST_EFFECT = 0.15  # of a passage, as a share of the answer's own lead
+
+
+def add_objections(predictions: list[Prediction], batch: Batch, found: _Found, target: Target, unit: Unit) -> None:
+    passages, readings, strengths = found
+    rows = zip((passages > 0).cpu().numpy(), target.answers(readings), strengths.tolist(), strict=True)
+    for row, (passage, (label, scores), strength) in enumerate(rows):
+        predictions[row].contested = bool(passage.any()) and target.contests(strength)
+        if passage.any():
+            spans = spans_of(batch.examples[row], batch.unit_spans[row], passage, unit)
+            predictions[row].against = Objection(label, confidence_of(label, scores), spans, strength)
 
 
 @torch.no_grad()
@@ -24,7 +37,7 @@ def find_objections(
     predictor: Predictor,
     target: Target,
     read: Callable[..., Tensor],
-) -> tuple[Tensor, Tensor, Tensor]:
+) -> _Found:
     """Each example's strongest passage for another answer as a mask, the output under it, and the case's strength.
 
     A passage is what was left of one sentence, and the mask is empty where none is evidence for another answer. A long

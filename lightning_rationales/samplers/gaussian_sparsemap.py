@@ -38,7 +38,9 @@ class GaussianSparseMAP(_StructuredSampler):
         self.sigma = parts.at_least(self, "sigma", sigma)
         require(sigma > 0 or not learn_sigma, "A learned sigma must start above 0.")
         self.learn_sigma = learn_sigma
-        self.correlation_length = parts.positive(self, "correlation_length", correlation_length)
+        self.correlation_length = correlation_length
+        if correlation_length is not None:
+            parts.positive(self, "correlation_length", correlation_length)
 
     def setup(self, feature_size: int) -> None:
         if self.learn_sigma:
