@@ -3,7 +3,6 @@
 import json
 import logging
 from contextlib import ExitStack
-from dataclasses import asdict
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -21,7 +20,7 @@ from lightning_rationales.lexical import encodable
 from lightning_rationales.records import Example, Reading
 from lightning_rationales.stages import tracked
 
-CACHE_VERSION = 9  # raise it whenever reading or encoding changes what is stored
+CACHE_VERSION = 10  # raise it whenever reading or encoding changes what is stored
 _ROWS_A_BLOCK = 256
 _EXAMPLE_FIELDS = ("id", "query", "label", "gold", "documents")
 _SCALARS = ("second_segment", "seed", "query_was_cut")
@@ -63,29 +62,19 @@ def write_cache(folder: Path, corpus: Corpus, vocabulary: Vocabulary, reading: R
     if reading.ignore:
         holding = sum(split.counts["ignoring"] for split in summaries.values())
         (corpus.notes if holding else corpus.warnings).append(f"{holding:,} examples hold a phrase that is ignored.")
-    labels = list(corpus.labels)
     scale = scale_for(corpus, numbers)
-    summary = asdict(Summary(labels, corpus.notes, corpus.warnings, {}, corpus.multilabel, scale))
-    write_json(folder / "summary.json", summary | {"splits": {name: vars(s) for name, s in summaries.items()}})
+    Summary(list(corpus.labels), corpus.notes, corpus.warnings, summaries, corpus.multilabel, scale).write(folder)
     if corpus.split_record:
         write_json(folder / "split.json", corpus.split_record())
 
 
-def read_split_record(folder: Path) -> dict[str, Any]:
-    return json.loads((folder / "split.json").read_text(encoding="utf-8"))
-
-
 def _row(encoded: Encoded) -> dict[str, Any]:
-    example = encoded.example
-    fields = {name: getattr(example, name) for name in _EXAMPLE_FIELDS}
-    return {name: getattr(encoded, name) for name in _ARRAYS} | {
-        "fields": json.dumps(fields | {name: getattr(encoded, name) for name in _SCALARS}),
-        "text": encodable(example.text),
+    values = vars(encoded.example) | vars(encoded)
+    return {name: values[name].ravel() for name in (*_ARRAYS, *_PAIRS)} | {
+        "fields": json.dumps({name: values[name] for name in (*_EXAMPLE_FIELDS, *_SCALARS)}),
+        "text": encodable(encoded.example.text),
         "length": len(encoded),
-        "has_gold": any(start < end for start, end in example.gold or ()),
-        "units": encoded.units.ravel(),
-        "words": example.words.ravel(),
-        "sentences": example.sentences.ravel(),
+        "has_gold": any(start < end for start, end in encoded.example.gold or ()),
     }
 
 
@@ -123,23 +112,21 @@ class CachedSplit:
 
     def __getitem__(self, index: int) -> Encoded:
         block, row = divmod(index, _ROWS_A_BLOCK)
-
-        def array(name: str) -> np.ndarray:
-            starts, values = self._lists[name][block]
-            return values[starts[row] : starts[row + 1]]
-
+        arrays: dict[str, Any] = {}
+        for name, blocks in self._lists.items():
+            starts, values = blocks[block]
+            arrays[name] = values[starts[row] : starts[row + 1]]
+        units, words, sentences = (arrays.pop(name).reshape(-1, 2) for name in _PAIRS)
         fields = json.loads(self._table["fields"].chunk(block)[row].as_py())
         label: Any = tuple(fields["label"]) if isinstance(fields["label"], list) else fields["label"]
         example = Example(
             fields["id"],
             self._table["text"].chunk(block)[row].as_py(),
-            array("words").reshape(-1, 2),
-            array("sentences").reshape(-1, 2),
+            words,
+            sentences,
             fields["query"],
             label,
             fields["gold"] and [(start, end) for start, end in fields["gold"]],
             {docid: (start, end) for docid, (start, end) in fields["documents"].items()},
         )
-        arrays: dict[str, Any] = {name: array(name) for name in _ARRAYS}
-        read = without(self.ignore, example)
-        return Encoded(read, units=array("units").reshape(-1, 2), **arrays, **{n: fields[n] for n in _SCALARS})
+        return Encoded(without(self.ignore, example), units=units, **arrays, **{n: fields[n] for n in _SCALARS})

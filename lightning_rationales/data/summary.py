@@ -163,6 +163,9 @@ class Summary:
             return max(self.labels, key=train.labels.__getitem__)
         return self.scale and self.scale.mean
 
+    def write(self, folder: Path) -> None:
+        (folder / "summary.json").write_text(json.dumps(self, default=vars), encoding="utf-8")
+
     @classmethod
     def read(cls, folder: Path) -> "Summary":
         saved = json.loads((folder / "summary.json").read_text(encoding="utf-8"))

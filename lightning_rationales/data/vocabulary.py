@@ -1,17 +1,18 @@
-"""An encoder's tokenizer, applied so that no piece spans two units.
+"""An encoder's tokenizer, applied so that no piece spans two units, and whether it knows a text's script.
 
 SentencePiece tokenizers need more care: they take every string for the start of a word, and find `</s>` in text.
 """
 
 import re
+from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
 from itertools import accumulate, chain, pairwise
 
 import numpy as np
+import regex
 from tokenizers import Regex, Tokenizer, pre_tokenizers
 from tokenizers.models import WordLevel
 
-from lightning_rationales.data.legibility import illegible_share
 from lightning_rationales.lexical import encodable, spaced_words
 from lightning_rationales.pretrained import load_tokenizer
 from lightning_rationales.records import Example
@@ -20,6 +21,14 @@ _REMEMBERED_WORDS = 50_000
 # It is saved with the tokenizer. Models exported without it learnt from each word's own pieces, and keep them.
 _MARK = "(?#special tokens are text)"
 Pieces = list[int]
+MOST_ILLEGIBLE = 0.2  # of the letters. Text in a language that the encoder knows has almost none
+_FEW_FOREIGN_SIGNS = 0.05  # with no more than these, a text is not worth tokenizing
+_LETTER = regex.compile(r"\p{L}")
+_LATIN = regex.compile(r"\p{Latin}")
+_SYLLABLE = regex.compile(r"[\p{Han}\p{Hiragana}\p{Katakana}\p{Hangul}]")  # one of them is a fair piece
+# Of an alphabet's letters. English encoders have under a tenth in such pieces, and multilingual ones over half.
+_LEAST_IN_LONGER_PIECES = 0.25
+_MOST_LOST_SYLLABLES = 0.15  # an English encoder knows Japanese kana, and loses the kanji that carry the meaning
 
 
 class Vocabulary:
@@ -32,7 +41,7 @@ class Vocabulary:
         self.tokenizer = tokenizer
         self._has_encoder = tokenizer.get_vocab_size() > 1
         self._known: dict[str, Pieces] = {}
-        self.joins_words = _is_adapted(tokenizer)  # whether a piece may span words that touch
+        self.joins_words = _MARK in _state(tokenizer)  # whether a piece may span words that touch
         self._continuing = _without_word_start(tokenizer) if self.joins_words else tokenizer
         self._known_runs: dict[tuple[str, ...], list[Pieces]] = {}
         self._layouts = {False: tokenizer.encode("a"), True: tokenizer.encode("a", "a")}
@@ -45,7 +54,8 @@ class Vocabulary:
         if name is None:
             return cls(Tokenizer(WordLevel({"[UNK]": 0}, unk_token="[UNK]")))
         tokenizer = load_tokenizer(str(name))
-        _adapt(tokenizer)
+        if '"Metaspace"' in _state(tokenizer) and _MARK not in _state(tokenizer):  # SentencePiece, not yet adapted
+            tokenizer.pre_tokenizer = pre_tokenizers.Sequence([tokenizer.pre_tokenizer, _special_cutter(tokenizer)])
         return cls(tokenizer)
 
     def split(
@@ -108,17 +118,8 @@ def _state(tokenizer: Tokenizer) -> str:
     return "" if tokenizer.pre_tokenizer is None else tokenizer.pre_tokenizer.__getstate__().decode()
 
 
-def _adapt(tokenizer: Tokenizer) -> None:
-    """If it is a SentencePiece tokenizer, make it cut a typed special token after its first character."""
-    if '"Metaspace"' in _state(tokenizer) and not _is_adapted(tokenizer):
-        tokenizer.pre_tokenizer = pre_tokenizers.Sequence([tokenizer.pre_tokenizer, _special_cutter(tokenizer)])
-
-
-def _is_adapted(tokenizer: Tokenizer) -> bool:
-    return _MARK in _state(tokenizer)
-
-
 def _special_cutter(tokenizer: Tokenizer) -> pre_tokenizers.Split:
+    """It cuts a typed special token after its first character."""
     specials = sorted(token.content for token in tokenizer.get_added_tokens_decoder().values() if token.special)
     starts = "|".join(f"{re.escape(token[:1])}(?={re.escape(token[1:])})" for token in specials)
     return pre_tokenizers.Split(Regex(_MARK + (starts or "(?!)")), "isolated")
@@ -143,3 +144,35 @@ def _dealt(tokenizer: Tokenizer, words: Sequence[str]) -> list[list[int]]:
     for piece, owner in zip(encoding.ids, chosen, strict=True):
         pieces[owners[owner]].append(piece)
     return pieces
+
+
+def illegible_share(tokenizer: Tokenizer, texts: Iterable[str]) -> float:
+    """The share of the letters that are unknown to the tokenizer, or are of a script that it can only spell out.
+
+    Most English encoders have a piece for each Cyrillic, Greek or Arabic letter, or for each byte. They meet no
+    unknown piece in such text, and know none of its words.
+    """
+    unknown = {tokenizer.token_to_id(name) for name in ("[UNK]", "<unk>")}
+    counts: Counter[str] = Counter()
+    for text in map(encodable, texts):
+        if len(text) - len(text.encode("ascii", "ignore")) <= _FEW_FOREIGN_SIGNS * len(text):
+            counts["letters"] += sum(map(str.isalpha, text))
+            continue
+        encoding, counted = tokenizer.encode(text, add_special_tokens=False), 0
+        for piece, (start, end) in zip(encoding.ids, encoding.offsets, strict=True):
+            letters = len(_LETTER.findall(text, max(start, counted), end))  # the bytes of one letter share its place
+            counted = max(counted, end)
+            counts["letters"] += letters
+            if _SYLLABLE.search(text, start, end):
+                is_part_of_one = letters == 0
+                counts.update(syllables=letters, lost_syllables=letters if piece in unknown else int(is_part_of_one))
+            elif piece in unknown:
+                counts["unknown"] += letters
+            elif not _LATIN.search(text, start, end):
+                counts["alone" if len(text[start:end].strip()) == 1 else "in_longer_pieces"] += letters
+    illegible = counts["unknown"]
+    if counts["in_longer_pieces"] < _LEAST_IN_LONGER_PIECES * (counts["alone"] + counts["in_longer_pieces"]):
+        illegible += counts["alone"] + counts["in_longer_pieces"]
+    if counts["lost_syllables"] > _MOST_LOST_SYLLABLES * counts["syllables"]:
+        illegible += counts["syllables"]
+    return illegible / max(counts["letters"], 1)

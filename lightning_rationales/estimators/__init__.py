@@ -72,8 +72,8 @@ class _RationaleEstimator(BaseEstimator):
             "trainer": {"enable_progress_bar": False},
         }
         recipes = [self.recipe] if isinstance(self.recipe, str | Path) else list(self.recipe)
-        with unobtrusively():
-            self.model_ = fit_recipe(recipes, [ours, self.settings or {}], _as_texts(texts), labels, rationales)
+        with _unobtrusively():
+            self.model_ = _fit_recipe(recipes, [ours, self.settings or {}], _as_texts(texts), labels, rationales)
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -198,7 +198,7 @@ def _one_for_each(labels: Any) -> np.ndarray:
     return labels
 
 
-def fit_recipe(
+def _fit_recipe(
     recipes: Sequence[str | Path],
     overlays: Sequence[Mapping[str, Any]],
     texts: Any,
@@ -223,10 +223,8 @@ def fit_recipe(
     with tempfile.TemporaryDirectory() as cache:
         data.encode_into(Path(cache))
         setup.built.data = data
-        learns_from_gold = (
-            any(isinstance(term, Supervision) for term in terms) or not setup.parts["sampler"].needs_explainer
-        )
-        if "train" in data.task.gold_splits and not learns_from_gold:
+        is_supervised = any(isinstance(term, Supervision) for term in terms)
+        if "train" in data.task.gold_splits and setup.parts["sampler"].needs_explainer and not is_supervised:
             setup.parts["terms"] = [*terms, Supervision()]
         setup.check("fit")
         trained = fit(setup.model(), data, setup.run_dir, **vars(setup.options), **setup.trainer)
@@ -236,8 +234,7 @@ def fit_recipe(
 
 def _rows(texts: Any, layout: Layout, group_column: str | None) -> tuple[pandas.DataFrame, Layout]:
     """The texts with their queries and groups, and the columns that held them."""
-    if isinstance(texts, str):
-        raise InputError("Training takes many texts, not one string.")
+    require(not isinstance(texts, str), "Training takes many texts, not one string.")
     chosen = replace(layout, text_column=None if layout.text_column == "text" else layout.text_column)
     documents = list(documents_in(texts, None, Layout(), chosen))
     require(documents, "There are no texts to train on.")
@@ -250,7 +247,7 @@ def _rows(texts: Any, layout: Layout, group_column: str | None) -> tuple[pandas.
 
 
 @contextmanager
-def unobtrusively() -> Iterator[None]:
+def _unobtrusively() -> Iterator[None]:
     """Log nothing unless the package's logger was given a level, and leave the random state as it was."""
     log = logging.getLogger(PACKAGE)
     level = log.level

@@ -13,8 +13,7 @@ from lightning_rationales.data.batching import collate, evaluation_batches
 from lightning_rationales.data.documents import Document, Origin
 from lightning_rationales.data.encoding import Encoded, encode
 from lightning_rationales.data.ignoring import segment_around
-from lightning_rationales.data.legibility import MOST_ILLEGIBLE
-from lightning_rationales.data.vocabulary import Vocabulary
+from lightning_rationales.data.vocabulary import MOST_ILLEGIBLE, Vocabulary
 from lightning_rationales.errors import InputError, require
 from lightning_rationales.inference.explanations import (
     AFTER_THE_FACT,

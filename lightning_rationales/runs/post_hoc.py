@@ -21,10 +21,9 @@ from lightning_rationales.config.command_line import CommandLine
 from lightning_rationales.data.batching import collate, evaluation_batches
 from lightning_rationales.data.documents import documents_in
 from lightning_rationales.data.encoding import Encoded
-from lightning_rationales.data.legibility import MOST_ILLEGIBLE
 from lightning_rationales.data.tables.formats import Quote
 from lightning_rationales.data.tables.table import Layout, Table
-from lightning_rationales.data.vocabulary import Vocabulary
+from lightning_rationales.data.vocabulary import MOST_ILLEGIBLE, Vocabulary
 from lightning_rationales.errors import require
 from lightning_rationales.files import write_json
 from lightning_rationales.inference import TrainedModel

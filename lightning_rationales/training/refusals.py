@@ -7,8 +7,8 @@ from pytorch_lightning import Trainer
 
 from lightning_rationales.backbones import Backbone
 from lightning_rationales.backbones.text_encoder import TextEncoder
-from lightning_rationales.data.legibility import MOST_ILLEGIBLE, illegible_share
 from lightning_rationales.data.modules.base import RationaleDataModule
+from lightning_rationales.data.vocabulary import MOST_ILLEGIBLE, illegible_share
 from lightning_rationales.errors import require
 from lightning_rationales.network import requirements
 from lightning_rationales.network.network import Network

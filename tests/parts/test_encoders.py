@@ -13,7 +13,7 @@ from torch.nn.functional import normalize
 
 import lightning_rationales as lr
 from lightning_rationales.backbones import unitwise
-from lightning_rationales.data.legibility import illegible_share
+from lightning_rationales.data.vocabulary import illegible_share
 from tests.corpora import table_rows, write_csv
 from tests.parts.test_backbones import encoder_like
 from tests.parts.test_text_backbones import batch_of, built

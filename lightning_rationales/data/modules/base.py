@@ -17,7 +17,7 @@ from pytorch_lightning import LightningDataModule
 from torch.utils.data import DataLoader
 
 from lightning_rationales.data.batching import Batches, BatchPlanner, RepeatingPlanner
-from lightning_rationales.data.cache import CACHE_VERSION, CachedSplit, read_split_record, write_cache
+from lightning_rationales.data.cache import CACHE_VERSION, CachedSplit, write_cache
 from lightning_rationales.data.corpus import Corpus
 from lightning_rationales.data.split_record import SplitKeeper, kept_to
 from lightning_rationales.data.summary import Summary, TargetScale
@@ -133,7 +133,7 @@ class RationaleDataModule(LightningDataModule):
 
     def split_record(self) -> dict[str, Any]:
         """Which rows are in which split, as hashes in plain data. `keep_split` takes it."""
-        record = read_split_record(self._folder) | {"cache_key": self._folder.name}
+        record = json.loads((self._folder / "split.json").read_bytes()) | {"cache_key": self._folder.name}
         return record | ({"earlier_task": asdict(self._earlier_task)} if self._earlier_task else {})
 
     def keep_split(self, record: Mapping[str, Any]) -> None:
