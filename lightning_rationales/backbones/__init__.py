@@ -8,11 +8,11 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from lightning_rationales.base_part import Part
 from lightning_rationales.errors import InputError, require
 from lightning_rationales.host import fetch, may_read, peek
 from lightning_rationales.masks import pack
 from lightning_rationales.pretrained import DEFAULT_ENCODER
-from lightning_rationales.progress import Part
 from lightning_rationales.records import ALWAYS_READ, Batch, Task
 
 

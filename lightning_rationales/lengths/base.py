@@ -8,9 +8,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from lightning_rationales.base_part import Part
 from lightning_rationales.host import fetch, upload
 from lightning_rationales.masks import rank_order
-from lightning_rationales.progress import Part
 from lightning_rationales.records import Selection, Task, UnitScores
 from lightning_rationales.samplers import MaskSampler
 

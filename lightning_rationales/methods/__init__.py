@@ -8,13 +8,13 @@ from typing import Literal, Protocol, TypeVar
 from torch import Tensor, nn
 
 from lightning_rationales.backbones import Backbone
+from lightning_rationales.base_part import Part
 from lightning_rationales.errors import InputError, require
 from lightning_rationales.lengths import Length, Offer
 from lightning_rationales.objectives import SparsityObjective
 from lightning_rationales.players.explainer import Explainer
 from lightning_rationales.players.predictor import Predictor
 from lightning_rationales.players.targets import Target
-from lightning_rationales.progress import Part
 from lightning_rationales.records import Batch, Step, Task, UnitScores
 from lightning_rationales.samplers import MaskSampler
 

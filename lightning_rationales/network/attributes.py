@@ -16,8 +16,8 @@ from torch import Tensor, nn
 
 from lightning_rationales import parts
 from lightning_rationales.backbones import Backbone
+from lightning_rationales.base_part import Part
 from lightning_rationales.errors import InputError, require
-from lightning_rationales.progress import Part
 
 State = dict[str, dict[str, Any]]  # plain data, by each part's place in the model
 

@@ -2,7 +2,7 @@
 
 from torch import Tensor
 
-from lightning_rationales.progress import Part
+from lightning_rationales.base_part import Part
 from lightning_rationales.records import Selection, Step, UnitScores
 
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from torch import Tensor, nn
 
-from lightning_rationales.progress import Part
+from lightning_rationales.base_part import Part
 
 Weights = dict[str, Tensor]  # by name, as in a `state_dict`
 

@@ -9,6 +9,7 @@ from typing import Any, Self
 from tokenizers import Tokenizer
 from torch import Tensor
 
+from lightning_rationales.base_part import Part
 from lightning_rationales.data.modules.base import RationaleDataModule
 from lightning_rationales.data.modules.table import TableDataModule
 from lightning_rationales.data.split_record import Content, SplitKeeper
@@ -17,7 +18,6 @@ from lightning_rationales.inference import TrainedModel
 from lightning_rationales.inference.loading import find_model, run_of, split_record_of
 from lightning_rationales.network.network import Network
 from lightning_rationales.players import ClassChange, Player, Weights
-from lightning_rationales.progress import Part
 from lightning_rationales.records import Task
 from lightning_rationales.runs.folder import RunFolder
 from lightning_rationales.storage.description import Description, build_model, describe, describe_parts, without_folders

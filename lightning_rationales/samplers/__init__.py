@@ -5,8 +5,8 @@ from typing import Literal
 import torch
 from torch import Tensor
 
+from lightning_rationales.base_part import Part
 from lightning_rationales.masks import top_units
-from lightning_rationales.progress import Part
 from lightning_rationales.records import Selection, UnitScores
 
 _MARGIN = 1e-6

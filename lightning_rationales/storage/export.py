@@ -12,6 +12,7 @@ from tokenizers import Tokenizer
 from torch import Tensor
 
 from lightning_rationales import parts
+from lightning_rationales.base_part import Part
 from lightning_rationales.data.tables.table import Layout
 from lightning_rationales.errors import InputError, require
 from lightning_rationales.files import atomic, file_sha256, read_text, write_json, write_text
@@ -19,7 +20,6 @@ from lightning_rationales.network.attributes import require_resumable
 from lightning_rationales.network.network import Network
 from lightning_rationales.network.post_hoc import PostHocNetwork
 from lightning_rationales.pretrained import weights_to_follow
-from lightning_rationales.progress import Part
 from lightning_rationales.records import Task
 from lightning_rationales.storage.description import (
     build_model,

@@ -20,6 +20,7 @@ from torch import Tensor
 
 from lightning_rationales.backbones import Backbone
 from lightning_rationales.backbones.joined import Joined
+from lightning_rationales.base_part import Part
 from lightning_rationales.data import synthetic
 from lightning_rationales.data.batching import collate
 from lightning_rationales.data.corpus import Corpus
@@ -30,7 +31,6 @@ from lightning_rationales.methods import Method
 from lightning_rationales.network.attributes import announce_progress
 from lightning_rationales.objectives.kl_prior import KLPrior
 from lightning_rationales.pretrained import fetching
-from lightning_rationales.progress import Part
 from lightning_rationales.records import Batch, Example
 from lightning_rationales.samplers.reinforce import Reinforce
 from lightning_rationales.storage.description import describe

@@ -7,13 +7,13 @@ from statistics import fmean
 import torch
 from torch import Tensor
 
+from lightning_rationales.base_part import Logbook, beside
 from lightning_rationales.masks import budget_for, top_units
 from lightning_rationales.metrics import Counts, collapse
 from lightning_rationales.metrics.rationale_scores import RationaleScores
 from lightning_rationales.metrics.selections import Choice
 from lightning_rationales.network.network import Network
 from lightning_rationales.players.targets import Answer, Target
-from lightning_rationales.progress import Logbook, beside
 from lightning_rationales.ranks import gather_items
 from lightning_rationales.records import Batch, Erasure, Example, Prediction, Selection, Task, UnitScores
 from lightning_rationales.samplers import MaskSampler

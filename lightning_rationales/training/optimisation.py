@@ -14,13 +14,13 @@ from torch.optim.lr_scheduler import CyclicLR, LambdaLR, LRScheduler, OneCycleLR
 
 from lightning_rationales import parts
 from lightning_rationales.backbones import Backbone, WithWordVectors
+from lightning_rationales.base_part import Part
 from lightning_rationales.errors import InputError, require
 from lightning_rationales.methods import Method
 from lightning_rationales.metrics.scoring import lower_is_better
 from lightning_rationales.network.network import Network
 from lightning_rationales.players import Player
 from lightning_rationales.players.explainer import LinearExplainer
-from lightning_rationales.progress import Part
 
 Maker = Callable[..., Any] | dict[str, Any]  # a class, a `partial` of one, or `{class_path, init_args}`
 Interval = Literal["step", "epoch"]

@@ -10,12 +10,12 @@ from pytorch_lightning import Trainer
 from torch import Tensor, nn
 
 from lightning_rationales.backbones import Compilable
+from lightning_rationales.base_part import Logbook, beside
 from lightning_rationales.errors import require
 from lightning_rationales.host import detached, fetch, may_read, without_waiting
 from lightning_rationales.methods import Losses, Phase, evaluating
 from lightning_rationales.network.attributes import announce_progress, refusing_unsaved_changes
 from lightning_rationales.network.network import Network
-from lightning_rationales.progress import Logbook, beside
 from lightning_rationales.records import Batch, Selection, Step, UnitScores
 from lightning_rationales.training.evaluation import CollapseWatch
 from lightning_rationales.training.updates import Updates, ends_accumulation

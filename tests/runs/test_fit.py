@@ -9,7 +9,7 @@ from pytorch_lightning import seed_everything
 
 import lightning_rationales as lr
 from lightning_rationales import parts
-from lightning_rationales.progress import Part
+from lightning_rationales.base_part import Part
 from tests import encoders
 from tests.corpora import read_lines, table_rows
 from tests.support import plain_trainer

@@ -1,4 +1,4 @@
-"""What training tells the parts of a model, and what they tell it."""
+"""The base class of the swappable parts: what training tells them, and the logbook in which they answer."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
