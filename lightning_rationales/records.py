@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, fields, replace
-from typing import TYPE_CHECKING, Any, Literal, Self
+from typing import TYPE_CHECKING, Any, Literal, Self, TypeGuard
 
 import numpy as np
 
@@ -24,9 +24,14 @@ ALWAYS_READ = -1
 PADDING = -2
 
 
+def is_multilabel(label: object) -> TypeGuard[tuple[str, ...]]:
+    """For code that has a label, but not its `Task`."""
+    return isinstance(label, tuple)
+
+
 def classes_in(label: Any) -> tuple[str, ...]:
     """The classes that a label names: none for a number."""
-    if isinstance(label, tuple):
+    if is_multilabel(label):
         return label
     return (label,) if isinstance(label, str) else ()
 

@@ -9,7 +9,7 @@ import torch
 from torch.utils.data import Dataset, DistributedSampler, SequentialSampler
 
 from lightning_rationales.data.encoding import Encoded
-from lightning_rationales.records import ALWAYS_READ, PADDING, Batch, Label
+from lightning_rationales.records import ALWAYS_READ, PADDING, Batch, Label, is_multilabel
 
 if TYPE_CHECKING:
     from lightning_rationales.data.cache import CachedSplit  # `explain` has no use for pyarrow
@@ -31,7 +31,7 @@ def collate(
     is_second = (second_segment >= 0) & (np.arange(pieces.shape[1]) >= second_segment) & (unit != PADDING)
     chunks = [places + number * pieces.shape[1] for number, row in enumerate(rows) for places in _chunk_places(row)]
     gold = np.zeros(unit_sizes.shape, bool)
-    for number in np.flatnonzero(shows_gold):
+    for number in np.flatnonzero(shows_gold).tolist():
         gold[number, : len(rows[number].units)] = _gold_units(rows[number])
     return Batch(
         pieces=torch.from_numpy(pieces),
@@ -93,7 +93,7 @@ def _chunk_places(row: Encoded) -> Iterator[np.ndarray]:
 def _targets(answers: Sequence[Label | None], labels: Sequence[str]) -> torch.Tensor:
     if not labels:
         return torch.from_numpy(np.array(answers, np.float64))  # float32 cannot tell 1e8 from 1e8 + 1
-    if isinstance(answers[0], tuple):
+    if is_multilabel(answers[0]):
         return torch.tensor([[label in answer for label in labels] for answer in answers]).long()  # type: ignore[operator]
     return torch.tensor([-1 if answer is None else labels.index(answer) for answer in answers])
 

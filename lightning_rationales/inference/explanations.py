@@ -4,7 +4,7 @@ from dataclasses import dataclass, field, replace
 
 from lightning_rationales.data.documents import Origin
 from lightning_rationales.metrics.calibration import confidence_of
-from lightning_rationales.records import Label
+from lightning_rationales.records import Label, is_multilabel
 from lightning_rationales.reports.passages import Passage, explanation_html, objection_text
 
 AFTER_THE_FACT = {  # by whether the answer holds
@@ -83,7 +83,7 @@ class Explanation:
 
     def by_label(self) -> list["Explanation"]:
         """One for each of several labels, with its own probability and spans. Any other answer stays whole."""
-        if not (isinstance(self.label, tuple) and self.label):
+        if not (is_multilabel(self.label) and self.label):
             return [self]
         spans = {label: [span for span in self.spans if getattr(span, "label", None) == label] for label in self.label}
         return [replace(self, label=label, scores={label: self.scores[label]}, spans=spans[label]) for label in spans]

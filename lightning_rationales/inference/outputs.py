@@ -17,7 +17,7 @@ from lightning_rationales.data.text import tidy
 from lightning_rationales.errors import require
 from lightning_rationales.files import is_unedited, signed, write_text
 from lightning_rationales.inference.explanations import Explanation
-from lightning_rationales.records import classes_in
+from lightning_rationales.records import classes_in, is_multilabel
 from lightning_rationales.reports.markup import controls_replaced, csv_line
 
 if TYPE_CHECKING:
@@ -59,7 +59,7 @@ class Explanations(list[Explanation]):
     def to_label_studio(self, path: str | Path) -> Path:
         """Write tasks with the label and the spans filled in. Returns the labelling config, written beside them."""
         require(any(item.units for item in self), "There is no explained text to make tasks of.")
-        multilabel = any(isinstance(answer, tuple) for item in self for answer in (item.label, item.withheld))
+        multilabel = any(is_multilabel(answer) for item in self for answer in (item.label, item.withheld))
         form = Form.of(self[0], self._labels, any(item.query for item in self), multilabel)
         tasks = Path(path).expanduser()
         config = config_beside(tasks)
@@ -141,7 +141,7 @@ def _answer(item: Explanation, labels: Sequence[str]) -> dict[str, Any]:
     """With several labels, `rationale` joins theirs, and each also has a column."""
     joined = sorted({(span.start, span.end): span for span in item.spans}.values(), key=lambda span: span.start)
     of_labels = {}
-    if isinstance(item.label, tuple):
+    if is_multilabel(item.label):
         of_labels = {label: [s.text for s in item.spans if getattr(s, "label", None) == label] for label in labels}
     return {
         "label": item.label,

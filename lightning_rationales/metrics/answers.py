@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from lightning_rationales.metrics import Counts, f1, mean, one_observation, ratio
-from lightning_rationales.records import Label, Task, classes_in
+from lightning_rationales.records import Label, Task, classes_in, is_multilabel
 
 _WRONG_BY = 0.1  # of the targets' range: what counts as an error in regression
 
@@ -79,7 +79,7 @@ def constant_score(totals: Counts, answer: Label) -> float | None:
     """The micro F1, the weighted F1 or the squared error, of always giving `answer`."""
     support = {name: row["support"] for name, row in by_class(totals).items()}
     hits, size = sum(support.get(name, 0) for name in classes_in(answer)), sum(support.values())
-    if isinstance(answer, tuple):
+    if is_multilabel(answer):
         return ratio(2 * hits, size + len(answer) * totals.get(("count", "same labels"), 0))
     return hits * f1(hits / size, 1.0) / size if size else mean(totals, "constant's mse")
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from lightning_rationales.metrics import Counts, mean, one_observation
-from lightning_rationales.records import Label, Prediction
+from lightning_rationales.records import Label, Prediction, is_multilabel
 
 _BINS = 10
 _MOST_CONTESTED = 0.2
@@ -20,7 +20,7 @@ def confidence_of(label: Label | None, scores: dict[str, float] | None) -> float
     """The probability of the answer given or, if it is withheld, of the likeliest. A number has none."""
     if not scores:
         return None
-    if isinstance(label, tuple):  # that these labels hold and no others, if labels are independent
+    if is_multilabel(label):  # that these labels hold and no others, if labels are independent
         return float(np.prod([score if name in label else 1 - score for name, score in scores.items()]))
     return max(scores.values()) if label is None else scores[str(label)]
 
