@@ -41,8 +41,8 @@ from .methods.bert_mcd import BertMCD as BertMCD
 from .methods.best_sentence import BestSentence as BestSentence
 from .methods.best_sentence import ConfidenceExplainer as ConfidenceExplainer
 from .methods.convex import Convex as Convex
-from .methods.convex import Phrases as Phrases
 from .methods.convex.phrases import EvidenceExplainer as EvidenceExplainer
+from .methods.convex.phrases import Phrases as Phrases
 from .methods.convex.voting import VotingExplainer as VotingExplainer
 from .methods.dar import DAR as DAR
 from .methods.dr import DR as DR

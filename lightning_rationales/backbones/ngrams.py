@@ -2,8 +2,7 @@
 
 import hashlib
 from collections.abc import Iterable
-from functools import lru_cache
-from itertools import chain
+from itertools import chain, pairwise
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -153,19 +152,23 @@ class NGrams(Backbone):
             return list(map(tuple, units))
         return [(*texts, example.query) for texts, example in zip(units, batch.examples, strict=True)]
 
-    def _hash(self, documents: list[Texts]) -> Iterable[list[np.ndarray]]:
+    def _hash(self, documents: list[Texts]) -> list[list[np.ndarray]]:
         """For each, its n-grams' hashes and how many each text has. With hashes, the vocabulary can be a tensor."""
-        shortest, longest = self.lengths or _DEFAULT_LENGTHS[self.analyzer]
-        hashes_of = _word_hashes if self.analyzer == "word" else _character_hashes
-        for texts in documents:
-            lowered = [encodable(text).lower() for text in texts]
-            of_texts = [hashes_of(text, shortest, longest) for text in lowered]
-            if self.by_query and self.reads_query:
-                of_query = _murmur()(lowered[-1])
-                for hashes, text in zip(of_texts[:-1], lowered[:-1], strict=True):
-                    hashes += [each ^ of_query for each in hashes_of(text, shortest, shortest)]
-            signed = np.fromiter(chain.from_iterable(of_texts), np.int64)
-            yield [(np.abs(signed) % _HASHES).astype(np.int32), np.array(list(map(len, of_texts)))]
+        texts = [encodable(text).lower() for text in chain.from_iterable(documents)]
+        ends = np.cumsum(list(map(len, documents)))
+        hashes, owners, is_shortest = _ngrams(texts, self.analyzer, *self.lengths or _DEFAULT_LENGTHS[self.analyzer])
+        if self.by_query and self.reads_query:
+            queries = [texts[end - 1].encode() for end in ends]
+            edges = np.cumsum([0, *map(len, queries)])
+            of_queries = _murmur(b"".join(queries), edges[:-1], edges[1:])
+            again = is_shortest & ~np.isin(owners, ends - 1)
+            hashes = np.append(hashes, hashes[again] ^ of_queries[ends.searchsorted(owners[again], "right")])
+            owners = np.append(owners, owners[again])
+            hashes = hashes[owners.argsort(kind="stable")]
+        hashes = (np.abs(hashes, dtype=np.int64) % _HASHES).astype(np.int32)
+        sizes = np.bincount(owners, minlength=len(texts))
+        edges = np.append(0, sizes.cumsum())
+        return [[hashes[edges[first] : edges[last]], sizes[first:last]] for first, last in pairwise([0, *ends])]
 
     def _count(self, hashed: Iterable[list[np.ndarray]]) -> list[np.ndarray]:
         """For each, `[3, entries]`: the unit, the n-gram's place in the vocabulary, and its count. Sorted by place."""
@@ -259,31 +262,53 @@ def _sparse(indices: Tensor, values: Tensor, shape: tuple[int, ...]) -> Tensor:
     return torch.sparse_coo_tensor(indices, values, shape, is_coalesced=True, check_invariants=False)
 
 
-def _word_hashes(text: str, shortest: int, longest: int) -> list[int]:
-    words = ngrams = tokens(text)
-    terms = list(words) if shortest == 1 else []
-    for length in range(2, longest + 1):
-        ngrams = [f"{start} {word}" for start, word in zip(ngrams, words[length - 1 :], strict=False)]
-        if length >= shortest:
-            terms += ngrams
-    return list(map(_murmur(), terms))
+def _ngrams(texts: list[str], analyzer: str, shortest: int, longest: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """In order, each n-gram's hash, its text, and whether it is of the shortest kind.
+
+    An n-gram is of a run of items: the tokens of a text or, as in scikit-learn's `char_wb`, the characters of a word
+    with a space on each side. A word that is too short for any counts once, whole.
+    """
+    runs: list[Any]
+    if analyzer == "word":
+        runs, text_of_run = list(map(tokens, texts)), np.arange(len(texts))
+        data = " ".join(chain(*runs, [""])).encode()
+        ends = np.flatnonzero(np.frombuffer(data, np.uint8) == ord(" "))
+        starts = np.append(0, ends + 1)
+    else:
+        words = [text.split() for text in texts]
+        runs, text_of_run = [f" {word} " for word in chain(*words)], np.arange(len(texts)).repeat(list(map(len, words)))
+        data = "".join(runs).encode()
+        starts = np.flatnonzero(np.frombuffer(data, np.uint8) >> 6 != 0b10)  # UTF-8 marks the bytes that begin nothing
+        ends = np.append(starts[1:], len(data))
+    sizes = np.fromiter(map(len, runs), int)
+    run_end = sizes.cumsum().repeat(sizes)  # for each item
+    room = run_end - np.arange(len(run_end))
+    if analyzer == "char":
+        room[sizes.cumsum() - sizes] = sizes.clip(min=shortest)
+    counts = (room.clip(max=longest) - shortest + 1).clip(min=0)  # of the n-grams that begin at each item
+    first = np.arange(len(counts)).repeat(counts)
+    lengths = shortest + np.arange(len(first)) - (counts.cumsum() - counts)[first]
+    last = np.minimum(first + lengths, run_end[first]) - 1
+    return _murmur(data, starts[first], ends[last]), text_of_run.repeat(sizes)[first], lengths == shortest
 
 
-def _character_hashes(text: str, shortest: int, longest: int) -> list[int]:
-    return list(chain.from_iterable(_hashes_in_word(word, shortest, longest) for word in text.split()))
+def _murmur(data: bytes, starts: np.ndarray, ends: np.ndarray) -> np.ndarray:
+    """Appleby's MurmurHash3 of each stretch of the data. scikit-learn's gives the same, but for one string a call."""
 
+    def rotated(values: np.ndarray, bits: int) -> np.ndarray:
+        return (values << bits) | (values >> (32 - bits))
 
-@lru_cache(maxsize=2**15)
-def _hashes_in_word(word: str, shortest: int, longest: int) -> list[int]:
-    """As scikit-learn's `char_wb`: the word has a space on each side, and counts once if it is too short."""
-    padded = f" {word} "
-    lengths = range(shortest, min(longest, len(padded)) + 1)
-    terms = [padded[start : start + length] for length in lengths for start in range(len(padded) - length + 1)]
-    return list(map(_murmur(), terms or [padded]))
+    def mixed(block: np.ndarray) -> np.ndarray:
+        return rotated(block * 0xCC9E2D51, 15) * 0x1B873593
 
-
-@lru_cache
-def _murmur() -> Any:
-    from sklearn.utils import murmurhash3_32  # slow to import
-
-    return murmurhash3_32
+    blocks: np.ndarray = np.ndarray(len(data) + 1, "<u4", data + bytes(4), strides=1)  # four bytes from each place
+    lengths = (ends - starts).astype(np.uint32)
+    hashes, unfinished = np.zeros_like(lengths), np.arange(len(lengths))
+    for done in range(0, lengths.max(initial=0), 4):
+        unfinished = unfinished[lengths[unfinished] >= done + 4]
+        hashes[unfinished] = rotated(hashes[unfinished] ^ mixed(blocks[starts[unfinished] + done]), 13) * 5 + 0xE6546B64
+    left = lengths % 4
+    hashes ^= mixed(blocks[ends - left] & ((1 << 8 * left) - 1)) ^ lengths
+    for shift, factor in ((16, 0x85EBCA6B), (13, 0xC2B2AE35), (16, 1)):
+        hashes = (hashes ^ (hashes >> shift)) * factor
+    return hashes.view(np.int32)

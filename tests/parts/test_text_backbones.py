@@ -9,6 +9,7 @@ import pytest
 import torch
 import transformers
 from sklearn.feature_extraction.text import CountVectorizer, HashingVectorizer, TfidfTransformer
+from sklearn.utils import murmurhash3_32
 from torch.nn.functional import normalize
 
 import lightning_rationales as lr
@@ -79,7 +80,7 @@ def test_ngrams_are_scikit_learns_tfidf_of_the_selected_units(analyzer, options,
 @pytest.mark.parametrize("lengths", [[1, 1], [1, 3], [2, 5], [4, 6]])
 @pytest.mark.parametrize("analyzer", ["word", "char"])
 def test_the_hashes_that_stored_vocabularies_hold_are_scikit_learns(analyzer, lengths):
-    texts = ("A naïve  cat,\ta CAT; 猫が好き!", "I", "", "to be or not to be")
+    texts = ("A naïve  cat,\ta CAT; 猫が好き!", "I", "", "to be or not to be", "z" * 99 + " 😀\x00")
     options = {"tokenizer": tokens, "token_pattern": None} if analyzer == "word" else {"analyzer": "char_wb"}
     stock = HashingVectorizer(
         ngram_range=tuple(lengths), n_features=2**31 - 1, alternate_sign=False, norm=None, **options
@@ -87,6 +88,17 @@ def test_the_hashes_that_stored_vocabularies_hold_are_scikit_learns(analyzer, le
     ((hashes, sizes),) = lr.NGrams(analyzer, lengths)._hash([texts])
     for found, expected in zip(np.split(hashes, sizes.cumsum()[:-1]), stock.transform(texts), strict=True):
         assert sorted(found) == sorted(expected.indices.repeat(expected.data.astype(int)))
+
+
+def test_a_query_has_its_own_hash_for_each_of_the_shortest_ngrams(data):
+    ngrams = built(lr.NGrams(by_query=True), replace(data.task, has_queries=True, default_query=None), None)
+    documents = [("A b", "c", "Is it?"), ("d", "")]
+    for texts, (hashes, sizes) in zip(documents, ngrams._hash(documents), strict=True):
+        *of_units, of_query = np.split(hashes, sizes.cumsum()[:-1])
+        assert len(of_query) == max(2 * len(tokens(texts[-1])) - 1, 0)
+        for text, found in zip(texts, of_units, strict=False):
+            own = [abs(murmurhash3_32(word) ^ murmurhash3_32(texts[-1].lower())) for word in tokens(text.lower())]
+            assert found[-len(own) :].tolist() == own
 
 
 def test_a_sparse_reading_ends_with_the_query_and_the_cosine_and_has_the_right_gradient(data, batch):
@@ -105,9 +117,9 @@ def test_a_sparse_reading_ends_with_the_query_and_the_cosine_and_has_the_right_g
 
 
 def test_a_run_hashes_each_text_once_and_before_the_forward_pass(data, monkeypatch):
-    hashed, hashes_of = [], ngrams_module._word_hashes
+    hashed, hashes_of = [], ngrams_module._ngrams
     monkeypatch.setattr(
-        ngrams_module, "_word_hashes", lambda text, *lengths: hashed.append(text) or hashes_of(text, *lengths)
+        ngrams_module, "_ngrams", lambda texts, *settings: hashed.extend(texts) or hashes_of(texts, *settings)
     )
     model = lr.Rationalizer(data.task, None, backbone=lr.NGrams(size=200), shared_encoder=True)
     plain_trainer(max_epochs=2).fit(model, data)

@@ -15,7 +15,7 @@ from lightning_rationales.host import upload
 from lightning_rationales.lexical import unit_texts
 from lightning_rationales.masks import as_rows, weigh
 from lightning_rationales.methods import Players, Splits
-from lightning_rationales.methods.convex.method import Convex
+from lightning_rationales.methods.convex import Convex
 from lightning_rationales.methods.convex.scorer import centre_logits, enough, fit_to_gold, unit_rows
 from lightning_rationales.objectives.supervision import Supervision
 from lightning_rationales.players import ClassHead
