@@ -16,10 +16,10 @@ from unittest.mock import patch
 
 import torch
 import transformers
+from lightning_rationales.runs.progress import EpochLog
 
 import lightning_rationales as lr
 from lightning_rationales.cli.main import main
-from lightning_rationales.runs.progress import EpochLog
 from tests import corpora, encoders
 
 TEXTS = ["We went by train. The film was superb. We sat in town.", "The film was awful. We went on Friday."]
