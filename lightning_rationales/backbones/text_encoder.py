@@ -24,7 +24,7 @@ from lightning_rationales.pretrained import load_tokenizer
 from lightning_rationales.records import Batch, Example, Task
 
 TRIAL_TEXTS = ("Was it good?", "The film was great, and it ended well.")
-_NOT_IN_FINGERPRINT = ("config", "longest", "irrelevant")
+_NOT_IN_FINGERPRINT = ("config", "longest", "irrelevant", "similarity_moments")
 _LONGEST = 512
 _LEAST_WIDTH_FOR_BFLOAT16 = 256
 # A text's padding depends on the text alone, so its vector does not depend on its batch.
@@ -197,8 +197,9 @@ class TextEncoder(Backbone):
             settings = {name: value for name, value in self.stored.items() if name not in _NOT_IN_FINGERPRINT}
             rounding = self._uses_bfloat16() if self.packed_tokenizer.is_cpu else "perhaps TF32"
             digest = hashlib.sha256(json.dumps([type(self).__name__, settings, rounding]).encode())
-            for weights in self.state_dict().values():
-                digest.update(weights.cpu().contiguous().flatten().view(torch.uint8).numpy())
+            for name, weights in self.state_dict().items():
+                if name not in _NOT_IN_FINGERPRINT:
+                    digest.update(weights.cpu().contiguous().flatten().view(torch.uint8).numpy())
             self._fingerprint = digest.hexdigest()[:24]
         return self._fingerprint
 

@@ -1,7 +1,7 @@
 """A sentence encoder on each unit alone."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from itertools import chain, islice
 from pathlib import Path
 from typing import Any
@@ -20,10 +20,12 @@ from lightning_rationales.errors import InputError, require
 from lightning_rationales.host import fetch, upload, upload_rows
 from lightning_rationales.lexical import unit_texts
 from lightning_rationales.pretrained import fetching
+from lightning_rationales.ranks import gather_items
 from lightning_rationales.records import Batch, Example, Task
 
 _USABLE = ("Pooling", "WeightedLayerPooling", "Dense", "Dropout", "LayerNorm", "Normalize")
 _NOT_FOUND = 404
+_BATCHES_TO_STANDARDISE = 20
 _LEAST_COSINE = 0.99  # with the library's own vector; bfloat16 alone gives 0.999
 
 
@@ -38,12 +40,18 @@ class Unitwise(TextEncoder):
         frozen: Keep the encoder's weights, and encode each distinct unit once. A query is then encoded
             apart: its vector and their dot product follow the text's. Otherwise it is read beside each unit.
         prompt: What the encoder expects before a text, such as E5's `query: `. None means the one that its files name.
+        standardise: Bring that dot product to a mean of 0 and a deviation of 1 over training units. It varies
+            so little that gradient steps otherwise never come to use it.
     """
 
-    def __init__(self, frozen: bool = True, prompt: str | None = None) -> None:
+    similarity_moments: Tensor
+
+    def __init__(self, frozen: bool = True, prompt: str | None = None, standardise: bool = False) -> None:
         super().__init__()
+        require(frozen or not standardise, "Unitwise's standardise is for a frozen encoder. Set it to false.")
         self.frozen = frozen
         self.prompt = prompt
+        self.standardise = standardise
 
     def build(self, task: Task, settings: BackboneSettings) -> None:
         name = str(settings.encoder)
@@ -67,6 +75,8 @@ class Unitwise(TextEncoder):
         self.vector_size = self.stored.get("size", self.network.config.hidden_size)
         self.unit_size = self.reading_size = 2 * self.vector_size + 1 if self.appends_query else self.vector_size
         self._latest: tuple[list[Example], Tensor] | None = None
+        if self.standardise:
+            self.register_buffer("similarity_moments", torch.tensor([0.0, 1.0]))
 
     def _adopt(self, model: Any, modules: Any, settings: BackboneSettings) -> None:
         """Take what a `SentenceTransformer` has around its transformer."""
@@ -144,6 +154,16 @@ class Unitwise(TextEncoder):
     def _pieces_of_parts(self, inputs: list[Texts]) -> list[list[np.ndarray]]:
         return [list(map(self.pieces, parts)) for parts in self.parts(inputs)]
 
+    def prepare(self, batches: Iterable[Batch]) -> None:
+        super().prepare(batches)
+        if not (self.standardise and self.appends_query):
+            return
+        if self.similarity_moments.tolist() != [0.0, 1.0]:  # the weights that were loaded belong to these
+            return
+        of_examples = chain.from_iterable(map(self._of_examples, islice(batches, _BATCHES_TO_STANDARDISE)))
+        similarities = np.concatenate(gather_items([rows[:-1] @ rows[-1] for rows in of_examples]))
+        self.similarity_moments.copy_(torch.tensor([similarities.mean(), similarities.std() or 1.0]))
+
     # The forward pass
 
     def units(self, batch: Batch) -> Tensor:
@@ -181,7 +201,11 @@ class Unitwise(TextEncoder):
             return vectors
         queries = np.stack([rows[-1] for rows in batch.features[self._name]])
         query = upload(queries, vectors.device)[:, None].expand_as(vectors)
-        return torch.cat([vectors, query, (vectors * query).sum(-1, keepdim=True)], dim=-1)
+        similarity = (vectors * query).sum(-1, keepdim=True)
+        if self.standardise:
+            mean, deviation = self.similarity_moments
+            similarity = (similarity - mean) / deviation
+        return torch.cat([vectors, query, similarity], dim=-1)
 
     def _reusable(self, batch: Batch) -> Tensor | None:
         """The vectors that the explainer has just had of these examples."""

@@ -269,6 +269,24 @@ def test_a_query_that_varies_is_read(make, data, batch):
     assert not torch.allclose(*readings)
 
 
+def test_a_standardised_similarity_has_the_training_units_moments_and_keeps_them(data, batch):
+    task = replace(data.task, default_query=None)
+    backbone, plain = (built(lr.Unitwise(standardise=choice), task, data.encoder) for choice in (True, False))
+    backbone.prepare([batch])
+    features, raw = backbone.units(batch)[batch.valid], plain.units(batch)[batch.valid]
+    expected = (raw[:, -1] - raw[:, -1].mean()) / raw[:, -1].std(correction=0)
+    torch.testing.assert_close(features[:, -1], expected, atol=1e-3, rtol=0)
+    assert torch.equal(features[:, :-1], raw[:, :-1])
+    assert backbone.fingerprint == plain.fingerprint  # so they share the cache
+
+    loaded = built(lr.Unitwise(standardise=True), task, data.encoder)
+    loaded.load_state_dict(backbone.state_dict())
+    loaded.prepare([batch_of(data, ["the film", "was superb"])])
+    assert torch.equal(loaded.units(batch), backbone.units(batch))
+    with pytest.raises(lr.InputError, match="frozen"):
+        lr.Unitwise(frozen=False, standardise=True)
+
+
 def test_an_encoder_with_a_decoder_and_tied_weights_learns_and_reloads(data, batch):
     sizes = {"layers": 1, "attention_heads": 2, "ffn_dim": 16}
     halves = {f"{half}_{name}": size for half in ("encoder", "decoder") for name, size in sizes.items()}

@@ -62,6 +62,9 @@ def test_an_overlay_changes_what_it_names_and_nothing_else(name, odd):
     arguments, before = odd
     expected = copy.deepcopy(before)
     for section, settings in files.read(SHIPPED[name]).items():
+        if not isinstance(settings, dict):
+            expected[section] = settings
+            continue
         for key, value in settings.items():
             if section == "data":
                 expected["data"]["init_args"][key] = value
