@@ -23,8 +23,8 @@ _COMMANDS = {
 }
 _EXAMPLES = """examples:
   lr-cli fit --config demo
-  lr-cli fit --config movies_sib --config cpu
-  lr-cli fit --config table --config cpu --data.source reviews.csv --run_dir runs/reviews
+  lr-cli fit --config movies_sib --config small
+  lr-cli fit --config table_quick --data.source reviews.csv --run_dir runs/reviews
   lr-cli explain runs/reviews --text "The plot is thin. The acting is wonderful."
 
 `lr-cli COMMAND --help` lists a command's options."""

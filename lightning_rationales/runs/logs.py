@@ -33,7 +33,10 @@ def say_device(trainer: Trainer, model: Any, is_training: bool) -> None:
     log.info("Device: %s%s.", name, f", in {trainer.world_size} processes" if trainer.world_size > 1 else "")
     learning = sum(weights.numel() for weights in model.predictor.encoder.parameters() if weights.requires_grad)
     if is_training and device.type == "cpu" and learning > _LARGE_ENCODER:
-        log.info("This encoder trains slowly on a CPU. Add --config cpu for a small one, which is far quicker.")
+        log.info(
+            "This encoder trains slowly on a CPU. Add --config small for a frozen one that selects sentences, "
+            "or --config cpu for a tiny one."
+        )
 
 
 def _in_words(seconds: float) -> str:

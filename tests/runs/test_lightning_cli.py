@@ -181,7 +181,7 @@ def test_a_piped_run_says_its_device_pace_and_scores_in_a_few_lines(tiny, cli, m
     monkeypatch.setattr(logs, "_FIRST_STEPS", 2)
     monkeypatch.setattr(stages, "SECONDS_BETWEEN_LINES", 0)
     out, err = cli("fit", *tiny, *BRIEFLY, "--trainer.enable_progress_bar", "null", "--run_dir", "run")
-    for said in ("Device: the CPU", "--config cpu", "An epoch of 6 batches takes about", "Epoch 0: batch 4 of 6."):
+    for said in ("Device: the CPU", "--config small", "An epoch of 6 batches takes about", "Epoch 0: batch 4 of 6."):
         assert err.count(said) == 1
     assert "\r" not in out + err
     scores = read_json("run/metrics.json")
