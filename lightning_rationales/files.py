@@ -10,7 +10,6 @@ import re
 import tempfile
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
-from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -26,9 +25,7 @@ log = logging.getLogger(__name__)
 MAX_LINE_LENGTH = 64 * 2**20
 COMPRESSED = (".gz", ".bz2", ".xz", ".zst")
 SCRATCH_PREFIX = ".lr-scratch-"  # of the folders that `atomic` leaves when its process is killed
-_BLOCK, _BLOCKS_SEEN = 100_000, 20
-_ENOUGH_BYTES = 32  # beyond ASCII. A guess from fewer counts only if it reads as the commonest old encoding does
-_FOREIGN = re.compile("[^\0-\x7f\udc80-\udcff]")
+_BLOCK = 100_000
 _UNDECODED = re.compile("[\udc80-\udcff]")
 _NAME_THE_ENCODING = "Save it as UTF-8, or name its encoding."
 _NOT_WRITABLE = (errno.EACCES, errno.EPERM, errno.EROFS, errno.ENOTDIR, errno.EEXIST)
@@ -49,34 +46,14 @@ def open_bytes(path: Path) -> Iterator[Any]:
 
 
 def detect_encoding(path: Path) -> str:
-    """UTF-8, also with a few stray bytes, which reading refuses; or else chardet's guess, if it has enough to go on."""
+    """What chardet makes of the first block that is not plain ASCII."""
     with open_bytes(path) as stream:
         blocks = iter(lambda: stream.read(_BLOCK) + stream.readline(_BLOCK), b"")
-        telling = (block for block in blocks if not block.isascii() or 0 in block)
-        sample = next(telling, b"")
-        if 0 not in sample:  # so it is not UTF-16
-            text = sample.decode(errors="surrogateescape")
-            if len(_UNDECODED.findall(text)) <= len(_FOREIGN.findall(text)):
-                return "utf-8"
-            sample = b" ".join(map(_around_foreign_words, [sample, *islice(telling, _BLOCKS_SEEN)]))
+        sample = next((block for block in blocks if not block.isascii() or 0 in block), b"")
     encoding = chardet.detect(sample, prefer_superset=True, compat_names=False)["encoding"] or "utf-8"
-    if encoding.startswith("utf"):
-        return encoding
-    require(
-        sum(byte > 127 for byte in sample) >= _ENOUGH_BYTES
-        or sample.decode(encoding, "replace") == sample.decode("cp1252", "replace"),
-        f"{path} is not UTF-8, and has too few letters beyond ASCII to show its encoding, which may be {encoding} "
-        f"or cp1252. {_NAME_THE_ENCODING}",
-    )
-    log.warning("%s is read as %s. If its letters look wrong, name its encoding.", path, encoding)
+    if not encoding.startswith("utf"):
+        log.warning("%s is read as %s. If its letters look wrong, name its encoding.", path, encoding)
     return encoding
-
-
-def _around_foreign_words(block: bytes) -> bytes:
-    """Among much English, chardet finds one encoding as likely as another. It needs a few words of context."""
-    words = block.split()
-    near = {place + step for place, word in enumerate(words) if not word.isascii() for step in range(-4, 5)}
-    return b" ".join(word for place, word in enumerate(words) if place in near)
 
 
 def read_lines(path: Path, encoding: str | None = None) -> Iterator[str]:

@@ -157,30 +157,10 @@ def test_one_accent_late_in_a_large_file(before, encoding, tmp_path):
     assert files.read_text(tmp_path / "late.txt")[-3:] == written[-3:]
 
 
-@pytest.mark.parametrize("lines", [1, 30, 20_000])
-def test_a_stray_byte_in_utf8_is_refused_with_its_line(lines, tmp_path):
-    (tmp_path / "mixed.txt").write_bytes("naïve café, déjà vu\n".encode() * lines + "café\n".encode("cp1252"))
-    with pytest.raises(lr.InputError, match=f"line {lines + 1}: not readable as utf-8"):
+def test_a_stray_byte_late_in_a_file_is_refused_with_its_line(tmp_path):
+    (tmp_path / "mixed.txt").write_bytes("naïve café, déjà vu\n".encode() * 20_000 + "café\n".encode("cp1252"))
+    with pytest.raises(lr.InputError, match="line 20001: not readable as utf-8"):
         files.read_text(tmp_path / "mixed.txt")
-
-
-@pytest.mark.parametrize("between", [100, 3000])
-def test_a_few_japanese_lines_among_much_english(between, tmp_path):
-    english = "The film was long, and we left before the end.\n" * between
-    written = english.join(["とても良い映画でした。\n", "俳優の演技が素晴らしい。\n", "もう一度見たいと思います。\n"])
-    (tmp_path / "mixed.txt").write_text(written, "cp932")
-    assert files.read_text(tmp_path / "mixed.txt").splitlines() == written.splitlines()
-
-
-@pytest.mark.parametrize("written", ["It’s £5", "A naïve café film; we left.", "Però è così", "20°"])
-def test_a_tiny_windows_file_is_read_right_or_refused(written, tmp_path):
-    (path := tmp_path / "tiny.txt").write_text(written, "cp1252")
-    try:
-        outcome = files.read_text(path)
-    except lr.InputError as refusal:
-        outcome = str(refusal)
-    assert outcome == written or outcome.endswith("or cp1252. Save it as UTF-8, or name its encoding.")
-    assert files.read_text(path, "cp1252") == written
 
 
 def test_only_its_owner_can_read_the_cache(server, encoder, cache):

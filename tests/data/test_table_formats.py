@@ -19,8 +19,6 @@ from tests.corpora import table_rows, write_csv, write_lines
 ROWS = [
     *table_rows(12),
     {"text": 'A naïve café film, "so so"; we left.\nThen we sat.', "label": "NEG"},
-    {"text": "Un été à Noël, très réussi. Déjà vu, hélas: une idée usée, mêlée à des scènes ratées.", "label": "NEG"},
-    {"text": "Le métrage a été tourné près de Genève, à côté du théâtre où l’héroïne a débuté.", "label": "POS"},
     {"text": "NA", "label": "None"},
     {"text": "None", "label": "None"},
     {"text": "null", "label": "None"},
@@ -125,7 +123,7 @@ def test_decimal_commas(read):
     [
         (lambda text: text.replace("text,", "body,", 1), r"line 1: no column 'text' among \['body', 'label'\]"),
         (lambda text: text.replace("Seat 1 ", "Seat 1, ", 1), "line 3: 3 cells under a header of 2"),
-        (lambda text: text + '"never closed,NEG\r\n', "line 21: a quote mark is not closed"),
+        (lambda text: text + '"never closed,NEG\r\n', "line 19: a quote mark is not closed"),
         (lambda text: text.replace("label", "label,Label", 1), "two columns are named 'label'"),
         (lambda text: "", "is empty"),
     ],
@@ -149,13 +147,6 @@ def test_what_cannot_be_read_is_named(change, cause, read):
 def test_old_encodings(text, encoding, read):
     rows = [row | {"text": f"{text} {n}"} for n, row in enumerate(ROWS)]
     assert read(write_csv(Path("t.csv"), rows, encoding))[0][0] == f"{text} 0"
-
-
-def test_two_accents_that_could_be_czech_ask_for_the_encoding(read):
-    path = write_csv(Path("t.csv"), ROWS[:13], "cp1252")
-    with pytest.raises(lr.InputError, match=r"too few letters.*name its encoding"):
-        read(path)
-    assert read(path, encoding="cp1252") == read(write_csv(Path("clean.csv"), ROWS[:13]))
 
 
 @pytest.mark.parametrize("quoting", [csv.QUOTE_MINIMAL, csv.QUOTE_ALL])
