@@ -82,8 +82,8 @@ def peer(data: lr.BeerDataModule, given: argparse.Namespace) -> Any:
 
 
 @torch.no_grad()
-def token_f1(model: Any, batches: Iterable[lr.Batch]) -> tuple[float, float, float]:
-    """Pooled: of the best 15% of all the words, and of the words that it selects itself, with their share."""
+def token_f1(model: Any, batches: Iterable[lr.Batch]) -> float:
+    """Pooled, of the best 15% of all the words. Left to its own choice, it selects almost none."""
     scores, gold = [], []
     for batch in batches:
         counted = batch.valid & batch.has_gold[:, None]
@@ -91,11 +91,8 @@ def token_f1(model: Any, batches: Iterable[lr.Batch]) -> tuple[float, float, flo
         scores.append(logits.diff(dim=-1)[..., 0][counted])
         gold.append(batch.gold[counted])
     score, is_gold = torch.cat(scores), torch.cat(gold)
-
-    def f1(selected: Tensor) -> float:
-        return (2 * (selected & is_gold).sum() / (selected.sum() + is_gold.sum())).item()
-
-    return f1(score > score.quantile(1 - SHARE)), f1(score > 0), (score > 0).float().mean().item()
+    selected = score > score.quantile(1 - SHARE)
+    return (2 * (selected & is_gold).sum() / (selected.sum() + is_gold.sum())).item()
 
 
 class Best(lightning.Callback):
@@ -106,8 +103,8 @@ class Best(lightning.Callback):
         self.score, self.epoch, self.weights = -1.0, 0, {}
 
     def on_train_epoch_end(self, trainer: Any, model: Any) -> None:
-        score, _, share = token_f1(model, self.validation)
-        print(f"Pass {trainer.current_epoch + 1}: validation token F1 {score:.3f}; it keeps {share:.3f}", flush=True)
+        score = token_f1(model, self.validation)
+        print(f"Pass {trainer.current_epoch + 1}: validation token F1 {score:.3f}", flush=True)
         if score > self.score:
             self.score, self.epoch, self.weights = score, trainer.current_epoch, copy.deepcopy(model.state_dict())
         trainer.should_stop = trainer.current_epoch - self.epoch >= PATIENCE
@@ -132,8 +129,8 @@ def main() -> None:
     quiet = {"logger": False, "enable_checkpointing": False, "enable_progress_bar": False}
     lightning.Trainer(max_epochs=given.epochs, callbacks=best, limit_val_batches=0, **quiet).fit(model, batches)
     model.load_state_dict(best.weights)
-    print_header("pyhighlights' MCD, on test", "Pass", "Token F1 at 15%", "Of its own selection", "Share selected")
-    print_row(best.epoch + 1, *(f"{score:.3f}" for score in token_f1(model, data.test_dataloader())))
+    print_header("pyhighlights' MCD, on test", "Pass", "Token F1 at 15%")
+    print_row(best.epoch + 1, f"{token_f1(model, data.test_dataloader()):.3f}")
 
 
 if __name__ == "__main__":
