@@ -209,11 +209,13 @@ def _rules(comparison: Comparison, base: Sequence[Config], flags: Flags) -> list
     kept = replace(flags, settings=[(key, value) for key, value in flags.settings if not key.startswith(fixed)])
     grid = {key: values for key, values in comparison.grid.items() if not key.startswith(_NO_USE_TO_A_RULE)}
     command = "fit" if comparison.rules == "trained" else "test"
-    return [
-        (rule, Variant(settings=settings | {"model.sampler": sampler}, grid=grid), command, kept)
-        for rule, sampler in _RULES.items()
-        if rule not in comparison.variants
-    ]
+
+    def variant_of(rule: str) -> Variant:
+        seed_matters = command == "fit" or rule == "random"
+        seeds = comparison.seeds if seed_matters else comparison.seeds[:1]
+        return Variant(settings=settings | {"model.sampler": _RULES[rule]}, grid=grid, seeds=seeds)
+
+    return [(rule, variant_of(rule), command, kept) for rule in _RULES if rule not in comparison.variants]
 
 
 def _leaves(settings: Mapping[str, Any], above: Sequence[str] = ()) -> Iterator[tuple[str, Any]]:

@@ -64,6 +64,7 @@ def rows_figure(scores: Mapping[str, Mapping[str, Spread]], rows: Sequence[str])
         panel.errorbar([s[0] for s in spreads], places, xerr=_errors(spreads), fmt="o", color=_COLOURS[0], capsize=3)
         panel.set_yticks(range(len(rows)), names if index % _MOST_COLUMNS == 0 else [""] * len(rows), parse_math=False)
         panel.set_ylim(len(rows) - 0.5, -0.5)
+        panel.locator_params("x", nbins=5)
     return figure
 
 

@@ -161,6 +161,14 @@ def test_data_with_queries_is_also_compared_with_the_overlap_rule(encoder, tmp_p
     assert (rule.variant, type(rule.jobs[0].setup.parts["sampler"])) == ("overlap", lr.OverlapUnits)
 
 
+@pytest.mark.parametrize(("rules", "runs_of_first"), [("trained", 3), ("untrained", 1)])
+def test_a_rule_is_repeated_only_where_the_seed_matters(rules, runs_of_first, encoder, reviews, tmp_path):
+    path, flags = Path("mine.yaml"), ["--data.source", str(reviews), "--model.encoder", encoder]
+    path.write_text(f"{{base: [movies_sib], rules: {rules}, variants: {{IB: null}}}}")
+    runs = {row.variant: len(row.jobs) for row in plan(read_comparison(path), path, [], flags, tmp_path / "out")}
+    assert (runs["IB"], runs["random"], runs["first"]) == (3, 3, runs_of_first)
+
+
 def test_a_flag_that_changes_a_class_starts_it_afresh_wherever_it_stands():
     sampler = resolved("--model.sampler.sigma", 2, "--model.sampler=GaussianSparseMAP", "-c", "movies_sib")
     assert sampler["model"]["sampler"]["init_args"] == defaults_of(lr.GaussianSparseMAP) | {"sigma": 2}
