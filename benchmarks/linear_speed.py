@@ -86,7 +86,7 @@ def encoder(given: argparse.Namespace) -> None:
 
     skip_without(given)
     table = pandas.read_csv(given.data / "tables/complaints.csv.gz")
-    known, new = table[table.split != "test"], table[table.split == "test"].text[:200].tolist()
+    known, new = table[table.split != "test"], table[table.split == "test"].text.tolist()
     warm_up({})
     theirs = SentenceTransformer(SENTENCE_ENCODER, device="cpu")
     ours = lr.RationaleClassifier(random_state=0)
