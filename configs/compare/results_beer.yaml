@@ -1,4 +1,4 @@
-# For docs/results-papers.md: no noise, Gaussian and Gumbel noise on the words of Beer aroma.
+# For docs/results-papers.md: no noise, Gaussian and Gumbel noise at one transition, on Beer aroma.
 base: [beer_best, cpu]
 seeds: [1]
 rules: untrained
